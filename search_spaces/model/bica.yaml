@@ -1,0 +1,3 @@
+description: Compare-aggregate in both directions
+family: classical
+class: sweeper.fewshot.models.compare_aggregate:Bidirectional

@@ -1,0 +1,3 @@
+description: Compare-aggregate, from the candidate to the reference
+family: classical
+class: sweeper.fewshot.models.compare_aggregate:CompareAggregate

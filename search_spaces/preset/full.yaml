@@ -1,0 +1,2 @@
+description: Train until validation stops improving
+seeds: 5

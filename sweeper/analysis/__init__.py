@@ -1,0 +1,1 @@
+"""Intervals, comparisons, tables, figures and the report."""

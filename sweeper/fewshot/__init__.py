@@ -1,0 +1,43 @@
+"""The built-in objective: episodic few-shot trainers. Importing it does not import torch."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from sweeper.fewshot.check import check
+from sweeper.fewshot.config import KEYS
+from sweeper.trial import Objective, Score
+
+# Raise with any change that alters a result; tests/fewshot/test_curves.py notices one.
+VERSION = 1
+
+
+def _lazy(module: str, name: str) -> Callable[..., Any]:
+    return lambda *args: getattr(importlib.import_module(f"{__name__}.{module}"), name)(*args)
+
+
+objective = Objective(
+    fit=_lazy("stages", "fit"),
+    evaluate=_lazy("stages", "evaluate"),
+    estimate=_lazy("stages", "estimate"),
+    figures=_lazy("figures", "draw"),
+    export=_lazy("exported", "export"),
+    check=check,
+    keys=KEYS,
+    paths=("data", "model", "model.encoder", "model.vectors"),
+    version=VERSION,
+    metric="val/acc",
+    scores={
+        "val/acc": Score(percent=True, held_out="test/acc"),
+        "val/f1": Score(percent=True, held_out="test/f1", tabled=False),
+        "test/acc": Score(percent=True),
+        "test/f1": Score(percent=True),
+        "test/floor": Score("none", percent=True),
+        "test/cov_score": Score("none"),
+        "test/cov_score_init": Score("none"),
+        "test/correlation": Score("none"),
+        "test/correlation_init": Score("none", tabled=False),
+        "parameters": Score("none"),
+        "epochs": Score("none", tabled=False),
+    },
+)

@@ -1,0 +1,1 @@
+"""Texts, word vectors and hub models, prepared without torch."""

@@ -1,0 +1,35 @@
+"""The inner loop: gradient steps on a support set, on weights that the model never sees again."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from sweeper.fewshot.models.base import Weights
+
+Loss = Callable[[Weights], Tensor]
+
+
+def sgd_step(weights: Weights, names: list[str], loss: Loss, lr: float, second_order: bool) -> Weights:
+    """`θ − lr · ∇loss(θ)` for the named weights. With `second_order`, the gradient is itself differentiable."""
+    grads = torch.autograd.grad(loss(weights), [weights[n] for n in names], create_graph=second_order, allow_unused=True)
+    return weights | {name: weights[name].add(grad, alpha=-lr) for name, grad in zip(names, grads) if grad is not None}
+
+
+def adapt(weights: Weights, names: list[str], loss: Loss, optimizer: str, lr: float, steps: int) -> Iterator[Weights]:
+    """At test time: the weights before the first step and after each. Each is valid until the next is asked for."""
+    weights = {name: w.detach().requires_grad_(name in names) for name, w in weights.items()}
+    yield weights
+    if optimizer == "sgd":
+        for _ in range(steps):
+            stepped = sgd_step(weights, names, loss, lr, second_order=False)
+            weights = {name: w.detach().requires_grad_(name in names) for name, w in stepped.items()}
+            yield weights
+    elif steps:
+        weights |= {name: weights[name].detach().clone(memory_format=torch.contiguous_format).requires_grad_() for name in names}
+        adam = torch.optim.Adam([weights[name] for name in names], lr, fused=True)
+        for _ in range(steps):
+            loss(weights).backward()
+            adam.step()
+            adam.zero_grad()
+            yield weights

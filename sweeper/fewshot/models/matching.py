@@ -1,0 +1,75 @@
+"""The matching network of Uçar et al., after Vinyals et al."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sweeper.fewshot.config import Config
+from sweeper.fewshot.data.corpus import Ints
+from sweeper.fewshot.data.words import Texts
+from sweeper.fewshot.models import distances, pretrained
+from sweeper.fewshot.models.frozen import Encodings
+from sweeper.fewshot.models.word_table import SCRATCH_WIDTH as WIDTH
+from sweeper.fewshot.models.word_table import HasWords
+
+
+class Matched(NamedTuple):
+    log_probabilities: Tensor  # [E, Q, N]
+    attention: Tensor  # [E, Q, S]
+    query: Tensor  # [E, Q, 64]
+    support: Tensor  # [E, S, 64]
+
+
+class MatchingNetwork(HasWords):
+    def __init__(self, config: Config, texts: Texts) -> None:
+        super().__init__(config, texts)
+        model = config.model
+        self.encodings = Encodings.of(model, texts) if model.encoder else None
+        width = self.encodings.width if self.encodings else self.add_words(config, texts)
+        self.project: nn.Module = nn.Identity()
+        if self.encodings or model.vectors != "scratch":
+            self.project = nn.Linear(width, WIDTH, bias=False)
+            nn.init.normal_(self.project.weight, std=model.scale / width**0.5)
+        if model.fce:
+            self.across = nn.LSTM(WIDTH, WIDTH, batch_first=True, bidirectional=True)
+            self.attend = nn.LSTMCell(WIDTH, WIDTH)
+
+    def embed(self, texts: Ints) -> Tensor:
+        if self.encodings:
+            pooled = self.send(self.encodings.rows(texts.ravel(), self.device))
+        else:
+            ids, begins = self.tokens.packed(texts.ravel())
+            mode = self.config.model.pooling
+            pooled = F.embedding_bag(self.send(ids), self.word_table, self.send(begins), mode=mode, sparse=mode != "max")
+        embedded: Tensor = self.project(pooled).view(*texts.shape, WIDTH)
+        return embedded
+
+    def forward(self, support: Ints, labels: Ints, query: Ints, ways: int) -> Matched:
+        """Texts `[E, S]` with their labels, and texts `[E, Q]`."""
+        model = self.config.model
+        keys, queries = self.embed(support), self.embed(query)
+        if model.fce:
+            keys = keys + self.across(keys)[0].unflatten(-1, (2, WIDTH)).sum(-2)
+            queries = self._process(queries, keys)
+        log_attention = (distances.similarity(model.metric, queries, keys, model.normalize) / model.temperature).log_softmax(-1)
+        absent = self.send(labels)[:, None, None] != torch.arange(ways, device=self.device)[:, None]
+        by_class = log_attention[:, :, None].masked_fill(absent, -torch.inf).logsumexp(-1)
+        return Matched(by_class, log_attention.exp(), queries, keys)
+
+    def _process(self, query: Tensor, keys: Tensor) -> Tensor:
+        """An LSTM that reads the query at every step, with its state plus what it attends to as hidden input."""
+        cell = self.attend
+        from_query = F.linear(query, cell.weight_ih, cell.bias_ih + cell.bias_hh)
+        state = memory = torch.zeros_like(query)
+        for _ in range(self.config.model.steps):
+            read = (state @ keys.mT).softmax(-1) @ keys
+            write, keep, new, show = (from_query + F.linear(state + read, cell.weight_hh)).chunk(4, -1)
+            memory = keep.sigmoid() * memory + write.sigmoid() * new.tanh()
+            state = show.sigmoid() * memory.tanh() + query
+        return state
+
+    def export(self, folder: Path) -> dict[str, Any]:
+        return pretrained.export(self.config.model, folder) if self.encodings else super().export(folder)

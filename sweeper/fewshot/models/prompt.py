@@ -1,0 +1,38 @@
+"""BERT(p) of Hu et al., after Gao et al.: `[CLS] reference ? [MASK] , candidate`."""
+
+import numpy as np
+from torch import nn
+from torch.nn import functional as F
+
+from sweeper.errors import Refusal
+from sweeper.fewshot.data.corpus import Ints
+from sweeper.fewshot.models.base import WORDS, Pairs, Scored, Weights
+from sweeper.fewshot.models.cross_encoder import CrossEncoder
+
+
+class Prompt(CrossEncoder):
+    """The pretrained masked-word head scores "no" against "yes"; its other words are never computed."""
+
+    masked = True
+
+    def add_head(self) -> None:
+        question, comma, no, yes = (self.tokenizer.encode(word, add_special_tokens=False)[0] for word in ("?", ",", " no", " yes"))
+        self.between, self.extra_rows = [question, self.tokenizer.mask_token_id, comma], np.array([no, yes])
+        decoder = self.network.get_output_embeddings()
+        if decoder.weight is not self.table:
+            raise Refusal(f"model=bert_prompt needs an encoder whose masked-word head shares its word table.")
+        outside = {name: m for name, m in self.named_modules() if not name.startswith(self.prefix) and m is not decoder}
+        self.transform = next(name for name, module in outside.items() if isinstance(module, nn.Linear))
+        self.norm, self.epsilon = next((name, m.eps) for name, m in outside.items() if isinstance(m, nn.LayerNorm))
+        self.word_bias = next(name for name, parameter in self.named_parameters() if parameter is decoder.bias)
+        self.head = (f"{self.transform}.", f"{self.norm}.", self.word_bias)  # type: ignore[assignment]
+
+    def position(self, opening: Ints) -> Ints:
+        return opening - 2
+
+    def score(self, weights: Weights, pairs: Pairs) -> Scored:
+        x = F.gelu(F.linear(self.encode(weights, pairs), weights[f"{self.transform}.weight"], weights[f"{self.transform}.bias"]))
+        x = F.layer_norm(x, x.shape[-1:], weights[f"{self.norm}.weight"], weights[f"{self.norm}.bias"], self.epsilon)
+        features = x.unflatten(0, pairs.ids.shape[:2])
+        answers = weights[WORDS][self.send(pairs.cache["extra"])]
+        return Scored(F.linear(features, answers, weights[self.word_bias][self.send(self.extra_rows)]), features)

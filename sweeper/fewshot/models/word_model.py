@@ -1,0 +1,107 @@
+"""One-class models on word vectors. Subclass `WordModel` to bring your own."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from sweeper.fewshot import kernels
+from sweeper.fewshot.config import Config
+from sweeper.fewshot.data.corpus import Ints
+from sweeper.fewshot.data.words import Texts
+from sweeper.fewshot.models.base import WORDS, PairModel, Pairs, Scored, Weights, renumber
+from sweeper.fewshot.models.word_table import HasWords
+
+
+class WordModel(HasWords, PairModel):
+    """Write `build` and `forward` as for any torch module; every learner then works on it."""
+
+    def __init__(self, config: Config, texts: Texts) -> None:
+        super().__init__(config, texts)
+        self.build(self.add_words(config, texts))
+
+    def build(self, width: int) -> None:
+        """Create the layers, for word vectors of this width. Name the last one `head`."""
+        raise NotImplementedError
+
+    def forward(self, reference: Tensor, reference_mask: Tensor, candidate: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits `[N, 2]` and features `[N, F]` of N pairs: vectors `[N, length, width]`, masks true on words."""
+        raise NotImplementedError
+
+    @property
+    def table(self) -> Tensor:
+        return self.word_table
+
+    def read(self, reference: Ints, *sets: Ints) -> tuple[Ints, list[Pairs]]:
+        padded = [self.tokens.padded(texts) for texts in (reference, *sets)]
+        rows, ids = renumber(*(ids for ids, _ in padded))
+        return rows, [Pairs(part, mask, ids[0], padded[0][1], {}) for part, (_, mask) in zip(ids[1:], padded[1:])]
+
+    def score(self, weights: Weights, pairs: Pairs) -> Scored:
+        tasks, count = pairs.ids.shape[:2]
+        sides = []
+        for ids, mask in (
+            (pairs.reference_ids.repeat(count, 0), pairs.reference_mask.repeat(count, 0)),
+            (pairs.ids.reshape(tasks * count, -1), pairs.mask.reshape(tasks * count, -1)),
+        ):
+            sides += [weights[WORDS][self.send(ids)] * self.send(mask[..., None]), self.send(mask)]
+        outputs = functional_call(self, {name: w for name, w in weights.items() if name != WORDS}, tuple(sides))
+        return Scored(*(output.unflatten(0, (tasks, count)) for output in outputs))
+
+
+class Gated(WordModel):
+    """The encoder that Hu et al.'s classical models share: `sigmoid(Wi·e + bi) ⊙ tanh(Wu·e + bu)`.
+
+    `forward` is the plain definition. `score` computes the same for many tasks at once, each with its own weights.
+    """
+
+    batches_tasks = True
+    head: tuple[str, ...] = ("gate.",)
+
+    def build(self, width: int) -> None:
+        self.gate = nn.Linear(width, 2 * width)
+
+    def drop(self, x: Tensor) -> Tensor:
+        return kernels.dropout(x, self.config.model.dropout, self.training)
+
+    def encode(self, vectors: Tensor) -> Tensor:
+        keep, update = self.gate(self.drop(vectors)).chunk(2, -1)
+        return torch.sigmoid(keep) * torch.tanh(update)
+
+    def encode_tasks(self, weights: Weights, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        """References `[T, R, width]`, each encoded once, and candidates `[T, N, L, width]`."""
+        words, (tasks, count, length) = weights[WORDS], pairs.ids.shape
+        ids = np.hstack([pairs.reference_ids, pairs.ids.reshape(tasks, -1)])
+        ids += words.shape[1] * np.arange(len(words))[:, None]
+        vectors = self.drop(words.flatten(0, 1).index_select(0, self.send(ids.ravel()))).view(*ids.shape, -1)
+        keep, update = (
+            task_linear(vectors, w, b) for w, b in zip(weights["gate.weight"].chunk(2, 1), weights["gate.bias"].chunk(2, 1))
+        )
+        encoded = torch.sigmoid(keep) * torch.tanh(update)
+        reference, candidates = encoded.split([pairs.reference_ids.shape[1], count * length], 1)
+        return reference, candidates.reshape(tasks, count, length, -1)
+
+
+def task_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`[T, rows, in]` through `[T or 1, out, in]`."""
+    return torch.baddbmm(bias[:, None], x, weight.mT.expand(len(x), -1, -1))
+
+
+class Pooled(Gated):
+    """Compares the two texts as single vectors: each feature's maximum over the words."""
+
+    def compare(self, reference: Tensor, candidate: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, reference: Tensor, reference_mask: Tensor, candidate: Tensor, mask: Tensor) -> Scored:
+        features = _pool(self.encode(candidate), mask)
+        return Scored(self.compare(_pool(self.encode(reference), reference_mask), features), features)
+
+    def score(self, weights: Weights, pairs: Pairs) -> Scored:
+        reference, candidates = self.encode_tasks(weights, pairs)
+        features = _pool(candidates, self.send(pairs.mask))
+        return Scored(self.compare(_pool(reference, self.send(pairs.reference_mask))[:, None], features), features)
+
+
+def _pool(encoded: Tensor, mask: Tensor) -> Tensor:
+    return encoded.masked_fill(~mask[..., None], -torch.inf).max(-2).values

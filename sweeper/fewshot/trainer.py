@@ -1,0 +1,99 @@
+"""A model with its learner on a device: training steps and scoring, whatever the family."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sweeper import storage
+from sweeper.errors import Refusal
+from sweeper.fewshot import kernels
+from sweeper.fewshot.config import AdaptConfig, Config, ModelConfig
+from sweeper.fewshot.data.words import Texts
+from sweeper.fewshot.episodes import Episodes
+from sweeper.fewshot.learners.base import Details, Learner, to_array
+from sweeper.fewshot.learners.metric import Metric
+from sweeper.fewshot.learners.one_class import OneClass
+from sweeper.fewshot.learners.untrained import Untrained
+from sweeper.fewshot.models.base import Model, PairModel
+from sweeper.fewshot.models.baseline import Baseline
+from sweeper.fewshot.models.matching import MatchingNetwork
+
+
+def _model_class(config: ModelConfig) -> type[Model]:
+    if config.source:
+        module, name = _load_source(config.source, storage.content_digest(Path(config.source))), config.code
+    else:
+        path, _, name = config.code.partition(":")
+        module = importlib.import_module(path)
+    found = getattr(module, name, None)
+    if not (isinstance(found, type) and issubclass(found, PairModel | MatchingNetwork | Baseline)):
+        raise Refusal(f"{module.__file__} has no class {name} that derives from sweeper.WordModel.")
+    return found
+
+
+@functools.cache
+def _load_source(path: str, version: str) -> Any:
+    spec = importlib.util.spec_from_file_location(f"sweeper_model_{version}", path)
+    assert spec is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+class Trainer:
+    def __init__(self, config: Config, texts: Texts, seed: int, device: str = "cpu") -> None:
+        kernels.keep_freed_memory()
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.precision != "fp32"
+        torch.manual_seed(seed)
+        self.config = config
+        self.model = model = _model_class(config.model)(config, texts).to(device)
+        self.learner: Learner
+        if isinstance(model, PairModel):
+            self.learner = OneClass(model, config)
+        elif isinstance(model, MatchingNetwork):
+            self.learner = Metric(model)
+        elif isinstance(model, Baseline):
+            self.learner = Untrained(model)
+
+    @functools.cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        parameters = [p for p in self.model.parameters() if p.requires_grad]
+        for parameter in parameters:  # the word table's sparse gradients add into a dense one that stays
+            parameter.grad = torch.zeros_like(parameter)
+        return torch.optim.Adam(parameters, self.config.train.lr, fused=True)
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.model.device.type, torch.bfloat16, self.config.precision == "bf16", cache_enabled=False)
+
+    def step(self, episodes: Episodes) -> Tensor:
+        """One outer step. The loss stays on the device, so that the host need not wait for it."""
+        if not self.model.training:
+            self.model.train()
+        self.optimizer.zero_grad(set_to_none=False)
+        with self._precision():
+            loss = self.learner.backward(episodes)
+        self.optimizer.step()
+        return loss
+
+    def scores(self, episodes: Episodes, how: AdaptConfig, inspected: int = 0) -> tuple[np.ndarray, Details]:
+        """Scores `[E, Q, labels]`, and details of the batches that hold the first `inspected` episodes."""
+        self.model.eval()
+        scores, details = [], []
+        with self._precision():
+            for index, batch in enumerate(episodes.batches(how.tasks)):
+                if index * how.tasks < inspected:
+                    found, detail = self.learner.inspect(batch, how)
+                    details.append(detail)
+                else:
+                    found = self.learner.predict(batch, how)
+                scores.append(found)
+        joined = {name: np.concatenate([detail[name] for detail in details]) for name in (details[0] if details else ())}
+        return to_array(torch.cat(scores)), joined

@@ -1,0 +1,1 @@
+"""Running a plan: the ledger, the search, Ray Tune and job submission."""

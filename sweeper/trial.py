@@ -1,0 +1,159 @@
+"""The contract between a sweep and an objective.
+
+The simple form is one function, `train(params, trial) -> {"score": ...}`. `Objective` adds the optional parts.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Role = Literal["search", "final"]
+Mode = Literal["max", "min", "none"]
+Metrics = Mapping[str, float]
+
+
+class Params(dict[str, Any]):
+    """Parameters under dotted names. `params["opt"]["lr"]` reads the same value as `params["opt.lr"]`."""
+
+    def __missing__(self, key: str) -> "Params":
+        prefix = f"{key}."
+        group = Params({name.removeprefix(prefix): value for name, value in self.items() if name.startswith(prefix)})
+        if not group:
+            raise KeyError(key)
+        return group
+
+    def get(self, key: str, default: Any = None) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            return default
+
+
+class Stop(BaseException):
+    """Raised by `Trial.report` to end a trial that is pruned. Let it pass; `except Exception` does."""
+
+
+class Trial(ABC):
+    """What an objective is given beside its parameters."""
+
+    seed: int
+    """All of the trial's randomness should follow from it."""
+    role: Role
+    """A `search` trial must not compute test scores."""
+    threads: int
+    gpus: float
+
+    @abstractmethod
+    def report(self, step: int, metrics: Metrics) -> None:
+        """Add a point to the trial's curves. Raises `Stop` where the search prunes the trial."""
+
+    @abstractmethod
+    def attach(self, name: str, value: Any) -> None:
+        """Keep a file (a `Path`), or arrays and plain data, with the trial's record."""
+
+    @abstractmethod
+    def save(self, state: Any) -> None:
+        """Store a checkpoint: arrays, tensors, bytes, and plain data holding them."""
+
+    @abstractmethod
+    def restore(self) -> Any:
+        """The checkpoint that an interrupted attempt at this trial saved last, or None."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a check may know of the sweep around one cell."""
+
+    axes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    preset: str = "full"
+
+
+@dataclass(frozen=True)
+class Checked:
+    """An objective's account of one configuration, given before anything runs."""
+
+    params: Mapping[str, Any]
+    """With defaults filled in, and without those that have no effect. The trial receives these."""
+    fit: Sequence[str] | Mapping[str, Any] | None = None
+    """For two stages: the parameters that `fit` depends on, by name or with values. It receives only these."""
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """Parameters that stand for a file or folder: keyed by content, sent to workers, and received as a local path."""
+    fingerprint: Mapping[str, Any] = field(default_factory=dict)
+    """Anything else that the result depends on."""
+    unused: Mapping[str, str] = field(default_factory=dict)
+    """Why a parameter was left out."""
+    conditions: Mapping[str, Any] = field(default_factory=dict)
+    """Cells that differ here are not compared."""
+    cost: float = 1.0
+    """Relative running time. Longer trials start first."""
+    memory_gb: float = 0.0
+    notes: Sequence[str] = ()
+    """What a reader of the results must know."""
+    published: Metrics = field(default_factory=dict)
+    """Scores from the literature under this very protocol."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """How one metric is read."""
+
+    mode: Mode = "max"
+    percent: bool = False
+    held_out: str | None = None
+    """The metric that cells are compared on when this one selects."""
+    tabled: bool = True
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """A finished cell, as an objective's own figures see it."""
+
+    label: str
+    axes: Mapping[str, Any]
+    params: Mapping[str, Any]
+    metrics: Mapping[str, tuple[float, float | None, float | None]]
+    """Mean, and the ends of its 95% interval over seeds."""
+    attachments: Callable[[str], list[Any]]
+    """What each seed attached under a name."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    caption: str
+    figure: "Figure"
+
+
+@dataclass(frozen=True)
+class Objective:
+    """An objective with more than a function to it. Give `train`, or both `fit` and `evaluate`."""
+
+    train: Callable[[Params, Trial], Metrics] | None = None
+    fit: Callable[[Params, Trial], Any] | None = None
+    """Returns what `Trial.save` could store. Cells with equal `Checked.fit` share one call."""
+    evaluate: Callable[[Params, Any, Trial], Metrics] | None = None
+    check: Callable[[Params, Context], Checked | None] | None = None
+    """Raises `Refusal` or `ValueError` for parameters that cannot work. Called often: cache what is slow."""
+    keys: Sequence[str] = ()
+    """Parameters that may be set without being declared in the spec."""
+    paths: Sequence[str] = ()
+    """Parameters that may name a file, which is then looked for beside the spec that names it."""
+    version: str | int | None = None
+    """Replaces the hash of the source in trial keys. Raise it whenever results would change."""
+    metric: str | None = None
+    """What a search selects on, unless the spec says."""
+    scores: Mapping[str, Score] = field(default_factory=dict)
+    estimate: Callable[[Params, Trial], tuple[float, float]] | None = None
+    """Times a few steps, and returns the least and most seconds that a whole trial will take."""
+    figures: Callable[[Sequence[CellResult]], Iterable[Plot]] | None = None
+    export: Callable[[Params, Any, Trial, Path], None] | None = None
+    """Writes what `fit` returned into a folder, as a model to take away."""
+
+    def __post_init__(self) -> None:
+        if (self.train is None) == (self.fit is None) or (self.fit is None) != (self.evaluate is None):
+            raise ValueError("An Objective takes either train, or both fit and evaluate.")
