@@ -40,3 +40,8 @@ def redact(text: str) -> str:
     """Hide the credentials of every URI in `text`."""
     text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
     return re.sub(r"(?i)([?&](?:\w*token|\w*password|\w*secret|\w*key|sig\w*)=)[^&\s]+", r"\1***", text)
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)

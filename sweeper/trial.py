@@ -57,6 +57,10 @@ class Trial(ABC):
         """Keep a file (a `Path`), or arrays and plain data, with the trial's record."""
 
     @abstractmethod
+    def warn(self, message: str) -> None:
+        """Tell whoever launched the sweep. A message is shown once, however many trials send it."""
+
+    @abstractmethod
     def save(self, state: Any) -> None:
         """Store a checkpoint: arrays, tensors, bytes, and plain data holding them."""
 

@@ -57,10 +57,8 @@ def check(params: Params, context: Context) -> Checked:
             "test/floor is that score."
         )
     if resolved.get("model.encoder"):
-        hub.download(resolved["model.encoder"], resolved["model.revision"])
-    for key in ("data.text", "data.label", "data.separator"):  # they matter only through the prepared data
-        if resolved.get(key, "") is None:
-            del resolved[key]
+        hub.download(resolved["model.encoder"], encoder.revision)
+    resolved = {key: value for key, value in resolved.items() if value is not None or key in params}
 
     # Weights, gradients, Adam's two moments and the best epoch; second order holds more copies at once.
     copies = 1 if model.family != "transformer" else 13 if config.learner == "maml" else 9

@@ -80,7 +80,7 @@ class ModelConfig(Section):
     pooling: Literal["sum", "mean", "max"] = "sum"
     normalize: bool = False
     scale: Rate = 0.01
-    temperature: Rate = 0.1
+    temperature: Rate = 0.2
     head: Literal["mean", "ridge"] = "mean"
     ridge: Rate = 1.0
 

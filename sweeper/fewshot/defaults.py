@@ -20,7 +20,7 @@ NWAY |= {"eval.tasks": 20, "eval.batches": 60}
 TRANSFORMER = {"train.lr": 2e-5, "train.inner_lr": 2e-3, "eval.lr": 2e-5, "eval.optimizer": "adam"}
 TRANSFORMER |= {"model.max_tokens": 128}
 # Distances come on different scales. Chosen on WikiText-2's validation words; see docs/methods.md.
-TEMPERATURES = {"cosine": 0.1, "euclidean": 0.1, "poincare": 0.3, "minkowski1": 1.0}
+TEMPERATURES = {"minkowski1": 3.0, "euclidean": 0.3, "poincare": 0.3, "minkowski3": 0.3}
 
 
 @functools.cache

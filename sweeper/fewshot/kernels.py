@@ -36,6 +36,13 @@ def _tuned(x: Tensor) -> bool:
     return x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
+def _take(x: Tensor, rows: Tensor) -> Tensor:
+    """`x[rows]`. Where no gradient is needed, NumPy gathers short rows several times faster."""
+    if x.device.type != "cpu" or x.dtype == torch.bfloat16 or (x.requires_grad and torch.is_grad_enabled()):
+        return x[rows]
+    return torch.from_numpy(x.detach().numpy().take(rows.numpy(), axis=0, mode="clip"))
+
+
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b.T`."""
     if _ONEDNN and a.dtype == torch.float32:
@@ -97,7 +104,7 @@ class Layout:
         return cls(len(lengths), bounds, send(windows, device), send(readers, device), send(slots, device))
 
     def unfold(self, x: Tensor) -> Tensor:
-        return F.pad(x, (0, 0, 0, 1)).index_select(0, self.windows.view(-1)).view(len(self.windows), -1)
+        return _take(F.pad(x, (0, 0, 0, 1)), self.windows).flatten(1)
 
     def convolve(self, columns: Tensor, kernel: Tensor) -> Tensor:
         """`[P, channels]`, each task by its own kernel."""
@@ -122,8 +129,8 @@ def pooled_convolution(x: Tensor, kernel: Tensor, used: Tensor, layout: Layout) 
         return layout.convolve(layout.unfold(x), kernel * used)[layout.slots].max(1).values
     with torch.no_grad():
         columns = layout.unfold(x)
-        grid = layout.convolve(columns, kernel).index_select(0, layout.slots.view(-1))
-        grid = grid.view(*layout.slots.shape, 1, -1).permute(0, 3, 1, 2)  # channels last: the pooling is vectorised
+        grid = _take(layout.convolve(columns, kernel), layout.slots)
+        grid = grid.unsqueeze(2).permute(0, 3, 1, 2)  # channels last: the pooling is vectorised
         peaks, offsets = F.max_pool2d(grid, (layout.slots.shape[1], 1), return_indices=True)
     winners = _Winners(layout, offsets.flatten(1) + layout.slots[:, :1], used, x.data_ptr(), x, columns, peaks.flatten(1))
     return _Contraction.apply(winners, 2, x, kernel)  # type: ignore[no-any-return]
@@ -168,7 +175,7 @@ class _Winners:
             counts = np.bincount(rows, minlength=layout.bounds[-1] + 1)
             self.by_row = torch.from_numpy(order), torch.from_numpy(filters[order]), torch.from_numpy(counts.cumsum() - counts)
         picks, filter_of, offsets = self.by_row
-        weights = g.detach().reshape(-1).index_select(0, picks)
+        weights = _take(g.reshape(-1), picks)
         columns = F.embedding_bag(filter_of, kernel.detach().flatten(0, 1), offsets, per_sample_weights=weights, mode="sum")
         return F.embedding_bag(layout.readers, columns.view(len(columns) * layout.readers.shape[1], -1), mode="sum")
 

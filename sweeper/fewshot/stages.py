@@ -34,10 +34,10 @@ def build(params: Mapping[str, Any], trial: Trial) -> tuple[Trainer, Corpus]:
     config = Config.of(params)
     corpus = corpora.load(config.data.name)
     torch.set_num_threads(trial.threads)
-    if trial.gpus and not torch.cuda.is_available():
-        raise RuntimeError("This trial has a GPU, but torch cannot use it. Install a CUDA build, or set resources.gpus=0.")
-    trainer = Trainer(config, texts_of(corpus), trial.seed, "cuda" if trial.gpus else "cpu")
-    return trainer, corpus
+    device = "cuda" if trial.gpus and torch.cuda.is_available() else "cpu"
+    if trial.gpus and device == "cpu":
+        trial.warn("Trials hold a GPU that torch cannot use, and run on the CPU. Install a CUDA build of torch.")
+    return Trainer(config, texts_of(corpus), trial.seed, device), corpus
 
 
 def measure(

@@ -12,8 +12,10 @@ Loss = Callable[[Weights], Tensor]
 
 def sgd_step(weights: Weights, names: list[str], loss: Loss, lr: float, second_order: bool) -> Weights:
     """`θ − lr · ∇loss(θ)` for the named weights. With `second_order`, the gradient is itself differentiable."""
-    grads = torch.autograd.grad(loss(weights), [weights[n] for n in names], create_graph=second_order, allow_unused=True)
-    return weights | {name: weights[name].add(grad, alpha=-lr) for name, grad in zip(names, grads) if grad is not None}
+    adapted = [weights[name] for name in names]
+    # The rate scales one number here, rather than every gradient afterwards.
+    steps = torch.autograd.grad(-lr * loss(weights), adapted, create_graph=second_order, allow_unused=True)
+    return weights | {name: w + step for name, w, step in zip(names, adapted, steps) if step is not None}
 
 
 def adapt(weights: Weights, names: list[str], loss: Loss, optimizer: str, lr: float, steps: int) -> Iterator[Weights]:

@@ -1,0 +1,1 @@
+"""The product's operations, for the commands and for Python alike."""

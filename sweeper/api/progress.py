@@ -1,0 +1,106 @@
+"""Progress on standard error: one live line in a terminal, plain lines elsewhere."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from rich import progress as bars
+from rich.console import Console
+
+from sweeper.analysis.report import duration
+from sweeper.analysis.tables import PREVIEW
+from sweeper.errors import printable
+from sweeper.results import FOLDER_LINE, Entry, Listener, Manifest, Outcome, Slot
+
+PLAIN_SECONDS = 5.0
+MOST_ERRORS = 5
+
+
+class Progress(Listener):
+    def __init__(self) -> None:
+        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.live: bars.Progress | None = None
+        self.running: set[Slot] = set()
+        self.done = self.ran = self.failed = 0
+        self.errors: set[str] = set()
+        self.sums: dict[int, list[float]] = defaultdict(lambda: [0.0, 0])
+        self.best_search: float | None = None
+        self.first_start = self.printed = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self.live:
+            self.live.stop()
+
+    def planned(self, manifest: Manifest, folder: Path) -> None:
+        self.manifest = manifest
+        self.note(f"{manifest.name}: {describe(manifest)}")
+        self.note(f"{FOLDER_LINE}{folder}")
+        for note in [PREVIEW] * manifest.preview + manifest.notes:
+            self.note(note)
+
+    def note(self, message: str) -> None:
+        self.console.print(printable(message))
+
+    def started(self, slot: Slot, params: Mapping[str, Any], seed: int) -> None:
+        self.running.add(slot)
+        if not self.first_start:
+            self.first_start = time.monotonic()
+            if self.console.is_terminal:
+                columns = (bars.SpinnerColumn(), bars.BarColumn(20), bars.TextColumn("{task.description}", markup=False))
+                self.live = bars.Progress(*columns, console=self.console, transient=True, redirect_stdout=False, redirect_stderr=False)
+                self.live.add_task("", total=self.manifest.planned)
+                self.live.start()
+        self._show()
+
+    def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None:
+        self.running.discard(entry.slot)
+        self.done += 1
+        self.ran += not entry.reused
+        self.failed += entry.state == "failed"
+        if entry.state == "failed" and (kind := re.sub(r"[\d.]+", "", entry.error)) not in self.errors:
+            self.errors.add(kind)
+            if len(self.errors) <= MOST_ERRORS:
+                self.note(f"Failed ({self.manifest.cells[entry.slot.cell].label}, {entry.slot.name}): {entry.error}")
+        if entry.state == "complete" and (value := entry.metrics.get(self.manifest.metric or "")) is not None:
+            if entry.slot.role == "final":
+                self.sums[entry.slot.cell][0] += value
+                self.sums[entry.slot.cell][1] += 1
+            else:
+                self.best_search = self._best([value, value if self.best_search is None else self.best_search])
+        if not entry.reused:
+            self._show()
+
+    def _best(self, values: list[float]) -> float:
+        return min(values) if self.manifest.mode == "min" else max(values)
+
+    def _show(self) -> None:
+        now, total = time.monotonic(), self.manifest.planned
+        if now - self.printed < (0.1 if self.live and self.ran > 200 else 0 if self.live else PLAIN_SECONDS) and self.done < total:
+            return
+        parts = [f"{self.done}/{total} done", f"{len(self.running)} running", f"{self.failed} failed"]
+        best = self._best([added / count for added, count in self.sums.values()]) if self.sums else self.best_search
+        if best is not None and self.manifest.mode != "none":
+            shown = f"{best:.2%}" if self.manifest.score(str(self.manifest.metric)).percent else f"{best:.4g}"
+            parts.append(f"best {self.manifest.metric} {shown}")
+        if self.ran and self.done < total:
+            parts.append(f"about {duration((now - self.first_start) / self.ran * (total - self.done))} left")
+        self.printed = now
+        if self.live:
+            self.live.update(self.live.task_ids[0], completed=self.done, description=printable(", ".join(parts)))
+        else:
+            self.note(", ".join(parts))
+
+
+def describe(manifest: Manifest) -> str:
+    def counted(number: int, noun: str) -> str:
+        return f"{number:,} {noun}{'s' * (number != 1)}"
+
+    searched = manifest.planned - len(manifest.cells) * len(manifest.seeds)
+    search = f" + {counted(searched, 'search trial')}" if searched else ""
+    return f"{counted(len(manifest.cells), 'cell')} × {counted(len(manifest.seeds), 'seed')}{search} = {counted(manifest.planned, 'trial')}"

@@ -1,0 +1,72 @@
+"""The functions that `import sweeper` offers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweeper.analysis.frames import Results
+from sweeper.analysis.summary import Summary
+from sweeper.api import finished, launching
+from sweeper.api.progress import Progress
+from sweeper.results import Recorded, find_sweep
+from sweeper.trial import Objective
+
+if TYPE_CHECKING:
+    from sweeper.fewshot.exported import Prediction, Predictor
+
+
+def _plain(value: Any) -> Any:
+    """Python's ways to write what YAML has only lists and strings for."""
+    if isinstance(value, Mapping):
+        return {key: _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(part) for part in value]
+    return str(value) if isinstance(value, Path) else value.tolist() if hasattr(value, "tolist") else value
+
+
+def run(*arguments: Any, fresh: bool = False, **settings: Any) -> Results:
+    """Launch a sweep, as the command does.
+
+    Positional arguments are the command's `key=value` overrides, and the objective: a function or an `Objective`.
+    Keyword arguments are an ablation file's keys. Raises `Refusal` for bad input.
+    """
+    function: Callable[..., Any] | Objective | None = None
+    if not isinstance(settings.get("objective", ""), str):
+        function = settings.pop("objective")
+    typed = [f"ablation={settings.pop('ablation')}"] if "ablation" in settings else []
+    for argument in arguments:
+        if callable(argument) or isinstance(argument, Objective):
+            function = argument
+        else:
+            typed += argument if isinstance(argument, list | tuple) else [str(argument)]
+    plan = launching.plan_sweep(typed, _plain(settings), function)
+    with Progress() as progress:
+        launched = launching.launch(plan, progress, fresh)
+        if launched.stopped:
+            progress.note(launched.stopped)
+    if launched.status == "interrupted" or launched.summary is None:
+        raise KeyboardInterrupt("Interrupted. The same call resumes the sweep.")
+    return Results(launched.summary, asdict(launched.counts))
+
+
+def load(folder: str | Path = "sweeps") -> Results:
+    """A sweep's cells, trials and comparisons as DataFrames. For a workspace, those of its latest sweep."""
+    return Results(Summary(Recorded.read(find_sweep(folder, Path("sweeps")))))
+
+
+def export(sweep: str | Path | Results, to: str | Path | None = None, cell: str | Sequence[str] = ()) -> Path:
+    """Write the model that was best on validation, or that of a cell such as `"model=bica"`. Returns its folder."""
+    folder = sweep.dir if isinstance(sweep, Results) else find_sweep(sweep, Path("sweeps"))
+    return finished.export(folder, Path(to) if to else None, [cell] if isinstance(cell, str) else list(cell))[0]
+
+
+def load_model(folder: str | Path) -> "Predictor":
+    from sweeper.fewshot.exported import Predictor
+
+    return Predictor(folder)
+
+
+def predict(model: str | Path, support: Any, texts: Any) -> list["Prediction"]:
+    """Adapt an exported model to `support` (a file, `{label: texts}` or `(text, label)` pairs), and label `texts`."""
+    return load_model(model).predict(support, texts)

@@ -1,0 +1,101 @@
+"""`sweeper launch`."""
+
+import shlex
+from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
+
+from sweeper.analysis import findings, tables
+from sweeper.analysis.report import duration
+from sweeper.analysis.summary import Summary
+from sweeper.api import launching
+from sweeper.api.progress import Progress, describe
+from sweeper.cli.output import MOST_ROWS, Outcome, near, say, table
+from sweeper.errors import Refusal, redact
+from sweeper.plan.cells import Plan
+from sweeper.results import Recorded, show
+from sweeper.run.estimate import estimate
+from sweeper.tracking import store
+
+
+def launch_command(arguments: Namespace) -> Outcome:
+    if not arguments.overrides:
+        raise Refusal("Say what to run, such as ablation=heads or model=bica learner=finetune,maml. See `sweeper list`.")
+    plan = launching.plan_sweep(arguments.overrides)
+    if arguments.dry_run or arguments.estimate:
+        return 0, _dry_run(plan, arguments.fresh, arguments.estimate)
+    with Progress() as progress:
+        launched = launching.launch(plan, progress, arguments.fresh)
+    summary = launched.summary or Summary(Recorded.read(plan.folder))
+    counts = launched.counts
+    if launched.status == "interrupted":
+        command = redact(shlex.join(["python", "-m", "sweeper.launch", *arguments.overrides]))
+        progress.note(f"Interrupted; every finished trial is kept. To resume:\n  {command}")
+    else:
+        show_summary(summary)
+        say(f"Trials: {counts.ran} ran, {counts.reused} reused, {counts.failed} failed, {counts.pruned} pruned.")
+        if counts.failed:
+            say(f"Logs:   {near(plan.folder / 'logs')}")
+        say(f"Report: {near(plan.folder / 'report.html')}")
+        if plan.spec.mlflow.enabled:
+            uri = store.tracking_uri(plan.folder.parent)
+            remote = uri.startswith("http") and launched.experiment
+            say(f"MLflow: {store.runs_link(uri, str(launched.experiment)) if remote else 'sweeper ui ' + near(plan.folder)}")
+        if plan.studies:
+            say(f"Optuna: optuna-dashboard sqlite:///{near(plan.folder.parent / 'optuna.db')}")
+        if launched.stopped:
+            progress.note(launched.stopped)
+    result = {"status": launched.status, "dir": str(plan.folder), "trials": asdict(counts), **summary.as_json()}
+    return {"finished": 0, "incomplete": 1, "interrupted": 130}[launched.status], result
+
+
+def show_summary(summary: Summary) -> None:
+    built = tables.build(summary, most_metrics=3)
+    rows = tables.marked(built, str, "%s *")
+    say()
+    table(built.header, rows[:MOST_ROWS], built.lead, [row for row, mark in enumerate(built.marks) if mark == "best"])
+    if len(rows) > MOST_ROWS:
+        say(f"… and {len(rows) - MOST_ROWS:,} more cells, in results.csv.")
+    say(built.caption.replace("Bold:", "*:"))
+    say()
+    for sentence in findings.findings(summary) + findings.on_bounds(summary)[:3]:
+        say(f"- {sentence}")
+    say()
+
+
+def _dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
+    manifest, local, schedule = plan.manifest, launching.local_share(plan), launching.dry_schedule(plan, fresh)
+    reused = schedule.counts.reused
+    rows = [
+        [*(show(cell.axes[name]) if name in cell.axes else tables.ABSENT for name in manifest.axes), ", ".join(cell.space)]
+        for cell in manifest.cells
+    ]
+    if manifest.axes or plan.studies:
+        columns = len(manifest.axes) + bool(plan.studies)
+        table([*manifest.axes, "searched"][:columns], (row[:columns] for row in rows[:MOST_ROWS]))
+    if len(rows) > MOST_ROWS:
+        say(f"… and {len(rows) - MOST_ROWS:,} more cells.")
+    for note in [tables.PREVIEW] * manifest.preview + manifest.notes:
+        say(note)
+    bound = "up to " * any(not study.finished for study in schedule.studies.values())
+    say(f"{describe(manifest)}: {bound}{manifest.planned - reused:,} would run, {reused:,} would be reused.")
+    if local:
+        say(f"{local[1]} at a time, each with {local[0].threads} CPU thread(s) and {local[0].gpus:g} GPU(s).")
+    result = {
+        "status": "planned",
+        "dir": str(plan.folder),
+        "preview": manifest.preview,
+        "trials": {"ran": 0, "reused": reused, "failed": 0, "pruned": 0, "planned": manifest.planned, "to_run": manifest.planned - reused},
+        "cells": [{"axes": c.axes, "params": {}, "seeds": len(manifest.seeds), "metrics": {}, "searched": c.space} for c in manifest.cells],
+        "comparisons": [],
+    }
+    if timed:
+        if local is None:
+            raise Refusal("--estimate times this machine, not a cluster. Add ray.address=local.")
+        found = estimate(schedule, *local)
+        span = f"at least {duration(found.low)}" if found.high is None else duration(found.low)
+        if found.high and duration(found.high) != span:
+            span += f" to {duration(found.high)}"
+        say(f"Estimate: {span}, and {found.memory_gb:.1f} GB at the peak.")
+        result["estimate"] = {"seconds_low": found.low, "seconds_high": found.high, "memory_gb": found.memory_gb}
+    return result

@@ -1,0 +1,217 @@
+"""The plan: every cell of a sweep, checked, with its study."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from sweeper import storage
+from sweeper.errors import Refusal, nearest
+from sweeper.plan import grid, space
+from sweeper.plan.compose import Composed
+from sweeper.plan.keys import Configuration, Resolver
+from sweeper.plan.layers import NO_SEARCH
+from sweeper.plan.source import Source
+from sweeper.plan.space import Fitted, StudyPlan
+from sweeper.plan.spec import Metric, Spec
+from sweeper.results import CellInfo, Manifest, label, show
+from sweeper.trial import Context, Objective, Score
+
+
+@dataclass(frozen=True)
+class Cell:
+    axes: dict[str, Any]
+    given: dict[str, Any]
+    fitted: Fitted
+    condition: dict[str, Any]
+    study: StudyPlan | None = None
+    baseline: bool = False
+
+    @property
+    def base(self) -> Configuration:
+        return self.fitted.base
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    source: Source
+    objective: Objective
+    resolve: Resolver
+    cells: list[Cell]
+    preview: bool
+
+    @property
+    def seeds(self) -> range:
+        return range(self.spec.first_seed, self.spec.first_seed + self.spec.seeds)
+
+    @property
+    def studies(self) -> list[StudyPlan]:
+        return [cell.study for index, cell in enumerate(self.cells) if cell.study and cell.study.cell == index]
+
+    @property
+    def folder(self) -> Path:
+        name = re.sub(r"[^\w.-]+", "-", self.spec.name).strip("-.")[:60] or "sweep"
+        return Path(self.spec.out) / f"{name}-{self.manifest.id[:8]}"
+
+    def spec_content(self) -> dict[str, Any]:
+        """Launchable as it is. It leaves out where it ran, which may hold credentials."""
+        content = self.spec.model_dump(exclude_defaults=True, exclude={"out", "ray", "runner"})
+        return {"format": self.spec.format, "name": self.spec.name, **content, "seeds": self.spec.seeds}
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        spec, scores = self.spec, dict(self.objective.scores)
+        mode = spec.metric.mode or "max" if spec.metric.name else "none"
+        follows = spec.metric.compare in (spec.metric.name, scores.get(spec.metric.name or "", Score()).held_out)
+        cells = [
+            CellInfo(
+                axes=cell.axes,
+                condition=cell.condition,
+                params=cell.base.params,
+                fingerprint=cell.base.fingerprint,
+                published={} if cell.study else dict(cell.base.checked.published),
+                study=cell.study.key if cell.study else None,
+                tuned_on=cell.study.cell if cell.study else None,
+                space={n: d.model_dump(exclude_defaults=True, exclude={"when"}) for n, d in cell.fitted.dimensions.items()},
+                baseline=cell.baseline,
+            )
+            for cell in self.cells
+        ]
+        content = [[c.axes, c.condition, c.baseline, c.base.identity, c.study and c.study.key] for c in self.cells]
+        trials = spec.search.trials if self.studies else 0
+        return Manifest(
+            id=storage.digest([spec.name, self.preview, spec.metric.model_dump(), content, list(self.seeds), trials]),
+            name=spec.name,
+            description=spec.description,
+            objective=None if self.source.pickled else spec.objective,
+            preset=spec.preset,
+            preview=self.preview,
+            axes={name: list({show(v): v for v in values}.values()) for name, values in spec.grid.items()},
+            cells=cells,
+            seeds=list(self.seeds),
+            search_trials=trials,
+            metric=spec.metric.name,
+            mode=mode,
+            compare=spec.metric.compare,
+            compare_mode=mode if follows else scores.get(spec.metric.compare or "", Score(mode)).mode,
+            scores=scores,
+            notes=list(dict.fromkeys(note for cell in self.cells for note in cell.base.checked.notes)),
+            has_figures=self.objective.figures is not None,
+        )
+
+
+def make_plan(composed: Composed) -> Plan:
+    spec, objective = composed.spec, composed.objective
+    spec = spec.model_copy(update={"metric": _metric(spec, objective)})
+    for name in spec.conditions:
+        if name not in spec.grid and name not in spec.params:
+            raise Refusal(f"conditions: {name} is not an axis. {nearest(name, spec.grid)}")
+    context = Context({name: values for name, values in spec.grid.items() if name != "search"}, spec.preset or "full")
+    resolve = Resolver(objective, composed.source.version, composed.source.name, context, spec.files)
+    cells: dict[str, Cell] = {}
+    for point in grid.points(spec):
+        cell = _cell(spec, point, resolve)
+        cells.setdefault(storage.digest(cell.axes), cell)
+    spec = _without_idle_settings(spec, list(cells.values()), composed.optional)
+    planned = _with_studies(spec, _with_baseline(spec, _with_conditions(list(cells.values()))))
+    plan = Plan(spec, composed.source, objective, resolve, planned, composed.preview)
+    grid.refuse_too_many(len(planned) * spec.seeds + len(plan.studies) * spec.search.trials)
+    return plan
+
+
+def _metric(spec: Spec, objective: Objective) -> Metric:
+    name, scores = spec.metric.name or objective.metric, objective.scores
+    for key, value in (("name", name), ("compare", spec.metric.compare)):
+        if scores and value and value not in scores:
+            raise Refusal(f"metric.{key}={value}: the objective has no such score. {nearest(value, scores)}")
+    if name is None:
+        return Metric(name=spec.metric.compare, mode=spec.metric.mode, compare=spec.metric.compare)
+    score = scores.get(name, Score())
+    return Metric(name=name, mode=spec.metric.mode or score.mode, compare=spec.metric.compare or score.held_out or name)
+
+
+def _cell(spec: Spec, point: dict[str, Any], resolve: Resolver) -> Cell:
+    named = point.get("search")
+    given = spec.params | {name: value for name, value in point.items() if name != "search"}
+    dimensions = {} if named == NO_SEARCH else spec.search.spaces.get(str(named), {}) | spec.search.space
+    fitted = space.fit({name: options for name, options in dimensions.items() if name not in point}, given, resolve)
+    axes = {name: value for name, value in point.items() if name in fitted.base.params or name == "search"}
+    if named is not None and not fitted.dimensions:
+        axes["search"] = NO_SEARCH
+    conditions = [name for name in axes if name in (*spec.conditions, "data") or name.startswith(("episode.", "data."))]
+    return Cell(axes, given, fitted, {**fitted.base.checked.conditions, **{name: axes[name] for name in conditions}})
+
+
+def _without_idle_settings(spec: Spec, cells: list[Cell], optional: set[str]) -> Spec:
+    """A setting that no cell uses is a mistake, unless a preset or a named search brought it."""
+    used = {name for cell in cells for name in cell.base.params} | {"search"}
+    searched = {name for cell in cells for name in cell.fitted.dimensions}
+    unused = {name: why for cell in reversed(cells) for name, why in cell.base.checked.unused.items()}
+    idle = [name for name in (*spec.grid, *spec.params) if name not in used and name not in optional]
+    idle += [name for name in spec.search.space if name not in used and name not in optional]
+    if idle:
+        why = unused.get(idle[0], "the objective ignores it")
+        raise Refusal(f"{idle[0]} applies to no cell of this sweep: {why}. Remove it (~{idle[0]}), or change what runs.")
+    if (spec.search.space or spec.search.spaces) and not searched:
+        reasons = [unused[name] for name in (*spec.search.space, *(n for s in spec.search.spaces.values() for n in s)) if name in unused]
+        raise Refusal(f"The search has no dimension that applies to any cell{': ' + reasons[0] if reasons else ''}.")
+
+    def kept(dimensions: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: options for name, options in dimensions.items() if name in searched}
+
+    spaces = {name: kept(dimensions) for name, dimensions in spec.search.spaces.items()}
+    search = spec.search.model_copy(update={"space": kept(spec.search.space), "spaces": spaces})
+    params = {name: value for name, value in spec.params.items() if name in used and name not in spec.grid}
+    return spec.model_copy(update={"params": params, "search": search})
+
+
+def _with_conditions(cells: list[Cell]) -> list[Cell]:
+    """Keep only what tells one condition from another."""
+    names = {name for cell in cells for name in cell.condition}
+    varied = {name for name in names if len({show(cell.condition.get(name)) for cell in cells}) > 1}
+    return [replace(cell, condition={k: v for k, v in cell.condition.items() if k in varied}) for cell in cells]
+
+
+def _with_baseline(spec: Spec, cells: list[Cell]) -> list[Cell]:
+    if spec.baseline is None:
+        return cells
+    rule = spec.baseline
+    if not isinstance(rule, dict):
+        rule = {name: rule for name, values in spec.grid.items() if rule in values}
+        if len(rule) != 1:
+            raise Refusal(f"baseline={spec.baseline} must be a value of exactly one axis; or write baseline.AXIS=VALUE.")
+    for name in rule:
+        if name not in spec.grid and name not in spec.params:
+            raise Refusal(f"baseline: {name} is not an axis. {nearest(name, spec.grid)}")
+    # A cell to which an axis does not apply matches on the others.
+    marked = [
+        bool(rule.keys() & (values := spec.params | cell.axes).keys())
+        and grid.matches({name: wanted for name, wanted in rule.items() if name in values}, values)
+        for cell in cells
+    ]
+    groups = [storage.digest(cell.condition) for cell, mark in zip(cells, marked) if mark]
+    if not groups or len(set(groups)) < len(groups):
+        amount = "several cells of one condition; name more axes" if groups else "no cell"
+        raise Refusal(f"baseline ({label(rule)}) matches {amount}.")
+    return [replace(cell, baseline=mark) for cell, mark in zip(cells, marked)]
+
+
+def _with_studies(spec: Spec, cells: list[Cell]) -> list[Cell]:
+    """A shared study runs on the baseline, or else the first, of the cells with one condition and one space."""
+    name, mode = spec.metric.name, spec.metric.mode
+    owners: dict[str, StudyPlan] = {}
+    planned = list(cells)
+    for index in sorted(range(len(cells)), key=lambda index: not cells[index].baseline):
+        if (cell := cells[index]).fitted.dimensions:
+            if name is None or mode == "none":
+                raise Refusal("A search needs something to select on: set metric.name, and metric.mode to max or min.")
+            if name.startswith("test/"):
+                raise Refusal(f"metric.name={name}: a search selects on validation. Compare on test with metric.compare.")
+            study = StudyPlan.of(index, cell.given, cell.fitted, spec.search, name, mode == "max")
+            shape = [cell.condition, {key: dimension.model_dump() for key, dimension in cell.fitted.dimensions.items()}]
+            group = storage.digest(shape) if spec.search.scope == "shared" else study.key
+            planned[index] = replace(cell, study=owners.setdefault(group, study))
+    return planned

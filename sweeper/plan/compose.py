@@ -1,0 +1,226 @@
+"""From a preset, an ablation file and typed overrides to one checked spec."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from sweeper import catalog, storage
+from sweeper.errors import Refusal, explain, nearest
+from sweeper.plan.layers import Draft
+from sweeper.plan.overrides import Axis, Override, Searched
+from sweeper.plan.source import Source
+from sweeper.plan.spec import BUILT_IN_OBJECTIVE, FORMAT, OWN_KEYS, Spec
+from sweeper.trial import Objective
+
+Layer = tuple[dict[str, Any], Path, str]
+
+
+@dataclass(frozen=True)
+class Composed:
+    spec: Spec
+    source: Source
+    objective: Objective
+    preview: bool
+    optional: set[str]
+
+
+def compose(
+    overrides: Sequence[Override],
+    settings: Mapping[str, Any] | None = None,
+    function: Callable[..., Any] | Objective | None = None,
+) -> Composed:
+    """`settings` has the form of an ablation file; it and `function` come from Python."""
+    typed = {override.key: override for override in overrides}
+    for override in overrides:
+        if override.key in OWN_KEYS and override.key not in ("search", "conditions", "files"):
+            if isinstance(override.value, Axis | Searched):
+                raise Refusal(f"{override.key} takes one value; only the objective's parameters and search can vary.")
+    layers: list[Layer] = []
+    if "ablation" in typed:
+        path = catalog.find("ablation", str(typed.pop("ablation").value))
+        inside = (path.parent.parent / "workspace.json").exists()  # a sweep's own spec.yaml resumes that sweep
+        layers = [({"name": path.stem, **({"out": ".."} if inside else {})}, path.parent, ""), *_with_defaults(path, ())]
+    if settings:
+        layers.append((dict(settings), Path.cwd(), "sweeper.run"))
+
+    draft = _merge(layers, typed, None)
+    built_in = function is None and draft.own.get("objective", BUILT_IN_OBJECTIVE) == BUILT_IN_OBJECTIVE
+    preset = draft.own.get("preset") or _default_preset(draft, layers, built_in)
+    draft = _merge(layers, typed, None if preset is None else str(preset))
+    reference = str(draft.own.get("objective", BUILT_IN_OBJECTIVE))
+    source = Source.of_callable(function) if function else Source.of(reference, draft.origins.get("objective", Path.cwd()))
+    objective = source.load()
+    _check_keys(draft, layers, typed, objective, preset)
+
+    own = draft.own | {"objective": source.reference, "preset": preset}
+    start = draft.origins.get("out", Path.cwd())
+    start = Path.home() if "runtime_resources" in start.parts else start  # Ray deletes a job's working folder
+    own["out"] = str((start / Path(str(own.get("out", "sweeps"))).expanduser()).resolve())
+    own.setdefault("name", "sweep" if built_in else source.attribute)
+    own["zip"] = _zipped(draft)
+    content: dict[str, Any] = {"params": draft.params, "grid": draft.grid}
+    content["search"] = {"space": draft.space, "spaces": draft.spaces}
+    for key, value in own.items():
+        section, _, name = key.partition(".")
+        if name:
+            content.setdefault(section, {})[name] = value
+        else:
+            content[key] = value
+    try:
+        spec = _locate_files(Spec.model_validate(content), draft, objective)
+    except ValidationError as error:
+        raise Refusal(re.sub(r"\.0(?=[:.=])", "", str(explain(error)))) from None
+    return Composed(spec, source, objective, bool(_preset_file(preset).get("preview")), draft.optional)
+
+
+def _with_defaults(path: Path, above: tuple[Path, ...]) -> list[Layer]:
+    """A file's `defaults` list, as in Hydra: other ablations, `group: name` choices, and `_self_`."""
+    if path in above:
+        raise Refusal(f"{path} includes itself through its defaults.")
+    content = catalog.read_yaml(path)
+    storage.check_format(content.get("format"), FORMAT, path)
+    defaults = content.pop("defaults", [])
+    defaults = defaults if isinstance(defaults, list) else [defaults]
+    layers: list[Layer] = []
+    for item in defaults if "_self_" in defaults else [*defaults, "_self_"]:
+        if item == "_self_":
+            layers.append((content, path.parent, str(path)))
+        for group, name in item.items() if isinstance(item, Mapping) else [("ablation", item)] * (item != "_self_"):
+            group = str(group).removeprefix("override ").lstrip("/")
+            if group == "ablation":
+                layers += _with_defaults(catalog.find(group, str(name), path.parent), (*above, path))
+            else:
+                layers.append(({group: name} if group in OWN_KEYS else {"params": {group: name}}, path.parent, str(path)))
+    return layers
+
+
+def _preset_file(preset: str | None) -> dict[str, Any]:
+    path = catalog.entries("preset").get(str(preset))
+    return catalog.read_yaml(path) if path else {}
+
+
+def _sections(layers: list[Layer]) -> list[Layer]:
+    found = [(content.get("presets") or {}, origin, where) for content, origin, where in layers]
+    for presets, _, where in found:
+        if not isinstance(presets, dict) or not all(isinstance(section, dict) for section in presets.values()):
+            raise Refusal(f"{where}: presets must map each preset's name to settings.")
+    return found
+
+
+def _default_preset(draft: Draft, layers: list[Layer], built_in: bool) -> str | None:
+    if not built_in:
+        return "quick" if any("quick" in presets for presets, _, _ in _sections(layers)) else None
+    data = draft.grid.get("data", draft.params.get("data", []))
+    named = catalog.entries("data")
+    return "quick" if all(str(name) in named for name in (data if isinstance(data, list) else [data])) else "full"
+
+
+def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | None) -> Draft:
+    draft = Draft()
+    known = {*catalog.entries("preset"), *(name for presets, _, _ in _sections(layers) for name in presets)}
+    if preset is not None and preset not in known:
+        raise Refusal(f"preset={preset}: unknown name. {nearest(preset, known)}")
+    shared = {k: v for k, v in _preset_file(preset).items() if k not in ("description", "preview", "trainer")}
+    draft.merge(shared, Path.cwd(), f"preset={preset}", optional=True)
+    for content, origin, where in layers:
+        draft.merge({key: value for key, value in content.items() if key != "presets"}, origin, where)
+        draft.merge((content.get("presets") or {}).get(preset, {}), origin, where, optional=True)
+    if search := typed.get("search"):
+        if isinstance(search.value, Mapping):
+            draft.merge({"search": search.value}, Path.cwd(), "search")
+        else:
+            draft.choose_search(search.value.values if isinstance(search.value, Axis) else search.value, Path.cwd())
+    for key, override in typed.items():
+        value = override.value.values if isinstance(override.value, Axis) else override.value
+        if key.startswith("baseline."):
+            before = draft.own.get("baseline")
+            draft.own["baseline"] = (before if isinstance(before, dict) else {}) | {key.removeprefix("baseline."): value}
+        elif key not in OWN_KEYS:
+            draft.override(override, key.removeprefix("params."))
+        elif override.deletes:
+            draft.own.pop(key, None)
+        elif key.startswith("search.") and not key.startswith("search.space"):
+            draft.set_own(key, value or "none" if key == "search.pruner" else value, Path.cwd())
+        elif key != "search":
+            draft.merge({"search": {key[7:]: value}} if key.startswith("search.") else {key: value}, Path.cwd(), key)
+    return draft
+
+
+def _check_keys(
+    draft: Draft, layers: list[Layer], typed: Mapping[str, Override], objective: Objective, preset: str | None
+) -> None:
+    """A typo must not become a parameter that nothing reads."""
+    before = _merge(layers, {}, preset)
+    declared = {*objective.keys} or {*before.params, *before.grid, *before.space} - before.optional | before.params.keys()
+    added = {key.removeprefix("params.") for key, override in typed.items() if override.adds or key.startswith("params.")}
+    for space in (draft.space, *draft.spaces.values()):
+        for key in (space.keys() & draft.optional) - declared:
+            del space[key]
+    for key in (*draft.params, *draft.grid, *draft.space):
+        if key != "search" and key not in declared and (objective.keys or key not in added):
+            if declared or key.partition(".")[0] in {own.partition(".")[0] for own in OWN_KEYS}:
+                adding = "" if objective.keys else f" To add a parameter, write +{key}=VALUE."
+                raise Refusal(f"Unknown key {key}. {nearest(key, [*declared, *OWN_KEYS])}{adding}")
+    asked = typed.get("search")
+    if asked and asked.value not in ("none", None) and not draft.space and not any(draft.spaces.values()):
+        raise Refusal("search: none of its dimensions is left to vary; the objective lacks them, or they are pinned.")
+
+
+def _zipped(draft: Draft) -> Any:
+    """Typing over a zipped axis keeps the rows that have those values."""
+    groups = draft.own.get("zip") or []
+    if isinstance(groups, list) and groups and all(isinstance(name, str) for name in groups):
+        groups = [groups]
+    if not isinstance(groups, list) or not all(isinstance(group, list) for group in groups):
+        raise Refusal("zip must list the axes that vary together, such as zip: [[model, learner]].")
+    kept = []
+    for group in groups:
+        for name in group:
+            if not isinstance(name, str) or name not in {*draft.grid, *draft.params, *draft.space, *draft.narrowed}:
+                raise Refusal(f"zip: {name} is not an axis. {nearest(str(name), draft.grid)}")
+        narrowed = {name: draft.narrowed[name] for name in group if name in draft.narrowed}
+        columns = {name: narrowed[name][0] if name in narrowed else draft.grid.get(name) for name in group}
+        lengths = {len(column) if isinstance(column, list) else -1 for column in columns.values()}
+        if narrowed and len(lengths) == 1 and all(v in old for old, new in narrowed.values() for v in new):
+            rows = [i for i in range(lengths.pop()) if all(old[i] in new for old, new in narrowed.values())]
+            if rows:
+                draft.grid |= {name: [(columns[name] or [])[i] for i in rows] for name in group if name in draft.grid}
+        kept.append([name for name in group if name in draft.grid])
+    return [group for group in kept if len(group) > 1]
+
+
+def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> Spec:
+    """Make paths absolute: trials run in other folders, and spec.yaml is launched from anywhere."""
+
+    def located(key: str, value: Any) -> Any:
+        if key not in ("data", *spec.files, *objective.paths) or not isinstance(value, str) or not value:
+            return value
+        if key not in spec.files and (value in catalog.entries(key) or "://" in value or value == "glove"):
+            return value
+        name, colon, attribute = value.rpartition(":") if re.search(r"\.py:\w+$", value) else (value, "", "")
+        try:
+            path = draft.origins.get(key, Path.cwd()) / Path(name).expanduser()
+            found = path.exists()
+        except (OSError, RuntimeError):
+            raise Refusal(f"{key}={value[:200]} is not a usable path.") from None
+        if not found and key in spec.files:
+            raise Refusal(f"{key}={value}: there is no file or folder {path}.")
+        return f"{path.resolve()}{colon}{attribute}" if found else value
+
+    for key in spec.files:
+        if key not in spec.params and key not in spec.grid:
+            raise Refusal(f"files: {key} is not a parameter. {nearest(key, [*spec.params, *spec.grid])}")
+
+    def rule(given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        pairs = catalog.flatten(given).items()
+        return {key: [located(key, v) for v in value] if isinstance(value, list) else located(key, value) for key, value in pairs}
+
+    params = {key: located(key, value) for key, value in spec.params.items()}
+    rules = {"grid": rule(spec.grid), "exclude": [rule(given) for given in spec.exclude], "baseline": rule(spec.baseline)}
+    return spec.model_copy(update={"params": params, **rules})

@@ -1,0 +1,79 @@
+"""One configuration as the objective resolved it, and the keys of its trials."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sweeper import storage
+from sweeper.errors import Refusal
+from sweeper.trial import Checked, Context, Objective, Params, Role
+
+
+@dataclass(frozen=True)
+class Configuration:
+    checked: Checked
+    files: dict[str, Path]
+    fit_params: dict[str, Any]
+    identity: str
+    """Parameters, the content of files, and the objective's version; no paths, resources or names."""
+    fit_identity: str | None
+    fingerprint: str
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dict(self.checked.params)
+
+    def key(self, seed: int, role: Role) -> str:
+        return storage.digest([self.identity, seed, role])
+
+    def fit_key(self, seed: int) -> str | None:
+        return self.fit_identity and storage.digest([self.fit_identity, seed])
+
+
+class Resolver:
+    def __init__(self, objective: Objective, version: str, name: str, context: Context, files: list[str]) -> None:
+        self.objective, self.context, self.files = objective, context, files
+        # Two objectives that both call themselves version 1 must not share results.
+        self.version = version if objective.version is None else [name, objective.version]
+        self.digests: dict[Path, str] = {}
+
+    def __call__(self, given: Mapping[str, Any]) -> Configuration:
+        checked = self._check(given)
+        params = dict(checked.params)
+        files = {name: Path(params[name]) for name in self.files if isinstance(params.get(name), str)}
+        if isinstance(data := params.get("data"), str) and Path(data).is_absolute() and Path(data).exists():
+            files["data"] = Path(data)
+        files |= {name: Path(path).resolve() for name, path in checked.files.items()}
+        content = {name: self._digest(name, path) for name, path in files.items()}
+        fit = checked.fit if checked.fit is not None else params
+        fit_params = dict(fit) if isinstance(fit, Mapping) else {name: params[name] for name in fit if name in params}
+
+        def identity(values: Mapping[str, Any], stage: str) -> str:
+            keyed = {**values, **{name: found for name, found in content.items() if name in values or name not in params}}
+            return storage.digest([stage, self.version, keyed, dict(checked.fingerprint)])
+
+        try:
+            json.dumps([params, fit_params, dict(checked.fingerprint)])
+        except (TypeError, ValueError) as error:
+            raise Refusal(f"Parameters must be numbers, strings, or lists and mappings of them: {error}.") from None
+        fit_identity = identity(fit_params, "fit") if self.objective.fit else None
+        fingerprint = storage.digest([content, dict(checked.fingerprint)])
+        return Configuration(checked, files, fit_params, identity(params, "trial"), fit_identity, fingerprint)
+
+    def _check(self, given: Mapping[str, Any]) -> Checked:
+        if self.objective.check is None:
+            return Checked(given)
+        try:
+            return self.objective.check(Params(given), self.context) or Checked(given)
+        except ValueError as error:
+            raise Refusal(str(error)) from None
+
+    def _digest(self, name: str, path: Path) -> str:
+        if path not in self.digests:
+            try:
+                self.digests[path] = storage.content_digest(path)
+            except OSError as error:
+                raise Refusal(f"{name}: cannot read {path}: {error.strerror}.") from None
+        return self.digests[path]

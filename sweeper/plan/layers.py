@@ -1,0 +1,134 @@
+"""Merging one source of settings over the earlier ones. Whatever says what a parameter is last, wins."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sweeper import catalog
+from sweeper.errors import Refusal, nearest
+from sweeper.plan.overrides import Axis, Override, Searched
+from sweeper.plan.spec import OWN_KEYS, SECTIONS, Dimension
+
+NO_SEARCH = "none"
+
+
+@dataclass
+class Draft:
+    own: dict[str, Any] = field(default_factory=dict)
+    """The sweep's own settings, under dotted keys."""
+    params: dict[str, Any] = field(default_factory=dict)
+    grid: dict[str, Any] = field(default_factory=dict)
+    space: dict[str, Any] = field(default_factory=dict)
+    spaces: dict[str, Any] = field(default_factory=dict)
+    narrowed: dict[str, tuple[list[Any], list[Any]]] = field(default_factory=dict)
+    """Axes that were typed over: their values before, and as typed."""
+    optional: set[str] = field(default_factory=set)
+    """Keys from a preset or a named search, which may have no effect without that being a mistake."""
+    origins: dict[str, Path] = field(default_factory=dict)
+    """The folder that each key's relative paths start from."""
+
+    def merge(self, content: Mapping[str, Any], origin: Path, where: str, optional: bool = False) -> None:
+        content = dict(content)
+        for section in ("params", "grid"):
+            if not isinstance(content.get(section) or {}, Mapping):
+                raise Refusal(f"{where}: {section} must map names to values.")
+        params, grid = (catalog.flatten(content.pop(section, None) or {}) for section in ("params", "grid"))
+        search = content.pop("search", None)
+        for key, value in params.items():
+            self._forget(key)
+            self.params[key] = value
+        self.grid |= grid
+        for key in grid:
+            self.space.pop(key, None)
+        for key in (*params, *grid):
+            self.origins[key] = origin
+            (self.optional.add if optional and key in params else self.optional.discard)(key)
+        if isinstance(search, Mapping):
+            self._merge_search(search, origin, where)
+        elif search is not None:
+            self.choose_search(search, origin)
+        if isinstance(grid.get("search"), list):
+            self.choose_search(grid["search"], origin)
+        for key, value in content.items():
+            if key == "metric" and isinstance(value, str):
+                value = {"name": value}
+            parts = catalog.flatten(value, f"{key}.") if key in SECTIONS and isinstance(value, Mapping) else {key: value}
+            for name, part in parts.items():
+                self.set_own(name, part, origin, f"{where}: ")
+
+    def set_own(self, key: str, value: Any, origin: Path, where: str = "") -> None:
+        if key not in OWN_KEYS:
+            raise Refusal(f"{where}unknown key {key}. {nearest(key, OWN_KEYS)} An objective's parameters go under params.")
+        self.own[key], self.origins[key] = value, origin
+
+    def _merge_search(self, search: Mapping[str, Any], origin: Path, where: str) -> None:
+        for key, value in search.items():
+            if key == "name":
+                self.choose_search(value, origin)
+            elif key in ("space", "spaces") and not isinstance(value, Mapping):
+                raise Refusal(f"{where}: search.{key} must map names to dimensions, such as lr: {{low: 0.1, high: 1}}.")
+            elif key == "spaces":
+                self.spaces |= value
+            elif key == "space":
+                self.space |= (space := _dimensions(value))
+                self.optional -= space.keys()
+                for name in space:
+                    self.grid.pop(name, None)
+            else:
+                self.set_own(f"search.{key}", value, origin, f"{where}: ")
+
+    def choose_search(self, names: Any, origin: Path) -> None:
+        """A named space replaces the dimensions so far; several names make an axis."""
+        names = [NO_SEARCH if name in (None, False) else str(name) for name in (names if isinstance(names, list) else [names])]
+        for name in names:
+            if name != NO_SEARCH and name not in self.spaces:
+                content = catalog.read_yaml(path := catalog.find("search", name, origin))
+                if not isinstance(content.get("space"), Mapping):
+                    raise Refusal(f"{path} must have a space that maps names to dimensions.")
+                self.spaces[name] = _dimensions(content.pop("space"))
+                for key in content.keys() - {"description"}:
+                    self.set_own(f"search.{key}", self.own.get(f"search.{key}", content[key]), origin, f"{path}: ")
+            self.optional |= self.spaces.get(name, {}).keys() - self.params.keys() - self.grid.keys()
+        if len(names) > 1:
+            self.grid["search"] = names
+            self.spaces = {name: self.spaces[name] for name in names if name != NO_SEARCH}
+        else:
+            self.grid.pop("search", None)
+            self.space, self.spaces = dict(self.spaces.get(names[0], {})), {}
+
+    def _forget(self, key: str) -> None:
+        for holder in (self.grid, self.space, *self.spaces.values()):
+            holder.pop(key, None)
+
+    def override(self, typed: Override, key: str) -> None:
+        """Set the objective's parameter `key` from the command line."""
+        value = typed.value
+        if isinstance(self.grid.get(key), list) and not typed.deletes and not isinstance(value, Searched):
+            self.narrowed[key] = (self.grid[key], value.values if isinstance(value, Axis) else [value])
+        self.origins[key] = Path.cwd()
+        self.optional.discard(key)
+        if isinstance(value, Axis):
+            position = dict(self.grid)
+            self._forget(key)
+            self.grid = position | {key: value.values}
+            return
+        self._forget(key)
+        if typed.deletes:
+            self.params.pop(key, None)
+        elif isinstance(value, Searched):
+            self.space[key] = value.dimension
+        else:
+            self.params |= catalog.flatten({key: value})
+
+
+def _dimensions(space: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Dotted names, however they were nested."""
+    found = {}
+    for name, value in space.items():
+        nested = isinstance(value, Mapping) and value and not value.keys() & Dimension.model_fields.keys()
+        if nested and all(isinstance(part, Mapping | list) for part in value.values()):
+            found |= _dimensions(value, f"{prefix}{name}.")
+        else:
+            found[f"{prefix}{name}"] = value
+    return found

@@ -1,0 +1,79 @@
+"""A search space fitted to one cell, and the study that will search it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sweeper import storage
+from sweeper.errors import Refusal
+from sweeper.plan.grid import matches
+from sweeper.plan.keys import Configuration, Resolver
+from sweeper.plan.spec import Dimension, Search, Space
+
+# All of a study's trials share one seed, which no final trial has: a repeated suggestion is then the same trial.
+SEARCH_SEED = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class Fitted:
+    base: Configuration
+    dimensions: dict[str, Dimension]
+    configured: dict[str, Any]
+    """Tried first."""
+    probes: list[str]
+    """Identities at the space's ends. They tell apart cells that agree only at their configured values."""
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    key: str
+    cell: int
+    given: dict[str, Any]
+    fitted: Fitted
+    search: Search
+    metric: str
+    maximize: bool
+
+    @classmethod
+    def of(cls, cell: int, given: dict[str, Any], fitted: Fitted, search: Search, metric: str, maximize: bool) -> "StudyPlan":
+        """The key leaves out the number of trials, so that a longer search continues a shorter one."""
+        space = {name: dimension.model_dump(exclude={"when"}) for name, dimension in fitted.dimensions.items()}
+        method = [search.sampler, search.pruner, search.width, metric, maximize]
+        key = storage.digest([fitted.base.identity, sorted(fitted.probes), space, fitted.configured, method])
+        return cls(key, cell, given, fitted, search, metric, maximize)
+
+
+def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:
+    """Choose among each dimension's alternatives, check its ends, and drop it if it has no effect here."""
+    defaulted = resolve.objective.keys
+    stand_ins = {name: options[0].ends[0] for name, options in space.items() if name not in given and name not in defaulted}
+    start = {**stand_ins, **given}
+    base = resolve(start)
+    dimensions, probes = {}, []
+    for name, options in sorted(space.items()):
+        chosen = next((option for option in options if matches(option.when, {**given, **base.params})), None)
+        if chosen is None:
+            continue
+        chosen = _whole_if_needed(name, chosen, start, resolve)
+        try:
+            ends = [resolve({**start, name: end}) for end in chosen.ends]
+        except Refusal as refusal:
+            raise Refusal(f"The search dimension {name} reaches a value that cannot run. {refusal}") from None
+        if len({end.identity for end in ends}) > 1 or (len(ends) == 1 and name in ends[0].params):
+            dimensions[name] = chosen
+            probes += [end.identity for end in ends]
+    if stand_ins.keys() - dimensions.keys():
+        base = resolve({name: value for name, value in start.items() if name in given or name in dimensions})
+    configured = {name: base.params[name] for name in dimensions if name in base.params and name not in stand_ins}
+    return Fitted(base, dimensions, configured, probes)
+
+
+def _whole_if_needed(name: str, dimension: Dimension, start: Mapping[str, Any], resolve: Resolver) -> Dimension:
+    """Hydra's `interval(1,5)` is of floats; for a count it can only mean the integers."""
+    if dimension.choices is None and not dimension.integer and all(end.is_integer() for end in dimension.ends):
+        low, high = dimension.ends
+        try:
+            resolve({**start, name: low + 0.5})
+        except Refusal:
+            return dimension.model_copy(update={"low": int(low), "high": int(high)})
+    return dimension

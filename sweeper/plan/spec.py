@@ -1,0 +1,143 @@
+"""The checked spec of a sweep."""
+
+import math
+import typing
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
+
+from sweeper.trial import Mode
+
+FORMAT = 1
+MAX_TRIALS = 100_000
+BUILT_IN_OBJECTIVE = "sweeper.fewshot:objective"
+
+Positive = Annotated[StrictInt, Field(ge=1)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+class Dimension(Section):
+    """A range, of integers if both bounds are, or a list of choices."""
+
+    low: StrictInt | float | None = None
+    high: StrictInt | float | None = None
+    log: bool = False
+    choices: list[Any] | None = None
+    when: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.choices is not None:
+            if not self.choices or self.low is not None or self.high is not None or self.log:
+                raise ValueError("give one or more choices, and no bounds beside them")
+        elif self.low is None or self.high is None:
+            raise ValueError("give low and high, or choices")
+        elif not -math.inf < self.low < self.high < math.inf:
+            raise ValueError(f"low ({self.low}) must be below high ({self.high}), and both finite")
+        elif self.log and self.low <= 0:
+            raise ValueError(f"a log scale needs low above 0, not {self.low}")
+        return self
+
+    @property
+    def integer(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
+    @property
+    def ends(self) -> list[Any]:
+        if self.choices is not None:
+            return self.choices
+        return [self.low, self.high] if self.integer else [float(end or 0) for end in (self.low, self.high)]
+
+
+Space = dict[str, Annotated[list[Dimension], BeforeValidator(_listed)]]
+
+
+class Search(Section):
+    trials: Positive = 20
+    scope: Literal["cell", "shared"] = "cell"
+    sampler: Literal["tpe", "random"] = "tpe"
+    pruner: Literal["median", "hyperband", "none"] = "median"
+    width: Positive = 4
+    space: Space = {}
+    spaces: dict[str, Space] = {}
+    """What the names on a `search` axis stand for."""
+
+
+class Metric(Section):
+    name: str | None = None
+    mode: Mode | None = None
+    compare: str | None = None
+
+
+class Resources(Section):
+    cpus: Annotated[Amount, Field(gt=0)] | None = None
+    gpus: Amount | None = None
+    memory_gb: Amount | None = None
+    parallel: Positive | None = None
+
+
+class Ray(Section):
+    address: str | None = None
+    wait: bool = False
+
+
+class TrialLimits(Section):
+    timeout: Annotated[Amount, Field(gt=0)] | None = None
+    retries: Annotated[StrictInt, Field(ge=0)] = 2
+    give_up: Annotated[StrictInt, Field(ge=0)] = 5
+
+
+class Keep(Section):
+    gb: Amount = 2.0
+
+
+class Tracking(Section):
+    enabled: bool = True
+    experiment: str | None = None
+
+
+class Spec(Section):
+    format: int = FORMAT
+    name: str = "sweep"
+    description: str = ""
+    objective: str = BUILT_IN_OBJECTIVE
+    preset: str | None = None
+    metric: Metric = Metric()
+    params: dict[str, Any] = {}
+    files: Annotated[list[str], BeforeValidator(_listed)] = []
+    grid: dict[str, Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)]] = {}
+    zip: list[list[str]] = []
+    exclude: Annotated[list[dict[str, Any]], BeforeValidator(_listed)] = []
+    conditions: Annotated[list[str], BeforeValidator(_listed)] = []
+    baseline: Any = None
+    search: Search = Search()
+    seeds: Positive = 5
+    first_seed: Annotated[StrictInt, Field(ge=0, le=10**9)] = 0
+    # How and where it runs; none of this changes which sweep it is.
+    out: str = "sweeps"
+    runner: Literal["ray", "inline"] = "ray"
+    resources: Resources = Resources()
+    trial: TrialLimits = TrialLimits()
+    ray: Ray = Ray()
+    keep: Keep = Keep()
+    mlflow: Tracking = Tracking()
+
+
+def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
+    keys = []
+    for name, hint in typing.get_type_hints(model).items():
+        if name in model.model_fields:
+            keys += _keys(hint, f"{name}.") if isinstance(hint, type) and issubclass(hint, Section) else [prefix + name]
+    return keys
+
+
+OWN_KEYS = (*_keys(Spec), "ablation", "search", "metric")
+SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in OWN_KEYS if "." in key))

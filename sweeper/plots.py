@@ -1,0 +1,69 @@
+"""The look of every figure, and the forms that objectives' own figures may share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+# Okabe and Ito's palette, with a marker for each colour so that no reading depends on colour alone.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MARKERS = "os^DvPX*"
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 9,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#eeeeee",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+}
+
+Estimate = tuple[float, float | None, float | None]
+
+
+def figure(width: float = 6.4, height: float = 3.6) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def short(text: str, length: int = 48) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= length else f"{text[: length // 3]}…{text[length // 3 + 1 - length :]}"
+
+
+def errors(estimates: Sequence[Estimate], scale: float) -> list[list[float]]:
+    """Distances from each mean down and up to its interval's ends."""
+    return [[0 if e[end] is None else scale * abs(e[0] - (e[end] or 0)) for e in estimates] for end in (1, 2)]
+
+
+def lines(axes: Axes, series: Mapping[str, Mapping[float, Estimate]], scale: float = 1.0) -> list[Any]:
+    """A line a series, with intervals, nudged apart so that they do not hide each other. Returns legend handles."""
+    xs = sorted({x for points in series.values() for x in points})
+    logarithmic = xs[0] > 0 and xs[-1] / xs[0] >= 50 and xs[len(xs) // 2] < xs[-1] / 4
+    handles = []
+    for index, points in enumerate(series.values()):
+        nudge = 0.008 * (index - (len(series) - 1) / 2)
+        shown = sorted(points)
+        at = [x * (xs[-1] / xs[0]) ** nudge if logarithmic else x + nudge * (xs[-1] - xs[0]) for x in shown]
+        estimates = [points[x] for x in shown]
+        look: dict[str, Any] = {"color": COLOURS[index % 8], "marker": MARKERS[index % 8], "markersize": 4 if len(xs) < 40 else 1}
+        handles.append(axes.errorbar(at, [scale * e[0] for e in estimates], errors(estimates, scale), elinewidth=0.8, **look))
+    if logarithmic:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.xaxis.set_major_formatter("{x:g}")
+    if len(xs) <= 12:
+        axes.set_xticks(xs, [f"{x:g}" for x in xs])
+    return handles
+
+
+def legend(canvas: Figure, handles: Sequence[Any], labels: Sequence[str], title: str | None = None) -> None:
+    if any(labels):
+        canvas.legend(handles, [f" {short(label)}" for label in labels], title=title, loc="outside right upper")

@@ -1,0 +1,102 @@
+"""`--dry-run --estimate`: time a few real steps of each distinct cell, and predict the sweep's time and memory."""
+
+import heapq
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from sys import stderr
+
+import psutil
+
+from sweeper.errors import Refusal
+from sweeper.plan.cells import Plan
+from sweeper.plan.keys import Configuration
+from sweeper.run.inline import Direct, time_limit
+from sweeper.run.job import Job, Running, TimedOut, limited_threads
+from sweeper.run.resources import Share
+from sweeper.run.schedule import Schedule
+
+MOST_TIMED = 48
+PATIENCE = 20.0  # seconds that an objective without an estimate of its own may run
+RAY_SECONDS, TRIAL_SECONDS, RAY_GB = 12.0, 0.05, 1.0  # starting Ray and writing the report; per trial; Ray and the driver
+
+
+@dataclass(frozen=True)
+class Estimate:
+    low: float
+    high: float | None
+    """None where a trial did not end within the time it was given."""
+    memory_gb: float
+    cells: dict[int, tuple[float, float]]
+
+
+@contextmanager
+def _peak_memory() -> Iterator[list[int]]:
+    process, peak, stop = psutil.Process(), [0], threading.Event()
+
+    def watch() -> None:
+        while not stop.wait(0.02):
+            peak[0] = max(peak[0], process.memory_info().rss)
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield peak
+    finally:
+        stop.set()
+        thread.join()
+        peak[0] = max(peak[0], process.memory_info().rss)
+
+
+def _time(plan: Plan, configuration: Configuration, share: Share) -> tuple[float, float]:
+    job = Job(0, configuration.params, configuration.fit_params, configuration.files, plan.seeds[0], "search")
+    job.threads, job.gpus = share.threads, share.gpus
+    trial, started = Running(job, Direct()), time.perf_counter()
+    try:
+        with redirect_stdout(stderr):
+            if plan.objective.estimate:
+                return plan.objective.estimate(trial.params(job.params), trial)
+            with time_limit(PATIENCE):
+                trial.run(plan.objective)
+    except TimedOut:
+        return PATIENCE, math.inf
+    except Exception as error:
+        raise Refusal(f"The objective failed while it was timed: {type(error).__name__}: {error}") from None
+    return (time.perf_counter() - started,) * 2
+
+
+def _makespan(seconds: list[float], slots: int) -> float:
+    ends = [0.0] * slots
+    for length in sorted(seconds, reverse=True):
+        heapq.heapreplace(ends, ends[0] + length + TRIAL_SECONDS)
+    return max(ends)
+
+
+def estimate(schedule: Schedule, share: Share, slots: int) -> Estimate:
+    plan = schedule.plan
+    # Each waiting trial: its cell, whether pruning may cut it short, and whether another trial trains for it.
+    waiting, fits = [], set()
+    for task in schedule.queue:
+        if task.slot.role == "final":
+            waiting.append((task.slot.cell, task.fit_key in fits))
+            fits |= {task.fit_key} - {None}
+    for index, cell in enumerate(plan.cells):
+        if cell.study and not (study := schedule.studies[cell.study.cell]).finished:
+            searches = study.search.trials - len(study.past) if cell.study.cell == index else 0
+            waiting += [(index, study.search.pruner != "none")] * searches + [(index, False)] * len(plan.seeds)
+    cells = sorted({cell for cell, _ in waiting}, key=lambda index: plan.cells[index].base.checked.cost)
+    timed: dict[int, tuple[float, float]] = {}
+    with limited_threads(share.threads), _peak_memory() as peak:
+        for index in cells[:: -(len(cells) // -MOST_TIMED) or 1]:
+            timed[index] = _time(plan, plan.cells[index].base, share)
+    for before, index in zip(cells, cells[1:]):  # noqa: RUF007
+        ratio = plan.cells[index].base.checked.cost / plan.cells[before].base.checked.cost
+        timed.setdefault(index, (timed[before][0] * ratio, timed[before][1] * ratio))
+    fixed = RAY_SECONDS * (plan.spec.runner == "ray" and bool(waiting))
+    low = fixed + _makespan([timed[cell][0] / (4 if shorter else 1) for cell, shorter in waiting], slots)
+    high = fixed + _makespan([timed[cell][1] for cell, _ in waiting], slots)
+    memory = min(slots, len(waiting)) * peak[0] / 1e9 + RAY_GB
+    return Estimate(low, high if math.isfinite(high) else None, memory, timed)

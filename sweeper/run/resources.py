@@ -1,0 +1,105 @@
+"""What each trial gets, and how many run at once."""
+
+import math
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from sweeper.errors import Refusal
+from sweeper.plan.cells import Plan
+
+USABLE_MEMORY = 0.85
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: float
+    gpus: float
+    memory_gb: float
+
+
+@dataclass(frozen=True)
+class Share:
+    """One trial's resources."""
+
+    cpus: float
+    gpus: float
+    memory_gb: float
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+    def slots(self, node: Node) -> int:
+        # A fraction of a GPU comes from one card: 0.4 packs two on each.
+        by_gpu = node.gpus * int(1 / self.gpus + 1e-9) if 0 < self.gpus < 1 else node.gpus / self.gpus if self.gpus else math.inf
+        return int(min(node.cpus / self.cpus, by_gpu, node.memory_gb / self.memory_gb if self.memory_gb else math.inf) + 1e-9)
+
+
+def _limit(name: str) -> list[str]:
+    with suppress(OSError):
+        return Path("/sys/fs/cgroup", name).read_text().split()
+    return ["max"]
+
+
+def this_machine() -> Node:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if (quota := _limit("cpu.max"))[0] != "max":
+        cpus = max(1, min(cpus, int(quota[0]) // int(quota[1])))
+    memory = psutil.virtual_memory().total
+    if (limit := _limit("memory.max"))[0] != "max":
+        memory = min(memory, int(limit[0]))
+    return Node(cpus, _gpus(), USABLE_MEMORY * memory / 1e9)
+
+
+def _gpus() -> int:
+    count = 0
+    if shutil.which("nvidia-smi"):
+        with suppress(OSError, subprocess.SubprocessError):
+            listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=20, check=True).stdout
+            count = sum(line.startswith("GPU ") for line in listing.splitlines())
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        count = min(count, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
+    return count
+
+
+def share_for(plan: Plan, nodes: Sequence[Node], local: bool) -> Share:
+    """Unless told: a GPU each where there are any, and one core, or more where cores would otherwise idle.
+
+    The choice ignores what is already in the ledger and `resources.parallel`, since threads can alter last digits.
+    """
+    asked = plan.spec.resources
+    gpus = asked.gpus if asked.gpus is not None else float(any(node.gpus for node in nodes))
+    if gpus > 1 and gpus != int(gpus):
+        raise Refusal(f"resources.gpus={gpus:g}: above 1, use a whole number.")
+    memory = asked.memory_gb
+    if memory is None:  # an estimate limits how many run at once, but never refuses
+        memory = min(max(cell.base.checked.memory_gb for cell in plan.cells), max((n.memory_gb for n in nodes), default=0))
+    cpus = asked.cpus or 1.0
+    if local and asked.cpus is None:
+        at_once = min(Share(1, gpus, memory).slots(nodes[0]), plan.manifest.planned)
+        cpus = nodes[0].cpus // max(1, at_once)
+    return Share(cpus, gpus, memory)
+
+
+def shortfall(share: Share, nodes: Sequence[Node]) -> str | None:
+    """Why no node can run a trial, if none can."""
+    if any(share.slots(node) for node in nodes):
+        return None
+    holder = "this machine has" if len(nodes) == 1 else "no node has more than"
+    for name in ("gpus", "cpus", "memory_gb"):
+        wanted, most = getattr(share, name), max((getattr(node, name) for node in nodes), default=0)
+        if wanted > most:
+            return f"resources.{name}={wanted:g}, but {holder} {most:.3g}"
+    return f"no node has {share.cpus:g} CPUs, {share.gpus:g} GPUs and {share.memory_gb:.3g} GB together"
+
+
+def check(share: Share, nodes: Sequence[Node]) -> None:
+    if reason := shortfall(share, nodes):
+        raise Refusal(f"{reason[0].upper() + reason[1:] if reason.startswith('no') else reason}. Ask for less, or use a cluster that has it.")

@@ -1,0 +1,171 @@
+"""A sweep as MLflow runs: sweep → cell → trial. Every method can be repeated without duplicating anything."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sweeper import storage
+from sweeper.errors import redact
+from sweeper.results import Entry, Manifest, Outcome, Point, Slot
+from sweeper.tracking import store
+
+STATUS = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
+
+
+@dataclass(slots=True)
+class Run:
+    id: str
+    status: str
+    stamp: str = ""
+    """What it last recorded in full; empty while it is open."""
+    logged: set[tuple[str, int]] | None = field(default=None, repr=False)
+
+
+class Runs:
+    def __init__(self, manifest: Manifest, folder: Path, workspace_id: str, experiment: str) -> None:
+        self.manifest, self.folder = manifest, folder
+        self.client = store.connect(folder.parent)
+        self.experiment = self._experiment(experiment)
+        self.common = {"sweeper.sweep": manifest.id, "sweeper.workspace": workspace_id}
+        if manifest.preview:
+            self.common["sweeper.preview"] = "true"
+        mine = f"tags.`sweeper.workspace` = '{workspace_id}'"
+        everywhere = [experiment.experiment_id for experiment in self.client.search_experiments()]
+        for stale in list(self._search(everywhere, f"{mine} and attributes.status = 'RUNNING'")):
+            self.client.set_terminated(stale.info.run_id, "KILLED")  # this launch holds the workspace, so they are dead
+        self.runs: dict[str, Run] = {
+            run.data.tags.get("sweeper.run", ""): Run(run.info.run_id, run.info.status, run.data.tags.get("sweeper.stamp", ""))
+            for run in self._search([self.experiment], f"{mine} and tags.`sweeper.sweep` = '{manifest.id}'")
+        }
+
+    def _search(self, experiments: list[str], condition: str) -> Iterator[Any]:
+        token = None
+        while True:
+            page = self.client.search_runs(experiments, condition, max_results=1000, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _experiment(self, name: str) -> str:
+        """A deleted experiment blocks its name; the next free one is taken."""
+        for count in range(1, 1000):
+            candidate = name if count == 1 else f"{name}-{count}"
+            found = self.client.get_experiment_by_name(candidate)
+            if found is None:
+                tags = {"mlflow.experimentKind": "custom_model_development"}
+                return str(self.client.create_experiment(candidate, store.artifact_root(self.folder.parent), tags))
+            if found.lifecycle_stage == "active":
+                return str(found.experiment_id)
+        raise RuntimeError(f"every experiment named like {name} is deleted")
+
+    def _open(self, place: str, name: str, parent: Run | None, tags: Mapping[str, Any], began: float = 0) -> Run:
+        if place not in self.runs:
+            tags = {**self.common, "sweeper.run": place, **tags, **({"mlflow.parentRunId": parent.id} if parent else {})}
+            run = self.client.create_run(self.experiment, _ms(began or time.time()), store.texts(tags), redact(name)[:240])
+            self.runs[place] = Run(run.info.run_id, "RUNNING", logged=set())
+        return self.runs[place]
+
+    def _log(self, run: Run, metrics: Iterable[tuple[str, float, float, int]] = (), **texts: Mapping[str, Any]) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        points = [Metric(store.key(n), value, _ms(when), step) for n, value, when, step in metrics if not math.isinf(value)]
+        params = [Param(*item) for item in store.texts(texts.get("params", {})).items()]
+        tags = [RunTag(*item) for item in store.texts(texts.get("tags", {})).items()]
+        self.client.log_batch(run.id, points, params, tags, synchronous=True)
+
+    def _set_status(self, run: Run, status: str, ended: float | None = None) -> None:
+        if run.status != status:
+            if status == "RUNNING":
+                self.client.update_run(run.id, status)
+            else:
+                self.client.set_terminated(run.id, status, _ms(ended or time.time()))
+            run.status = status
+
+    def sweep(self) -> Run:
+        name = self.folder.name + " (preview)" * self.manifest.preview
+        tags = {"sweeper.level": "sweep", "mlflow.note.content": self.manifest.description}
+        return self._open("sweep", name, None, tags)
+
+    def cell(self, index: int) -> Run:
+        return self._open(str(index), self.manifest.cells[index].label, self.sweep(), {"sweeper.level": "cell"})
+
+    def _trial(self, slot: Slot, began: float = 0) -> Run:
+        cell = self.manifest.cells[slot.cell]
+        tags = {"sweeper.level": "trial", "sweeper.role": slot.role, "sweeper.data_fingerprint": cell.fingerprint}
+        name = f"{cell.label}, {slot.name}" if cell.axes else slot.name
+        return self._open(f"{slot.cell}/{slot.name}", name, self.cell(slot.cell), tags, began)
+
+    def _replace_if_settled(self, slot: Slot) -> None:
+        """A trial that runs again, after a failure or with --fresh, supersedes its run: parameters cannot change."""
+        place = f"{slot.cell}/{slot.name}"
+        if place in self.runs and self.runs[place].logged is None:
+            self.client.delete_run(self.runs.pop(place).id)
+
+    def started(self, slot: Slot, params: Mapping[str, Any], seed: int) -> None:
+        self._replace_if_settled(slot)
+        for run in (self.sweep(), self.cell(slot.cell)):
+            self._set_status(run, "RUNNING")
+        self._log(self._trial(slot), params={"seed": seed, **params})
+
+    def _unlogged(self, run: Run, points: Iterable[Point]) -> Iterator[tuple[str, float, float, int]]:
+        logged = run.logged if run.logged is not None else set()
+        for point in points:
+            for name, value in point.metrics.items():
+                if (name, point.step) not in logged:
+                    logged.add((name, point.step))
+                    yield name, value, point.time, point.step
+
+    def reported(self, slot: Slot, points: Sequence[Point]) -> None:
+        self._log(run := self._trial(slot), self._unlogged(run, points))
+
+    def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None:
+        stamp = storage.digest([entry.key, entry.state, entry.started])
+        known = self.runs.get(f"{entry.slot.cell}/{entry.slot.name}")
+        ended = outcome.started + outcome.seconds or time.time()
+        if known is None or known.stamp != stamp:
+            self._replace_if_settled(entry.slot)
+            known = self._trial(entry.slot, outcome.started)
+            # MLflow shows a metric's value at its highest step, so the result goes one step past the curve.
+            last = max((point.step + 1 for point in outcome.curve), default=0)
+            finals = [(name, value, ended, last) for name, value in outcome.metrics.items()]
+            tags = {"sweeper.key": entry.key, "sweeper.state": entry.state, "sweeper.reused": entry.reused}
+            tags |= {f"version.{name}": value for name, value in outcome.environment.items()}
+            if entry.state == "failed":
+                tags["sweeper.error"] = entry.error
+                self.client.log_text(known.id, f"{entry.error}\n\n{outcome.log}", "log.txt")
+            metrics = [*self._unlogged(known, outcome.curve), *finals]
+            self._log(known, metrics, params={"seed": entry.seed, **params}, tags=tags | {"sweeper.stamp": stamp})
+            known.stamp, known.logged = stamp, None
+        self._set_status(known, STATUS[entry.state], ended)
+
+    def summarise(self, index: int, params: Mapping[str, Any], metrics: Mapping[str, float], complete: bool) -> None:
+        """A cell's run: its axes as parameters, its means and intervals as metrics."""
+        run, stamp = self.cell(index), storage.digest([params, metrics])
+        if run.stamp != stamp:
+            # A retried search can choose anew, and a parameter cannot change: the tag is always current.
+            fixed = self.client.get_run(run.id).data.params if run.stamp else {}
+            new = {name: value for name, value in params.items() if store.key(name) not in fixed}
+            tags = {"sweeper.stamp": stamp, "sweeper.params": dict(params)}
+            self._log(run, [(name, value, time.time(), 0) for name, value in metrics.items()], params=new, tags=tags)
+        self._set_status(run, "FINISHED" if complete else "FAILED")
+
+    def conclude(self, files: Sequence[Path], stamp: str, complete: bool) -> None:
+        run, manifest = self.sweep(), self.manifest
+        if run.stamp != stamp:
+            for path in files:
+                self.client.log_artifact(run.id, str(path), "figures" if path.parent.name == "figures" else None)
+            params = {"preset": manifest.preset, "cells": len(manifest.cells), "seeds": len(manifest.seeds)}
+            self._log(run, params=params, tags={"sweeper.stamp": stamp})
+        self._set_status(run, "FINISHED" if complete else "FAILED")
+
+    def close(self) -> None:
+        for run in self.runs.values():
+            if run.status == "RUNNING":
+                self._set_status(run, "KILLED")
+
+
+def _ms(seconds: float) -> int:
+    return int(seconds * 1000)

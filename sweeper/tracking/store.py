@@ -1,0 +1,93 @@
+"""Finding MLflow, and fitting names and values to what it accepts."""
+
+import logging
+import os
+import re
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from sweeper import storage
+from sweeper.errors import redact
+from sweeper.results import show
+
+QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+# A server that is down must not hold a sweep up; the next launch fills it in.
+IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
+RUNS_VIEW = "?workflowType=machine_learning"
+
+
+def local_uri(workspace: Path) -> str:
+    return f"sqlite:///{quote(str(workspace / 'mlflow.db'), safe='/ ')}"
+
+
+def tracking_uri(workspace: Path) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or local_uri(workspace)
+
+
+def runs_link(server: str, experiment: str) -> str:
+    """Opens on the runs table, not on the GenAI view."""
+    return f"{redact(server).replace('***@', '').rstrip('/')}/#/experiments/{experiment}/runs{RUNS_VIEW}"
+
+
+def connect(workspace: Path) -> Any:
+    os.environ.update(QUIET)
+    for name, value in IMPATIENT.items():
+        os.environ.setdefault(name, value)
+    import mlflow
+
+    for name in ("mlflow", "alembic", "urllib3"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    uri = tracking_uri(workspace)
+    if uri == local_uri(workspace):
+        _create(workspace, mlflow)
+        follow_move(workspace)
+    return mlflow.MlflowClient(uri)
+
+
+def _create(workspace: Path, mlflow: Any) -> None:
+    """Creating the tables takes seconds, and a kill in the middle leaves a database that MLflow cannot open. So they
+    are made once, apart, and copied in."""
+    database = workspace / "mlflow.db"
+    if database.exists() and database.stat().st_size:
+        return
+    template = storage.cache_dir() / f"mlflow-{mlflow.__version__}.db"
+    if not template.exists():
+        from mlflow.store.db import utils
+
+        template.parent.mkdir(parents=True, exist_ok=True)
+        partial = template.with_suffix(f".{os.getpid()}.partial")
+        engine = utils.create_sqlalchemy_engine(f"sqlite:///{quote(str(partial))}")
+        utils._initialize_tables(engine)
+        engine.dispose()
+        partial.replace(template)
+    storage.write(database, template.read_bytes())
+
+
+def artifact_root(workspace: Path) -> str | None:
+    """None leaves the choice to a server."""
+    return None if urlsplit(tracking_uri(workspace)).scheme in ("http", "https", "databricks") else (workspace / "mlartifacts").as_uri()
+
+
+def follow_move(workspace: Path) -> None:
+    """MLflow stores absolute artifact paths, which a moved workspace leaves behind."""
+    root = (workspace / "mlartifacts").as_uri()
+    with closing(sqlite3.connect(workspace / "mlflow.db", timeout=5)) as database, database:
+        found = database.execute("SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE '%/mlartifacts'")
+        for (old,) in found.fetchall():
+            if old != root:
+                database.execute("UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?", (root, old))
+                database.execute("UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?)", (old, root))
+
+
+def key(name: str) -> str:
+    """MLflow's keys are short relative paths of few characters. A changed name gets a suffix, and so stays distinct."""
+    cleaned = re.sub(r"[^\w./ -]|\.\.|^[./]|/[./]|[./]$", "_", name)[:240]
+    return name if cleaned == name and name else f"{cleaned}-{storage.digest(name)[:4]}"
+
+
+def texts(values: Mapping[str, Any]) -> dict[str, str]:
+    return {key(name): redact(show(value))[:5000] for name, value in values.items()}

@@ -1,0 +1,71 @@
+"""The MLflow UI on a workspace, on loopback, with one worker."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sweeper.errors import Refusal, redact
+from sweeper.results import STATUS
+from sweeper.tracking import store
+
+STARTUP_SECONDS = 120
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _choose_port(wanted: int | None) -> int:
+    for port in [wanted] if wanted else [5000, 0]:
+        with socket.socket() as probe, suppress(OSError, OverflowError):
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(("127.0.0.1", port))
+            return int(probe.getsockname()[1])
+    raise Refusal(f"Port {wanted} is not free. Choose another with --port.")
+
+
+def experiment_of(folder: Path) -> str:
+    with suppress(OSError, ValueError):
+        return str(json.loads((folder / STATUS).read_text()).get("experiment") or "1")
+    return "1"
+
+
+@contextmanager
+def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes] | None]]:
+    """Yields the link to a sweep's runs table, and the server if one had to be started."""
+    uri = store.tracking_uri(workspace := folder.parent)
+    if uri.startswith(("http://", "https://")):
+        yield store.runs_link(uri, experiment_of(folder)), None
+        return
+    if uri == store.local_uri(workspace):
+        if not (workspace / "mlflow.db").exists():
+            raise Refusal(f"{workspace} has no mlflow.db. Launch the sweep again to fill it in.")
+        store.follow_move(workspace)
+    port = _choose_port(port)
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    settings = {**store.QUIET, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    with tempfile.TemporaryFile() as log:
+        server = subprocess.Popen(
+            command, cwd=workspace, env=os.environ | settings, stdout=log, stderr=log, start_new_session=True
+        )
+        try:
+            deadline = time.monotonic() + STARTUP_SECONDS
+            while not _listening(port):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise Refusal(f"The MLflow server did not start:\n{redact(log.read().decode(errors='replace')[-800:])}")
+                time.sleep(0.2)
+            yield store.runs_link(f"http://127.0.0.1:{port}", experiment_of(folder)), server
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)
+            server.wait()
