@@ -1,6 +1,7 @@
 """Fair, resumable ablations that say which differences are real. Names are imported when first used."""
 
 import importlib
+import types
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,6 +16,18 @@ __all__ = [
     "export", "load", "load_model", "predict", "run",
 ]  # fmt: skip
 _HOMES = {"Results": "analysis.frames", "Refusal": "errors", "WordModel": "fewshot.models.word_model"}
+
+
+class _CallablePackage(types.ModuleType):
+    """`sweeper.run` is both the function that launches a sweep and the package that runs its trials."""
+
+    def __call__(self, *arguments: Any, **settings: Any) -> "Results":
+        from sweeper.api.python import run
+
+        return run(*arguments, **settings)
+
+
+importlib.import_module(f"{__name__}.run").__class__ = _CallablePackage
 
 
 def __getattr__(name: str) -> Any:

@@ -61,7 +61,9 @@ def pack(value: Any) -> bytes:
 
 def intact(data: bytes) -> bool:
     start = len(MAGIC) + 4
-    return data.startswith(MAGIC) and data[len(MAGIC) : start] == struct.pack("<I", zlib.crc32(memoryview(data)[start:]))
+    return data.startswith(MAGIC) and data[len(MAGIC) : start] == struct.pack(
+        "<I", zlib.crc32(memoryview(data)[start:])
+    )
 
 
 def unpack(data: bytes) -> Any:

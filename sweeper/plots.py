@@ -53,8 +53,14 @@ def lines(axes: Axes, series: Mapping[str, Mapping[float, Estimate]], scale: flo
         shown = sorted(points)
         at = [x * (xs[-1] / xs[0]) ** nudge if logarithmic else x + nudge * (xs[-1] - xs[0]) for x in shown]
         estimates = [points[x] for x in shown]
-        look: dict[str, Any] = {"color": COLOURS[index % 8], "marker": MARKERS[index % 8], "markersize": 4 if len(xs) < 40 else 1}
-        handles.append(axes.errorbar(at, [scale * e[0] for e in estimates], errors(estimates, scale), elinewidth=0.8, **look))
+        look: dict[str, Any] = {
+            "color": COLOURS[index % 8],
+            "marker": MARKERS[index % 8],
+            "markersize": 4 if len(xs) < 40 else 1,
+        }
+        handles.append(
+            axes.errorbar(at, [scale * e[0] for e in estimates], errors(estimates, scale), elinewidth=0.8, **look)
+        )
     if logarithmic:
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())

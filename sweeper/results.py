@@ -184,7 +184,9 @@ class Recorded:
         except (FileNotFoundError, NotADirectoryError):
             raise Refusal(f"{folder} is not a sweep's folder: it has no {MANIFEST}.") from None
         except (ValueError, KeyError, TypeError):
-            raise Refusal(f"{folder / MANIFEST} is damaged. Launch the sweep again; nothing finished will rerun.") from None
+            raise Refusal(
+                f"{folder / MANIFEST} is damaged. Launch the sweep again; nothing finished will rerun."
+            ) from None
         entries = {}
         for line in (folder / ENTRIES).read_bytes().splitlines() if (folder / ENTRIES).exists() else ():
             try:

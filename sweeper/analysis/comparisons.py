@@ -122,8 +122,12 @@ def compare(scores: np.ndarray, reference: int, chosen: bool, families: int = 1)
         half, p = family.reach(own, pooled, n, df), family.p(diff, own, pooled, n, df)
         detectable = needed = None
         if p >= ALPHA:
+            # A pair's spread from two or three seeds can be small by luck; do not plan on that.
+            own = max(own, (((n - 1) * own**2 + 2 * pooled**2) / (n + 1)) ** 0.5)
             detectable = family.detectable(own, pooled, n, df)
             more = (m for m in SEED_LADDER if m > n and diff)
-            needed = next((m for m in more if family.detectable(own, pooled, m, (m - 1) * (len(scores) - 1)) <= abs(diff)), None)
+            needed = next(
+                (m for m in more if family.detectable(own, pooled, m, (m - 1) * (len(scores) - 1)) <= abs(diff)), None
+            )
         found.append(Difference(cell, diff, diff - half, diff + half, p, p < ALPHA, n, detectable, needed))
     return found

@@ -51,7 +51,9 @@ def _estimate(summary: Summary, cell: CellSummary) -> Estimate:
 def _lines(summary: Summary, cells: list[CellSummary], x: str, others: list[str]) -> Plot:
     series: dict[str, dict[float, Estimate]] = defaultdict(dict)
     for cell in cells:
-        series[", ".join(show(cell.info.axes.get(name, "–")) for name in others)][cell.info.axes[x]] = _estimate(summary, cell)
+        series[", ".join(show(cell.info.axes.get(name, "–")) for name in others)][cell.info.axes[x]] = _estimate(
+            summary, cell
+        )
     canvas = plots.figure()
     axes = canvas.subplots()
     plots.legend(canvas, plots.lines(axes, series, summary.scale(summary.metric)), list(series), short("".join(others)))
@@ -60,7 +62,9 @@ def _lines(summary: Summary, cells: list[CellSummary], x: str, others: list[str]
 
 
 def _heat_map(summary: Summary, cells: list[CellSummary], names: list[str]) -> Plot:
-    levels = [{text: i for i, text in enumerate(dict.fromkeys(show(c.info.axes.get(n, "–")) for c in cells))} for n in names]
+    levels = [
+        {text: i for i, text in enumerate(dict.fromkeys(show(c.info.axes.get(n, "–")) for c in cells))} for n in names
+    ]
     means = np.full([len(level) for level in levels], np.nan)
     canvas = plots.figure(6.4, min(6.0, 1.6 + 0.45 * len(levels[0])))
     axes, number = canvas.subplots(), formatter(summary, summary.metric)
@@ -86,7 +90,9 @@ def _heat_map(summary: Summary, cells: list[CellSummary], names: list[str]) -> P
 def _rows(labels: list[str], estimates: list[Estimate], filled: list[bool], scale: float) -> Any:
     axes = plots.figure(7.0, 1.0 + 0.24 * len(labels)).subplots()
     means = [scale * estimate[0] for estimate in estimates]
-    axes.errorbar(means, range(len(labels)), xerr=plots.errors(estimates, scale), fmt="none", ecolor=COLOURS[0], elinewidth=1)
+    axes.errorbar(
+        means, range(len(labels)), xerr=plots.errors(estimates, scale), fmt="none", ecolor=COLOURS[0], elinewidth=1
+    )
     faces = [COLOURS[0] if full else "white" for full in filled]
     axes.scatter(means, range(len(labels)), s=22, facecolors=faces, edgecolors=COLOURS[0], zorder=3)
     axes.set_yticks(range(len(labels)), [short(text, 56) for text in labels], fontsize=8)
@@ -100,9 +106,15 @@ def _dots(summary: Summary, cells: list[CellSummary]) -> Plot:
         shown = sorted(cells, key=lambda cell: sign * cell.metrics[summary.metric].mean)[:MOST_ROWS]
     axes = _rows([c.info.label for c in shown], [_estimate(summary, c) for c in shown], [True] * len(shown), scale)
     axes.set_xlabel(short(summary.titled(summary.metric)))
-    published = [(scale * c.info.published[summary.metric], row) for row, c in enumerate(shown) if summary.metric in c.info.published]
+    published = [
+        (scale * c.info.published[summary.metric], row)
+        for row, c in enumerate(shown)
+        if summary.metric in c.info.published
+    ]
     if published:
-        plots.legend(axes.figure, [axes.scatter(*zip(*published), marker="x", color=COLOURS[1], zorder=4)], ["published"])
+        plots.legend(
+            axes.figure, [axes.scatter(*zip(*published), marker="x", color=COLOURS[1], zorder=4)], ["published"]
+        )
     which = "each cell" if shown is cells else f"the leading {len(shown)} of {len(cells):,} cells"
     return Plot("dots", f"{summary.metric} of {which}. {BARS}", axes.figure)
 
@@ -111,7 +123,12 @@ def _differences(summary: Summary) -> Plot:
     found = [c for c in summary.comparisons if c.difference.low is not None]
     shown = found if len(found) <= MOST_ROWS else sorted(found, key=lambda c: abs(c.difference.diff))[:MOST_ROWS]
     estimates = [(c.difference.diff, c.difference.low, c.difference.high) for c in shown]
-    axes = _rows([c.a.info.label for c in shown], estimates, [c.difference.resolved for c in shown], summary.scale(summary.metric))
+    axes = _rows(
+        [c.a.info.label for c in shown],
+        estimates,
+        [c.difference.resolved for c in shown],
+        summary.scale(summary.metric),
+    )
     axes.axvline(0, color="black", linewidth=0.8)
     reference = "the baseline" if shown[0].b.info.baseline else "the leading cell"
     against = short(shown[0].b.info.label, 36) if len(summary.groups) == 1 else f"{reference} of its condition"
@@ -130,11 +147,15 @@ def _history(summary: Summary, cells: list[CellSummary]) -> Plot:
     for axes, cell in zip(grid, cells):
         handles = []
         for state, colour, marker in (("complete", COLOURS[0], "o"), ("pruned", COLOURS[7], "x")):
-            points = [(e.slot.number, e.metrics[metric]) for e in cell.searched if e.state == state and metric in e.metrics]
+            points = [
+                (e.slot.number, e.metrics[metric]) for e in cell.searched if e.state == state and metric in e.metrics
+            ]
             numbers, values = np.array(points).reshape(-1, 2).T
             handles.append(axes.scatter(numbers, values * summary.scale(metric), s=12, color=colour, marker=marker))
             if state == "complete":
-                handles += axes.step(numbers, running.accumulate(values) * summary.scale(metric), where="post", color=COLOURS[1])
+                handles += axes.step(
+                    numbers, running.accumulate(values) * summary.scale(metric), where="post", color=COLOURS[1]
+                )
         axes.set_title("\n".join(short(label({k: v}), 30) for k, v in list(cell.info.axes.items())[:3]), fontsize=8)
         axes.xaxis.get_major_locator().set_params(integer=True)
     for axes in grid[len(cells) :]:
@@ -160,12 +181,16 @@ def importances(summary: Summary, cell: CellSummary) -> dict[str, float]:
             distributions[name] = optuna.distributions.CategoricalDistribution([show(c) for c in dimension["choices"]])
         else:
             values = [dimension["low"], dimension["high"], *(entry.values[name] for entry in done)]
-            distributions[name] = optuna.distributions.FloatDistribution(min(values), max(values), dimension.get("log", False) and min(values) > 0)
+            distributions[name] = optuna.distributions.FloatDistribution(
+                min(values), max(values), dimension.get("log", False) and min(values) > 0
+            )
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(direction="minimize" if summary.manifest.mode == "min" else "maximize")
     for entry in done:
         params = {n: show(v) if "choices" in cell.info.space[n] else v for n, v in entry.values.items()}
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=entry.metrics[metric]))
+        study.add_trial(
+            optuna.trial.create_trial(params=params, distributions=distributions, value=entry.metrics[metric])
+        )
     with warnings.catch_warnings(action="ignore"):
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
         return dict(optuna.importance.get_param_importances(study, evaluator=evaluator))

@@ -15,7 +15,9 @@ CAUTION = "Fix the number of seeds beforehand: adding seeds until a difference a
 
 def choice(cell: CellSummary) -> str:
     """A cell's label without what its condition already says."""
-    return label({name: value for name, value in cell.info.axes.items() if name not in cell.info.condition} or cell.info.axes)
+    return label(
+        {name: value for name, value in cell.info.axes.items() if name not in cell.info.condition} or cell.info.axes
+    )
 
 
 def _listed(names: list[str]) -> str:
@@ -46,7 +48,9 @@ def findings(summary: Summary) -> list[str]:
     shares = summary.effects
     if effects.OWN_NOISE in shares:
         noise = shares[effects.OWN_NOISE] + shares[effects.SHARED_NOISE]
-        terms = sorted(shares.keys() - {effects.OWN_NOISE, effects.SHARED_NOISE}, key=lambda name: (-shares[name], name))
+        terms = sorted(
+            shares.keys() - {effects.OWN_NOISE, effects.SHARED_NOISE}, key=lambda name: (-shares[name], name)
+        )
         named = ", ".join(f"{name} {shares[name]:.0%}" for name in terms[:3])
         sentences.append(f"Shares of the variance in {summary.metric}: {named}, seed noise {noise:.0%}.")
     return sentences
@@ -54,7 +58,9 @@ def findings(summary: Summary) -> list[str]:
 
 def _gaps(summary: Summary) -> list[str]:
     wanted = len(summary.manifest.seeds)
-    short = [f"{cell.info.label} ({len(cell.finals)} of {wanted})" for cell in summary.cells if len(cell.finals) < wanted]
+    short = [
+        f"{cell.info.label} ({len(cell.finals)} of {wanted})" for cell in summary.cells if len(cell.finals) < wanted
+    ]
     failed = sum(cell.failed for cell in summary.cells)
     why = f" {failed} final trials failed; means leave them out, and may flatter those cells." if failed else ""
     return [f"{len(short)} of {len(summary.cells)} cells lack seeds: {_listed(short)}.{why}"] if short else []
@@ -64,7 +70,11 @@ def _group(summary: Summary, group: Group, number: Callable[[float], str]) -> st
     where = f"At {label(group.condition)}: " if group.condition else ""
     top = group.top.metrics[summary.metric]
     unit = "%" * summary.manifest.score(summary.metric).percent
-    interval = f" (95% interval {number(top.low)} to {number(top.high)})" if top.low is not None and top.high is not None else ""
+    interval = (
+        f" (95% interval {number(top.low)} to {number(top.high)})"
+        if top.low is not None and top.high is not None
+        else ""
+    )
     if len(group.cells) == 1:
         return f"{where}{summary.metric} is {number(top.mean)}{unit}{interval}."
     word = "lowest" if summary.mode == "min" else "highest"

@@ -116,7 +116,9 @@ class Results:
 
     @cached_property
     def comparisons(self) -> "DataFrame":
-        return self._frame(comparison_rows(self._summary), "metric", "a", "b", "diff", "low", "high", "p_adjusted", "resolved")
+        return self._frame(
+            comparison_rows(self._summary), "metric", "a", "b", "diff", "low", "high", "p_adjusted", "resolved"
+        )
 
     @cached_property
     def classes(self) -> "DataFrame":

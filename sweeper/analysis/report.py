@@ -26,7 +26,9 @@ OwnFigures = Callable[[Sequence[CellResult]], Iterable[Plot]]
 def stamp(summary: Summary) -> str:
     """Changes whenever the report would."""
     entries = [replace(entry, reused=False).line() for entry in summary.recorded.entries]
-    return storage.digest([summary.manifest.id, str(summary.recorded.folder), storage.content_digest(Path(__file__).parent), entries])
+    return storage.digest(
+        [summary.manifest.id, str(summary.recorded.folder), storage.content_digest(Path(__file__).parent), entries]
+    )
 
 
 def files(folder: Path) -> list[Path]:
@@ -85,7 +87,9 @@ def _cell_results(summary: Summary) -> list[CellResult]:
             {name: (found.mean, found.low, found.high) for name, found in cell.metrics.items()},
             functools.partial(attachments, cell),
         )
-        for cell in sorted((c for c in summary.cells if metric in c.metrics), key=lambda c: sign * c.metrics[metric].mean)
+        for cell in sorted(
+            (c for c in summary.cells if metric in c.metrics), key=lambda c: sign * c.metrics[metric].mean
+        )
     ]
 
 
@@ -111,7 +115,10 @@ def _figures(summary: Summary, own_figures: OwnFigures | None, problems: list[st
         drawn[name] = {"name": name, "caption": plot.caption, "png": base64.b64encode(content.getvalue()).decode()}
 
     with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings(action="ignore"):
-        for whose, source in (("Some", lambda: figures.draw(summary)), ("The objective's", lambda: own_figures(_cell_results(summary)) if own_figures else ())):
+        for whose, source in (
+            ("Some", lambda: figures.draw(summary)),
+            ("The objective's", lambda: own_figures(_cell_results(summary)) if own_figures else ()),
+        ):
             try:
                 for plot in source():
                     save(plot)
@@ -126,7 +133,13 @@ def _figures(summary: Summary, own_figures: OwnFigures | None, problems: list[st
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 100
+        else f"{seconds / 60:.0f} min"
+        if seconds < 6000
+        else f"{seconds / 3600:.1f} h"
+    )
 
 
 def failures(summary: Summary) -> dict[str, list[str]]:
@@ -152,7 +165,9 @@ def _content(summary: Summary) -> dict[str, Any]:
         "caution": findings.CAUTION,
         "table": tables.build(summary),
         "number": tables.formatter(summary, summary.metric) if summary.groups else str,
-        "format_of": functools.cache(lambda name: tables.formatter(summary, name) if name in summary.metric_names else "{:.4g}".format),
+        "format_of": functools.cache(
+            lambda name: tables.formatter(summary, name) if name in summary.metric_names else "{:.4g}".format
+        ),
         "setting": tables.setting,
         "most": MOST_LISTED,
         "studies": [(cell, figures.importances(summary, cell) if i < 30 else {}) for i, cell in enumerate(studied)],

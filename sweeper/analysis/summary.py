@@ -66,7 +66,9 @@ class Summary:
         found = list(dict.fromkeys(name for cell in self.cells for name in cell.metrics))
         self.metric = self.manifest.compare or next(iter(found), "")
         declared = [name for name in self.manifest.scores if name in found]
-        ordered = sorted(dict.fromkeys(declared + found), key=lambda name: (name != self.metric, name.startswith("val/")))
+        ordered = sorted(
+            dict.fromkeys(declared + found), key=lambda name: (name != self.metric, name.startswith("val/"))
+        )
         self.metric_names = ordered
         self.mode = self.manifest.compare_mode
         self.groups = self._groups()
@@ -147,7 +149,11 @@ class Summary:
                             sums[str(title)] += (pair[0] * pair[1], pair[1])
             if sums:
                 scores = {title: float(total / count) for title, (total, count) in sorted(sums.items())}
-                found[cell.index] = name, scores, intervals.over_classes(list(scores.values()), [sums[t][1] for t in scores])
+                found[cell.index] = (
+                    name,
+                    scores,
+                    intervals.over_classes(list(scores.values()), [sums[t][1] for t in scores]),
+                )
         return found
 
     def as_json(self) -> dict[str, Any]:
@@ -156,7 +162,9 @@ class Summary:
                 "axes": cell.info.axes,
                 "params": cell.chosen,
                 "seeds": len(cell.finals),
-                "metrics": {n: {"mean": i.mean, "low": i.low, "high": i.high, "sd": i.sd} for n, i in cell.metrics.items()},
+                "metrics": {
+                    n: {"mean": i.mean, "low": i.low, "high": i.high, "sd": i.sd} for n, i in cell.metrics.items()
+                },
             }
             for cell in self.cells
         ]

@@ -73,8 +73,16 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
         + [seeds(cell)]
         for cell in cells
     ]
-    header = [*manifest.axes, *chosen, *map(summary.titled, names), *(f"published {name}" for name in published), "seeds"]
-    caption = [PREVIEW] * manifest.preview + ["Mean ± half the 95% t-interval over seeds, which covers reruns on these data."]
+    header = [
+        *manifest.axes,
+        *chosen,
+        *map(summary.titled, names),
+        *(f"published {name}" for name in published),
+        "seeds",
+    ]
+    caption = [PREVIEW] * manifest.preview + [
+        "Mean ± half the 95% t-interval over seeds, which covers reruns on these data."
+    ]
     if any(cell.mark for cell in cells):
         within = " of each condition" * (len(summary.groups) > 1)
         caption.append(f"Bold: the best mean{within}. {TIED}: not separable from it at 5% over all comparisons.")
@@ -85,7 +93,9 @@ def marked(table: Table, escape: Callable[[str], str], bold: str) -> list[list[s
     """The escaped rows; `bold` is a template for the best."""
     rows = [[escape(text) for text in row] for row in table.rows]
     for row, mark in zip(rows, table.marks):
-        row[table.lead] = {"best": bold % row[table.lead], "tied": f"{row[table.lead]} {escape(TIED)}"}.get(mark, row[table.lead])
+        row[table.lead] = {"best": bold % row[table.lead], "tied": f"{row[table.lead]} {escape(TIED)}"}.get(
+            mark, row[table.lead]
+        )
     return rows
 
 

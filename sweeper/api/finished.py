@@ -38,7 +38,13 @@ def _choose(summary: Summary, wanted: list[str]) -> CellSummary:
     groups = [
         found
         for cells in summary.by_condition(metric)
-        if (found := [c for c in cells if all(name in c.info.axes and show(c.info.axes[name]) == value for name, value in pairs)])
+        if (
+            found := [
+                c
+                for c in cells
+                if all(name in c.info.axes and show(c.info.axes[name]) == value for name, value in pairs)
+            ]
+        )
     ]
     if not groups:
         finished = "; ".join(cell.info.label for cell in summary.cells if cell.finals)[:400] or "none"
@@ -71,10 +77,20 @@ def export(folder: Path, target: Path | None, wanted: list[str]) -> tuple[Path, 
     job.threads = outcome.environment.get("threads", 1) if outcome else 1
     if job.weights is None:
         print(f"The weights of {cell.info.label} were not kept; training them again.", file=sys.stderr)
-    about: dict[str, Any] = {"format": 1, "sweep": folder.name, "preview": manifest.preview, "axes": cell.info.axes, "seed": entry.seed}
+    about: dict[str, Any] = {
+        "format": 1,
+        "sweep": folder.name,
+        "preview": manifest.preview,
+        "axes": cell.info.axes,
+        "seed": entry.seed,
+    }
     about["metrics"] = entry.metrics
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch, limited_threads(job.threads), redirect_stdout(sys.stderr):
+    with (
+        tempfile.TemporaryDirectory(dir=target.parent) as scratch,
+        limited_threads(job.threads),
+        redirect_stdout(sys.stderr),
+    ):
         (staged := Path(scratch) / "model").mkdir()
         trial = Running(job, Direct())
         plan.objective.export(trial.params(job.params), trial.fitted(plan.objective), trial, staged)

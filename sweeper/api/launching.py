@@ -41,7 +41,9 @@ class Launched:
 
 
 def plan_sweep(
-    arguments: Sequence[str], settings: Mapping[str, Any] | None = None, function: Callable[..., Any] | Objective | None = None
+    arguments: Sequence[str],
+    settings: Mapping[str, Any] | None = None,
+    function: Callable[..., Any] | Objective | None = None,
 ) -> Plan:
     return make_plan(compose([overrides.parse(argument) for argument in arguments], settings, function))
 
@@ -83,7 +85,9 @@ def launch(plan: Plan, watcher: Listener, fresh: bool = False) -> Launched:
                     raise
                 launched.stopped = f"Cannot write to {workspace.root}: {error.strerror}. Make room and launch again; what finished is kept."
             if schedule.queue.given_up and schedule.queue:
-                launched.stopped = "The first trials all failed alike, so the rest were not started (trial.give_up=0 runs them)."
+                launched.stopped = (
+                    "The first trials all failed alike, so the rest were not started (trial.give_up=0 runs them)."
+                )
             with interrupts.immediately():
                 _conclude(launched, schedule, tracker if tracked else None)
         except KeyboardInterrupt:
@@ -101,9 +105,13 @@ def _mirror(schedule: Schedule) -> None:
     if schedule.studies:
         cells = schedule.plan.manifest.cells
         try:
-            dashboard.mirror(schedule.ledger.root, [(cells[cell].label, study) for cell, study in schedule.studies.items()])
+            dashboard.mirror(
+                schedule.ledger.root, [(cells[cell].label, study) for cell, study in schedule.studies.items()]
+            )
         except Exception as error:  # Optuna passes on whatever its database raised
-            schedule.note(f"optuna.db is not up to date ({str(error).partition(chr(10))[0]}). The next launch fills it in.")
+            schedule.note(
+                f"optuna.db is not up to date ({str(error).partition(chr(10))[0]}). The next launch fills it in."
+            )
 
 
 def _run(schedule: Schedule, share: Share | None, interrupts: Interrupts, ready: Callable[[], None]) -> None:
@@ -160,4 +168,8 @@ def _publish(runs: Runs, summary: Summary) -> None:
             metrics |= {"diff": difference.diff, "p_adjusted": difference.p_adjusted}
         known = {name: value for name, value in metrics.items() if value is not None}
         runs.summarise(cell.index, cell.info.axes | cell.chosen, known, len(cell.finals) == seeds)
-    runs.conclude([path for path in report.files(summary.recorded.folder) if path.exists()], report.stamp(summary), summary.complete)
+    runs.conclude(
+        [path for path in report.files(summary.recorded.folder) if path.exists()],
+        report.stamp(summary),
+        summary.complete,
+    )

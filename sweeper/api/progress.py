@@ -52,8 +52,14 @@ class Progress(Listener):
         if not self.first_start:
             self.first_start = time.monotonic()
             if self.console.is_terminal:
-                columns = (bars.SpinnerColumn(), bars.BarColumn(20), bars.TextColumn("{task.description}", markup=False))
-                self.live = bars.Progress(*columns, console=self.console, transient=True, redirect_stdout=False, redirect_stderr=False)
+                columns = (
+                    bars.SpinnerColumn(),
+                    bars.BarColumn(20),
+                    bars.TextColumn("{task.description}", markup=False),
+                )
+                self.live = bars.Progress(
+                    *columns, console=self.console, transient=True, redirect_stdout=False, redirect_stderr=False
+                )
                 self.live.add_task("", total=self.manifest.planned)
                 self.live.start()
         self._show()
@@ -73,7 +79,8 @@ class Progress(Listener):
                 self.sums[entry.slot.cell][1] += 1
             else:
                 self.best_search = self._best([value, value if self.best_search is None else self.best_search])
-        if not entry.reused:
+        # Plain lines wait for the next start, unless none will come, so that they do not catch a worker between trials.
+        if not entry.reused and (self.live or self.done + len(self.running) == self.manifest.planned):
             self._show()
 
     def _best(self, values: list[float]) -> float:
@@ -81,7 +88,10 @@ class Progress(Listener):
 
     def _show(self) -> None:
         now, total = time.monotonic(), self.manifest.planned
-        if now - self.printed < (0.1 if self.live and self.ran > 200 else 0 if self.live else PLAIN_SECONDS) and self.done < total:
+        if (
+            now - self.printed < (0.1 if self.live and self.ran > 200 else 0 if self.live else PLAIN_SECONDS)
+            and self.done < total
+        ):
             return
         parts = [f"{self.done}/{total} done", f"{len(self.running)} running", f"{self.failed} failed"]
         best = self._best([added / count for added, count in self.sums.values()]) if self.sums else self.best_search

@@ -20,7 +20,9 @@ from sweeper.tracking import store
 
 def launch_command(arguments: Namespace) -> Outcome:
     if not arguments.overrides:
-        raise Refusal("Say what to run, such as ablation=heads or model=bica learner=finetune,maml. See `sweeper list`.")
+        raise Refusal(
+            "Say what to run, such as ablation=heads or model=bica learner=finetune,maml. See `sweeper list`."
+        )
     plan = launching.plan_sweep(arguments.overrides)
     if arguments.dry_run or arguments.estimate:
         return 0, _dry_run(plan, arguments.fresh, arguments.estimate)
@@ -40,7 +42,9 @@ def launch_command(arguments: Namespace) -> Outcome:
         if plan.spec.mlflow.enabled:
             uri = store.tracking_uri(plan.folder.parent)
             remote = uri.startswith("http") and launched.experiment
-            say(f"MLflow: {store.runs_link(uri, str(launched.experiment)) if remote else 'sweeper ui ' + near(plan.folder)}")
+            say(
+                f"MLflow: {store.runs_link(uri, str(launched.experiment)) if remote else 'sweeper ui ' + near(plan.folder)}"
+            )
         if plan.studies:
             say(f"Optuna: optuna-dashboard sqlite:///{near(plan.folder.parent / 'optuna.db')}")
         if launched.stopped:
@@ -67,7 +71,10 @@ def _dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
     manifest, local, schedule = plan.manifest, launching.local_share(plan), launching.dry_schedule(plan, fresh)
     reused = schedule.counts.reused
     rows = [
-        [*(show(cell.axes[name]) if name in cell.axes else tables.ABSENT for name in manifest.axes), ", ".join(cell.space)]
+        [
+            *(show(cell.axes[name]) if name in cell.axes else tables.ABSENT for name in manifest.axes),
+            ", ".join(cell.space),
+        ]
         for cell in manifest.cells
     ]
     if manifest.axes or plan.studies:
@@ -85,8 +92,18 @@ def _dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
         "status": "planned",
         "dir": str(plan.folder),
         "preview": manifest.preview,
-        "trials": {"ran": 0, "reused": reused, "failed": 0, "pruned": 0, "planned": manifest.planned, "to_run": manifest.planned - reused},
-        "cells": [{"axes": c.axes, "params": {}, "seeds": len(manifest.seeds), "metrics": {}, "searched": c.space} for c in manifest.cells],
+        "trials": {
+            "ran": 0,
+            "reused": reused,
+            "failed": 0,
+            "pruned": 0,
+            "planned": manifest.planned,
+            "to_run": manifest.planned - reused,
+        },
+        "cells": [
+            {"axes": c.axes, "params": {}, "seeds": len(manifest.seeds), "metrics": {}, "searched": c.space}
+            for c in manifest.cells
+        ],
         "comparisons": [],
     }
     if timed:

@@ -31,23 +31,37 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
 
     def command(name: str, summary: str, of_sweep: bool = False, **options: Any) -> argparse.ArgumentParser:
         parser = group.add_parser(name, help=summary, description=summary, allow_abbrev=False, **options)
-        parser.add_argument("--json", action="store_true", help="print one JSON object on standard output, and nothing else")
+        parser.add_argument(
+            "--json", action="store_true", help="print one JSON object on standard output, and nothing else"
+        )
         if of_sweep:
-            parser.add_argument("sweep", nargs="?", help="a sweep's folder or name, or a workspace (default: the latest sweep)")
+            parser.add_argument(
+                "sweep", nargs="?", help="a sweep's folder or name, or a workspace (default: the latest sweep)"
+            )
             parser.add_argument("--out", type=Path, default=Path("sweeps"), help="the workspace (default: ./sweeps)")
         return parser
 
-    launch = command("launch", "run a sweep, or what is missing of it", epilog=EXAMPLES, formatter_class=top.formatter_class)
+    launch = command(
+        "launch", "run a sweep, or what is missing of it", epilog=EXAMPLES, formatter_class=top.formatter_class
+    )
     launch.add_argument("--dry-run", action="store_true", help="show the cells and what would run or be reused")
-    launch.add_argument("--estimate", action="store_true", help="a dry run that times a few steps and predicts time and memory")
+    launch.add_argument(
+        "--estimate", action="store_true", help="a dry run that times a few steps and predicts time and memory"
+    )
     command("status", "show the progress of sweeps", of_sweep=True)
     command("report", "write a sweep's report, also while it runs", of_sweep=True)
-    command("ui", "open the MLflow UI on a sweep", of_sweep=True).add_argument("--port", type=int, help="default: 5000, if free")
+    command("ui", "open the MLflow UI on a sweep", of_sweep=True).add_argument(
+        "--port", type=int, help="default: 5000, if free"
+    )
 
     submit = command("submit", "run a sweep on a Ray cluster through the Jobs API")
-    submit.add_argument("--address", default=os.environ.get("RAY_API_SERVER_ADDRESS"), help="such as http://127.0.0.1:8265")
+    submit.add_argument(
+        "--address", default=os.environ.get("RAY_API_SERVER_ADDRESS"), help="such as http://127.0.0.1:8265"
+    )
     submit.add_argument("--detach", "--no-wait", action="store_true", help="do not follow the job's log")
-    submit.add_argument("--env", action="append", default=[], metavar="NAME", help="pass this environment variable to the job")
+    submit.add_argument(
+        "--env", action="append", default=[], metavar="NAME", help="pass this environment variable to the job"
+    )
     actions = submit.add_mutually_exclusive_group()
     actions.add_argument("--list", action="store_true", help="list the sweeps' jobs")
     for name, text in (("logs", "follow a job's log"), ("stop", "stop a job"), ("fetch", "copy a job's results here")):
@@ -69,7 +83,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     predict.add_argument("--support", type=Path, help="a table of labelled examples")
     predict.add_argument("--test", action="store_true", help="score the trial's test episodes again instead")
     for parser in (data, predict):
-        parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as data.text=COLUMN data.label=COLUMN")
+        parser.add_argument(
+            "overrides", nargs="*", metavar="KEY=VALUE", help="such as data.text=COLUMN data.label=COLUMN"
+        )
     return top, dict(group.choices)
 
 
@@ -103,7 +119,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if parser.get_default("out"):  # out=… works here as it does for a launch
         words = [f"--{word}" if word.startswith("out=") else word for word in words]
     arguments = parser.parse_intermixed_args(words[1:])
-    module = {"launch": "launch", "submit": "submit", "data": "offer", "list": "offer", "predict": "predict"}.get(name, "sweeps")
+    module = {"launch": "launch", "submit": "submit", "data": "offer", "list": "offer", "predict": "predict"}.get(
+        name, "sweeps"
+    )
     try:
         with _only_json(arguments.json):
             code, result = getattr(importlib.import_module(f"sweeper.cli.{module}"), f"{name}_command")(arguments)
@@ -111,7 +129,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 1
     except (Refusal, OSError) as error:
-        message = redact(str(error) if isinstance(error, Refusal) else f"{error.filename or 'A file'}: {error.strerror or error}.")
+        message = redact(
+            str(error) if isinstance(error, Refusal) else f"{error.filename or 'A file'}: {error.strerror or error}."
+        )
         print(f"sweeper: {message}", file=sys.stderr)
         code, result = REFUSED, {"status": "refused", "error": message}
     except KeyboardInterrupt:

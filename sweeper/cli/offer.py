@@ -25,14 +25,20 @@ MOST_CLASSES = 50
 
 def list_command(arguments: Namespace) -> Outcome:
     offered: dict[str, Any] = {
-        group: {name: str(catalog.read_yaml(path).get("description", "")) for name, path in catalog.entries(group).items()}
+        group: {
+            name: str(catalog.read_yaml(path).get("description", "")) for name, path in catalog.entries(group).items()
+        }
         for group in ("ablation", "search", "preset", "data", "model")
     }
     offered["learner"] = LEARNERS
     for group, names in offered.items():
         table([f"{group}=", ""], names.items())
         say()
-    lists = {"model.metric": list(METRICS), "trainer keys": list(KEYS), "sweep keys": sorted(set(OWN_KEYS) - {"format"})}
+    lists = {
+        "model.metric": list(METRICS),
+        "trainer keys": list(KEYS),
+        "sweep keys": sorted(set(OWN_KEYS) - {"format"}),
+    }
     for title, names in lists.items():
         say(textwrap.fill(f"{title}: {', '.join(names)}", 100, subsequent_indent="  "))
     return 0, offered | lists
@@ -55,17 +61,23 @@ def data_command(arguments: Namespace) -> Outcome:
     classes, words = found["classes"], found["words"]
     say(f"{found['data']}: {found['examples']:,} examples in {len(classes):,} classes")
     if found["columns"]:
-        say(f"Columns: text from \"{found['columns']['text']}\", labels from \"{found['columns']['label']}\"")
+        say(f'Columns: text from "{found["columns"]["text"]}", labels from "{found["columns"]["label"]}"')
     say(f"Words a text: {words['least']} to {words['most']}, median {words['median']}")
     if found["splits"]:
         say("Classes: " + ", ".join(f"{len(names):,} {split}" for split, names in found["splits"].items()))
     split_of = {name: split for split, names in found["splits"].items() for name in names}
     largest = sorted(classes, key=lambda name: -classes[name])[:MOST_CLASSES]
     say()
-    table(["class", "split", "examples"], ([name, split_of.get(name, "–"), f"{classes[name]:,}"] for name in largest), 2)
+    table(
+        ["class", "split", "examples"], ([name, split_of.get(name, "–"), f"{classes[name]:,}"] for name in largest), 2
+    )
     if len(classes) > MOST_CLASSES:
         say(f"… and {len(classes) - MOST_CLASSES:,} more classes; --json lists all.")
     say()
-    for line in [*found["notes"], *([f"Credit: {found['credit']}"] * bool(found["credit"])), f"Fingerprint: {found['fingerprint']}"]:
+    for line in [
+        *found["notes"],
+        *([f"Credit: {found['credit']}"] * bool(found["credit"])),
+        f"Fingerprint: {found['fingerprint']}",
+    ]:
         say(line)
     return 0, found

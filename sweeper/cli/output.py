@@ -32,7 +32,9 @@ def near(path: Path) -> str:
     return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int | None = None, bold: Sequence[int] = ()) -> None:
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int | None = None, bold: Sequence[int] = ()
+) -> None:
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for column, title in enumerate(header):
         number = numbers_from is not None and column >= numbers_from

@@ -23,6 +23,9 @@ def predict_command(arguments: Namespace) -> Outcome:
         return 0, scores
     found = model.predict(arguments.support, arguments.texts, Config.of(data_settings(arguments.overrides)).data)
     if not arguments.json:
-        rows = [{"text": p.text, "label": p.label, "score": p.score, **{f"score:{k}": v for k, v in p.scores.items()}} for p in found]
+        rows = [
+            {"text": p.text, "label": p.label, "score": p.score, **{f"score:{k}": v for k, v in p.scores.items()}}
+            for p in found
+        ]
         sys.stdout.write(csv_text(rows))
     return 0, {"predictions": [asdict(prediction) for prediction in found]}

@@ -22,7 +22,10 @@ def submit_command(arguments: Namespace) -> Outcome:
     jobs = Jobs(arguments.address)
     if arguments.list:
         found = jobs.listing()
-        rows = [[j["job"], j["sweep"], j["status"], time.strftime("%Y-%m-%d %H:%M", time.localtime(j["started"]))] for j in found]
+        rows = [
+            [j["job"], j["sweep"], j["status"], time.strftime("%Y-%m-%d %H:%M", time.localtime(j["started"]))]
+            for j in found
+        ]
         table(["job", "sweep", "status", "started"], rows)
         return 0, {"jobs": found}
     if arguments.stop:

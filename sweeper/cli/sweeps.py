@@ -26,9 +26,15 @@ def _progress(folder: Path) -> dict[str, Any]:
         "status": "running" if live else "interrupted" if state == "running" else state,
         "dir": str(folder),
         "preview": manifest.preview,
-        "trials": {"planned": manifest.planned, "done": len(recorded.entries), "running": recorded.status.get("running", 0) * live}
+        "trials": {
+            "planned": manifest.planned,
+            "done": len(recorded.entries),
+            "running": recorded.status.get("running", 0) * live,
+        }
         | {"failed": states["failed"], "pruned": states["pruned"]},
-        "seconds_left": (time.time() - recorded.status["began"]) / ran * left if live and ran and recorded.status else None,
+        "seconds_left": (time.time() - recorded.status["began"]) / ran * left
+        if live and ran and recorded.status
+        else None,
     }
 
 
@@ -65,9 +71,14 @@ def ui_command(arguments: Namespace) -> Outcome:
     from sweeper.tracking.ui import serving
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), serving(find_sweep(arguments.sweep, arguments.out.expanduser()), arguments.port) as (link, server):
+    with (
+        suppress(KeyboardInterrupt),
+        serving(find_sweep(arguments.sweep, arguments.out.expanduser()), arguments.port) as (link, server),
+    ):
         say(f"MLflow: {link}" + "\nCtrl-C stops the server." * bool(server))
-        if sys.stdout.isatty() and (sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        if sys.stdout.isatty() and (
+            sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+        ):
             webbrowser.open(link)
         return server.wait() if server else 0, {"url": link}
     return 0, None

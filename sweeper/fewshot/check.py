@@ -50,7 +50,9 @@ def check(params: Params, context: Context) -> Checked:
         files["model.vectors"] = vectors.prepare(model.vectors)
         notes += vectors.coverage_warning(files["model.vectors"], data.path)
     elif model.family == "classical":
-        raise Refusal(f"model.vectors=scratch is for matching networks; model={model.name} needs glove, a file or a hub model.")
+        raise Refusal(
+            f"model.vectors=scratch is for matching networks; model={model.name} needs glove, a file or a hub model."
+        )
     if resolved.get("episode.draw") == "paper":
         notes.append(
             "episode.draw=paper leaks: the support set's minority label beats chance without reading a word. "

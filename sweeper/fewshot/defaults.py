@@ -38,7 +38,9 @@ def _model_entry(name: str) -> dict[str, Any]:
     file, _, code = str(entry.get("class", "")).rpartition(":")
     params = {"model.family": entry.get("family", "classical"), **catalog.flatten(entry.get("params", {}))}
     if file.endswith(".py"):
-        path = (catalog.find("model", name).parent if name in entries("model") else Path.cwd()) / Path(file).expanduser()
+        path = (catalog.find("model", name).parent if name in entries("model") else Path.cwd()) / Path(
+            file
+        ).expanduser()
         if not path.is_file():
             raise Refusal(f"model={name}: there is no file {path}.")
         return params | {"model.code": code, "model.source": str(path)}
@@ -50,7 +52,11 @@ def _model_entry(name: str) -> dict[str, Any]:
 def tasks_of(data: str) -> list[str]:
     if data in entries("data"):
         return list(entries("data")[data]["tasks"])
-    return ["missing_word", "labels"] if data.lower().endswith((".txt", ".txt.gz", ".tokens")) else ["labels", "missing_word"]
+    return (
+        ["missing_word", "labels"]
+        if data.lower().endswith((".txt", ".txt.gz", ".tokens"))
+        else ["labels", "missing_word"]
+    )
 
 
 def _kind(family: str, given: Mapping[str, Any], context: Context) -> str:

@@ -37,7 +37,9 @@ def export(params: Params, state: dict[str, Any], trial: Trial, folder: Path) ->
         shutil.copyfile(source, folder / "model.py")
         files["model.source"] = "model.py"
     snapshot = dict(state["model"])
-    save_file({name: tensor.contiguous() for name, tensor in snapshot.pop("weights").items()}, folder / "model.safetensors")
+    save_file(
+        {name: tensor.contiguous() for name, tensor in snapshot.pop("weights").items()}, folder / "model.safetensors"
+    )
     (folder / "vocabulary.json").write_text(json.dumps(snapshot))
     settings = {key: value for key, value in params.items() if key != "data" and key not in files}
     if "model.encoder" in files:
@@ -65,13 +67,19 @@ class Predictor:
             content = json.loads((folder / "config.json").read_text())
             storage.check_format(content["format"], FORMAT, folder / "config.json")
             files = {key: str(folder / name) for key, name in content["files"].items()}
-            self.config, self.seed, self.threads = Config.of(content["params"] | files), content["seed"], content["threads"]
+            self.config, self.seed, self.threads = (
+                Config.of(content["params"] | files),
+                content["seed"],
+                content["threads"],
+            )
             weights = load_file(folder / "model.safetensors")
             self.snapshot = json.loads((folder / "vocabulary.json").read_text()) | {"weights": weights}
             for name in files.values():
                 Path(name).stat()
         except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
-            raise Refusal(f"{folder} is not a whole exported model ({error}). Write one with `sweeper export`.") from None
+            raise Refusal(
+                f"{folder} is not a whole exported model ({error}). Write one with `sweeper export`."
+            ) from None
 
     def _trainer(self, texts: Texts) -> Trainer:
         trainer = Trainer(self.config, texts, self.seed, "cuda" if torch.cuda.is_available() else "cpu")
@@ -103,7 +111,11 @@ class Predictor:
             raise Refusal("An N-way model chooses among classes; give examples of at least two.")
         query = np.array(sorted({position[text] for text in cleaned if text}), np.int64)
         trainer = self._trainer(Texts(list(position)))
-        score = _one_against_rest if self.config.episode.kind == "one_class" and self.config.model.family not in ("frozen", "tfidf") else _jointly
+        score = (
+            _one_against_rest
+            if self.config.episode.kind == "one_class" and self.config.model.family not in ("frozen", "tfidf")
+            else _jointly
+        )
         rows = dict(zip(query.tolist(), score(trainer, members, query).tolist() if len(query) else ()))
         found = []
         for text, clean in zip(texts, cleaned):
@@ -120,7 +132,11 @@ def _examples(support: Any, columns: DataConfig) -> dict[str, set[str]]:
     else:
         members = {}
         if isinstance(support, Mapping):
-            support = [(text, label) for label, texts in support.items() for text in ([texts] if isinstance(texts, str) else texts)]
+            support = [
+                (text, label)
+                for label, texts in support.items()
+                for text in ([texts] if isinstance(texts, str) else texts)
+            ]
         for pair in support:
             if isinstance(pair, str) or len(pair) != 2:
                 raise Refusal(f"support must hold (text, label) pairs, not {pair!r:.60}.")
@@ -132,7 +148,9 @@ def _examples(support: Any, columns: DataConfig) -> dict[str, set[str]]:
 
 
 def _episode(ways: int, reference: int, support: Ints, labels: Ints, query: Ints) -> Episodes:
-    return Episodes(np.arange(ways)[None], np.array([reference]), support[None], labels[None], query[None], 0 * query[None])
+    return Episodes(
+        np.arange(ways)[None], np.array([reference]), support[None], labels[None], query[None], 0 * query[None]
+    )
 
 
 def _softmax(scores: np.ndarray) -> np.ndarray:
@@ -170,5 +188,7 @@ def _one_against_rest(trainer: Trainer, members: Sequence[Ints], query: Ints) ->
             adapting = how if len(negatives) else how.model_copy(update={"steps": 0})
             for start in range(0, len(query), TEXTS_AT_ONCE):
                 episode = _episode(2, reference, support, labels, query[start : start + TEXTS_AT_ONCE])
-                scores[start : start + TEXTS_AT_ONCE, index] += _softmax(trainer.scores(episode, adapting)[0][0])[:, 1] / len(references)
+                scores[start : start + TEXTS_AT_ONCE, index] += _softmax(trainer.scores(episode, adapting)[0][0])[
+                    :, 1
+                ] / len(references)
     return scores / np.maximum(scores.sum(1, keepdims=True), 1e-300) if len(members) > 1 else scores

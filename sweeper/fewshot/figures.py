@@ -41,7 +41,9 @@ def _by_axis(cells: Sequence[CellResult], axis: str, metrics: Sequence[str], nam
     for axes, metric in zip(canvas.subplots(1, len(metrics), squeeze=False)[0], metrics):
         series: dict[str, dict[float, Estimate]] = defaultdict(dict)
         for cell in shown:
-            others = ", ".join(f"{key.removeprefix('model.')}={value}" for key, value in cell.axes.items() if key != axis)
+            others = ", ".join(
+                f"{key.removeprefix('model.')}={value}" for key, value in cell.axes.items() if key != axis
+            )
             series[others][cell.axes[axis]] = cell.metrics[metric]
         series = dict(sorted(series.items(), key=lambda item: (len(item[0]), item[0]))[: len(COLOURS)])
         handles = plots.lines(axes, series, 100 if metric == "test/f1" else 1)
@@ -68,12 +70,18 @@ def _adaptation(cells: Sequence[CellResult]) -> Iterator[Plot]:
     if not found:
         return
     canvas = plots.figure(9.0, 3.2)
-    for axes, (name, title, scale) in zip(canvas.subplots(1, 2), (("loss", "query loss", 1), ("accuracy", "query accuracy (%)", 100))):
+    for axes, (name, title, scale) in zip(
+        canvas.subplots(1, 2), (("loss", "query loss", 1), ("accuracy", "query accuracy (%)", 100))
+    ):
         curves = {label: np.array([seed[name] for seed in seeds]).T for label, seeds in found.items()}
-        handles = plots.lines(axes, {label: dict(enumerate(map(estimate, steps))) for label, steps in curves.items()}, scale)
+        handles = plots.lines(
+            axes, {label: dict(enumerate(map(estimate, steps))) for label, steps in curves.items()}, scale
+        )
         axes.set(xlabel="adaptation step", ylabel=title)
     plots.legend(canvas, handles, [label if label != "all" else "" for label in found])
-    caption = "Adapting to the first test episodes, for the cells best on validation. Bars are 95% intervals over seeds."
+    caption = (
+        "Adapting to the first test episodes, for the cells best on validation. Bars are 95% intervals over seeds."
+    )
     yield Plot("adaptation", caption, canvas)
 
 
@@ -96,19 +104,32 @@ def _features(cell: CellResult, kept: dict[str, Any]) -> Plot:
         }
         for axes, (title, points) in zip(row, views.items()):
             handles = [
-                axes.scatter(*points[kept["labels"] == label].T, s=7, alpha=0.6, lw=0, color=COLOURS[1 - label], marker=MARKERS[1 - label])
+                axes.scatter(
+                    *points[kept["labels"] == label].T,
+                    s=7,
+                    alpha=0.6,
+                    lw=0,
+                    color=COLOURS[1 - label],
+                    marker=MARKERS[1 - label],
+                )
                 for label in (1, 0)
             ]
             axes.set_title(f"{title}, {stage}")
             axes.set(xlabel="other class", ylabel="same class") if title == "logits" else axes.set(xticks=[], yticks=[])
     plots.legend(canvas, handles, ["same class", "other class"])
     name = f"features_{cell.params['model']}_{cell.params['learner']}"
-    return Plot(name, f"{len(kept['labels'])} test queries before and after adaptation: {cell.label}, first seed.", canvas)
+    return Plot(
+        name, f"{len(kept['labels'])} test queries before and after adaptation: {cell.label}, first seed.", canvas
+    )
 
 
 def _around_blank(text: str, reach: int = 26) -> str:
     before, blank, after = text.partition("[MASK]")
-    return f"{'…' * (len(before) > reach)}{before[-reach:]}____{after[:reach]}{'…' * (len(after) > reach)}" if blank else short(text, 2 * reach)
+    return (
+        f"{'…' * (len(before) > reach)}{before[-reach:]}____{after[:reach]}{'…' * (len(after) > reach)}"
+        if blank
+        else short(text, 2 * reach)
+    )
 
 
 def _attention(cell: CellResult, episode: dict[str, Any]) -> Plot:
@@ -117,9 +138,14 @@ def _attention(cell: CellResult, episode: dict[str, Any]) -> Plot:
     canvas = plots.figure(8.4, 1.6 + 0.22 * len(order))
     axes = canvas.subplots()
     image = axes.imshow(episode["attention"][np.ix_(queries, order)].T, cmap="cividis", aspect="auto", vmin=0)
-    rows = [f"{_around_blank(episode['support_texts'][i])}  [{short(classes[episode['support_labels'][i]], 20)}]" for i in order]
+    rows = [
+        f"{_around_blank(episode['support_texts'][i])}  [{short(classes[episode['support_labels'][i]], 20)}]"
+        for i in order
+    ]
     axes.set_yticks(range(len(order)), rows, fontsize=7)
-    axes.set_xticks(range(len(queries)), [short(classes[episode["query_labels"][i]], 20) for i in queries], rotation=40, ha="right")
+    axes.set_xticks(
+        range(len(queries)), [short(classes[episode["query_labels"][i]], 20) for i in queries], rotation=40, ha="right"
+    )
     axes.set_xlabel("query, by its true class")
     axes.grid(False)
     canvas.colorbar(image, label="attention")
@@ -128,14 +154,20 @@ def _attention(cell: CellResult, episode: dict[str, Any]) -> Plot:
 
 def _embedding(cell: CellResult, episode: dict[str, Any]) -> Plot:
     # Support and queries pass through different LSTMs, each of which adds an offset of its own.
-    points = _principal(np.vstack([episode[part] - episode[part].mean(0) * (len(episode[part]) > 1) for part in ("support", "query")]))
+    points = _principal(
+        np.vstack([episode[part] - episode[part].mean(0) * (len(episode[part]) > 1) for part in ("support", "query")])
+    )
     support, query = np.split(points, [len(episode["support"])])
     canvas = plots.figure()
     axes, handles = canvas.subplots(), []
     for label in range(len(episode["classes"])):
         colour, marker = COLOURS[label % 8], MARKERS[(label + label // 8) % 8]
         handles.append(axes.scatter(*support[episode["support_labels"] == label].T, color=colour, marker=marker))
-        axes.scatter(*query[episode["query_labels"] == label].T, s=110, facecolors="none", edgecolors=colour, marker=marker)
+        axes.scatter(
+            *query[episode["query_labels"] == label].T, s=110, facecolors="none", edgecolors=colour, marker=marker
+        )
     axes.set(xlabel="first principal component", ylabel="second principal component")
     plots.legend(canvas, handles, episode["classes"])
-    return Plot("embedding", f"The same episode's support (filled) and queries (open), each centred: {cell.label}.", canvas)
+    return Plot(
+        "embedding", f"The same episode's support (filled) and queries (open), each centred: {cell.label}.", canvas
+    )

@@ -132,7 +132,9 @@ def pooled_convolution(x: Tensor, kernel: Tensor, used: Tensor, layout: Layout) 
         grid = _take(layout.convolve(columns, kernel), layout.slots)
         grid = grid.unsqueeze(2).permute(0, 3, 1, 2)  # channels last: the pooling is vectorised
         peaks, offsets = F.max_pool2d(grid, (layout.slots.shape[1], 1), return_indices=True)
-    winners = _Winners(layout, offsets.flatten(1) + layout.slots[:, :1], used, x.data_ptr(), x, columns, peaks.flatten(1))
+    winners = _Winners(
+        layout, layout.slots.gather(1, offsets.flatten(1)), used, x.data_ptr(), x, columns, peaks.flatten(1)
+    )
     return _Contraction.apply(winners, 2, x, kernel)  # type: ignore[no-any-return]
 
 
@@ -171,12 +173,20 @@ class _Winners:
         if self.by_row is None:
             rows = self.rows.numpy().ravel()
             order = np.argsort(rows.astype(np.min_scalar_type(layout.bounds[-1])), kind="stable")
-            filters = (np.arange(sequences)[:, None] // (sequences // layout.tasks) * channels + np.arange(channels)).ravel()
+            filters = (
+                np.arange(sequences)[:, None] // (sequences // layout.tasks) * channels + np.arange(channels)
+            ).ravel()
             counts = np.bincount(rows, minlength=layout.bounds[-1] + 1)
-            self.by_row = torch.from_numpy(order), torch.from_numpy(filters[order]), torch.from_numpy(counts.cumsum() - counts)
+            self.by_row = (
+                torch.from_numpy(order),
+                torch.from_numpy(filters[order]),
+                torch.from_numpy(counts.cumsum() - counts),
+            )
         picks, filter_of, offsets = self.by_row
         weights = _take(g.reshape(-1), picks)
-        columns = F.embedding_bag(filter_of, kernel.detach().flatten(0, 1), offsets, per_sample_weights=weights, mode="sum")
+        columns = F.embedding_bag(
+            filter_of, kernel.detach().flatten(0, 1), offsets, per_sample_weights=weights, mode="sum"
+        )
         return F.embedding_bag(layout.readers, columns.view(len(columns) * layout.readers.shape[1], -1), mode="sum")
 
 
@@ -194,7 +204,11 @@ class _Contraction(torch.autograd.Function):
         three = list(ctx.saved_tensors)
         three.insert(ctx.missing, grad)
         given = [position for position in range(3) if position != ctx.missing]
-        return None, None, *(
-            _Contraction.apply(ctx.winners, position, *three[:position], *three[position + 1 :]) if needed else None
-            for position, needed in zip(given, ctx.needs_input_grad[2:])
+        return (
+            None,
+            None,
+            *(
+                _Contraction.apply(ctx.winners, position, *three[:position], *three[position + 1 :]) if needed else None
+                for position, needed in zip(given, ctx.needs_input_grad[2:])
+            ),
         )

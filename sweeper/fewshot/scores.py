@@ -16,7 +16,9 @@ def macro_f1(labels: Ints, predicted: Ints) -> float:
 
 def batch_f1(labels: Ints, predicted: Ints, tasks: int) -> float:
     """Macro-F1 taken over each batch of `tasks` episodes, then averaged, as Hu et al. do."""
-    return float(np.mean([macro_f1(labels[i : i + tasks], predicted[i : i + tasks]) for i in range(0, len(labels), tasks)]))
+    return float(
+        np.mean([macro_f1(labels[i : i + tasks], predicted[i : i + tasks]) for i in range(0, len(labels), tasks)])
+    )
 
 
 def cov_score(features: NDArray[np.floating]) -> float:

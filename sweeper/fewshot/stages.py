@@ -50,7 +50,12 @@ def measure(
     right = predicted == episodes.query_labels
     values = {"acc": float(right.mean()), "f1": scores.batch_f1(episodes.query_labels, predicted, how.tasks)}
     finite = not np.isnan(found).any() and np.isfinite(found.max(-1)).all()  # a diverged model must not pass as chance
-    return {f"{split}/{name}": value if finite else math.nan for name, value in values.items()}, episodes, right, details
+    return (
+        {f"{split}/{name}": value if finite else math.nan for name, value in values.items()},
+        episodes,
+        right,
+        details,
+    )
 
 
 def fit(params: Params, trial: Trial) -> dict[str, Any]:
@@ -71,7 +76,9 @@ def fit(params: Params, trial: Trial) -> dict[str, Any]:
     last_saved = time.monotonic()
     while epoch < config.train.epochs and epoch - best["epochs"] < config.train.patience:
         epoch += 1
-        torch.manual_seed(int(np.random.SeedSequence([trial.seed, epoch]).generate_state(1)[0]))  # so that resuming is exact
+        torch.manual_seed(
+            int(np.random.SeedSequence([trial.seed, epoch]).generate_state(1)[0])
+        )  # so that resuming is exact
         episodes = draw(corpus, config.episode, "train", config.train.tasks * config.train.batches, trial.seed, epoch)
         loss = float(torch.stack([trainer.step(batch) for batch in episodes.batches(config.train.tasks)]).mean())
         val = measure(trainer, corpus, "val", config.select, trial.seed)[0]
@@ -81,7 +88,9 @@ def fit(params: Params, trial: Trial) -> dict[str, Any]:
         if not math.isfinite(loss):
             break
         if time.monotonic() - last_saved >= CHECKPOINT_SECONDS:
-            trial.save({"epoch": epoch, "best": best, "model": model.snapshot(), "optimizer": trainer.optimizer.state_dict()})
+            trial.save(
+                {"epoch": epoch, "best": best, "model": model.snapshot(), "optimizer": trainer.optimizer.state_dict()}
+            )
             last_saved = time.monotonic()
     return best
 

@@ -71,7 +71,9 @@ class Trainer:
         return torch.optim.Adam(parameters, self.config.train.lr, fused=True)
 
     def _precision(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.model.device.type, torch.bfloat16, self.config.precision == "bf16", cache_enabled=False)
+        return torch.autocast(
+            self.model.device.type, torch.bfloat16, self.config.precision == "bf16", cache_enabled=False
+        )
 
     def step(self, episodes: Episodes) -> Tensor:
         """One outer step. The loss stays on the device, so that the host need not wait for it."""
@@ -95,5 +97,7 @@ class Trainer:
                 else:
                     found = self.learner.predict(batch, how)
                 scores.append(found)
-        joined = {name: np.concatenate([detail[name] for detail in details]) for name in (details[0] if details else ())}
+        joined = {
+            name: np.concatenate([detail[name] for detail in details]) for name in (details[0] if details else ())
+        }
         return to_array(torch.cat(scores)), joined

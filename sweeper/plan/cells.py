@@ -75,7 +75,9 @@ class Plan:
                 published={} if cell.study else dict(cell.base.checked.published),
                 study=cell.study.key if cell.study else None,
                 tuned_on=cell.study.cell if cell.study else None,
-                space={n: d.model_dump(exclude_defaults=True, exclude={"when"}) for n, d in cell.fitted.dimensions.items()},
+                space={
+                    n: d.model_dump(exclude_defaults=True, exclude={"when"}) for n, d in cell.fitted.dimensions.items()
+                },
                 baseline=cell.baseline,
             )
             for cell in self.cells
@@ -154,9 +156,15 @@ def _without_idle_settings(spec: Spec, cells: list[Cell], optional: set[str]) ->
     idle += [name for name in spec.search.space if name not in used and name not in optional]
     if idle:
         why = unused.get(idle[0], "the objective ignores it")
-        raise Refusal(f"{idle[0]} applies to no cell of this sweep: {why}. Remove it (~{idle[0]}), or change what runs.")
+        raise Refusal(
+            f"{idle[0]} applies to no cell of this sweep: {why}. Remove it (~{idle[0]}), or change what runs."
+        )
     if (spec.search.space or spec.search.spaces) and not searched:
-        reasons = [unused[name] for name in (*spec.search.space, *(n for s in spec.search.spaces.values() for n in s)) if name in unused]
+        reasons = [
+            unused[name]
+            for name in (*spec.search.space, *(n for s in spec.search.spaces.values() for n in s))
+            if name in unused
+        ]
         raise Refusal(f"The search has no dimension that applies to any cell{': ' + reasons[0] if reasons else ''}.")
 
     def kept(dimensions: Mapping[str, Any]) -> dict[str, Any]:
@@ -182,7 +190,9 @@ def _with_baseline(spec: Spec, cells: list[Cell]) -> list[Cell]:
     if not isinstance(rule, dict):
         rule = {name: rule for name, values in spec.grid.items() if rule in values}
         if len(rule) != 1:
-            raise Refusal(f"baseline={spec.baseline} must be a value of exactly one axis; or write baseline.AXIS=VALUE.")
+            raise Refusal(
+                f"baseline={spec.baseline} must be a value of exactly one axis; or write baseline.AXIS=VALUE."
+            )
     for name in rule:
         if name not in spec.grid and name not in spec.params:
             raise Refusal(f"baseline: {name} is not an axis. {nearest(name, spec.grid)}")
@@ -209,7 +219,9 @@ def _with_studies(spec: Spec, cells: list[Cell]) -> list[Cell]:
             if name is None or mode == "none":
                 raise Refusal("A search needs something to select on: set metric.name, and metric.mode to max or min.")
             if name.startswith("test/"):
-                raise Refusal(f"metric.name={name}: a search selects on validation. Compare on test with metric.compare.")
+                raise Refusal(
+                    f"metric.name={name}: a search selects on validation. Compare on test with metric.compare."
+                )
             study = StudyPlan.of(index, cell.given, cell.fitted, spec.search, name, mode == "max")
             shape = [cell.condition, {key: dimension.model_dump() for key, dimension in cell.fitted.dimensions.items()}]
             group = storage.digest(shape) if spec.search.scope == "shared" else study.key

@@ -124,7 +124,9 @@ def dumps(given: Any) -> bytes:
             cloudpickle.register_pickle_by_value(module)
         return bytes(cloudpickle.dumps(given))
     except Exception as error:
-        raise Refusal(f"The objective uses something that cannot be sent to a worker ({error}). Create it inside.") from None
+        raise Refusal(
+            f"The objective uses something that cannot be sent to a worker ({error}). Create it inside."
+        ) from None
     finally:
         if by_value:
             cloudpickle.unregister_pickle_by_value(module)

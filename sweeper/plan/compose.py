@@ -43,7 +43,10 @@ def compose(
     if "ablation" in typed:
         path = catalog.find("ablation", str(typed.pop("ablation").value))
         inside = (path.parent.parent / "workspace.json").exists()  # a sweep's own spec.yaml resumes that sweep
-        layers = [({"name": path.stem, **({"out": ".."} if inside else {})}, path.parent, ""), *_with_defaults(path, ())]
+        layers = [
+            ({"name": path.stem, **({"out": ".."} if inside else {})}, path.parent, ""),
+            *_with_defaults(path, ()),
+        ]
     if settings:
         layers.append((dict(settings), Path.cwd(), "sweeper.run"))
 
@@ -52,7 +55,9 @@ def compose(
     preset = draft.own.get("preset") or _default_preset(draft, layers, built_in)
     draft = _merge(layers, typed, None if preset is None else str(preset))
     reference = str(draft.own.get("objective", BUILT_IN_OBJECTIVE))
-    source = Source.of_callable(function) if function else Source.of(reference, draft.origins.get("objective", Path.cwd()))
+    source = (
+        Source.of_callable(function) if function else Source.of(reference, draft.origins.get("objective", Path.cwd()))
+    )
     objective = source.load()
     _check_keys(draft, layers, typed, objective, preset)
 
@@ -94,7 +99,9 @@ def _with_defaults(path: Path, above: tuple[Path, ...]) -> list[Layer]:
             if group == "ablation":
                 layers += _with_defaults(catalog.find(group, str(name), path.parent), (*above, path))
             else:
-                layers.append(({group: name} if group in OWN_KEYS else {"params": {group: name}}, path.parent, str(path)))
+                layers.append(
+                    ({group: name} if group in OWN_KEYS else {"params": {group: name}}, path.parent, str(path))
+                )
     return layers
 
 
@@ -138,7 +145,9 @@ def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | Non
         value = override.value.values if isinstance(override.value, Axis) else override.value
         if key.startswith("baseline."):
             before = draft.own.get("baseline")
-            draft.own["baseline"] = (before if isinstance(before, dict) else {}) | {key.removeprefix("baseline."): value}
+            draft.own["baseline"] = (before if isinstance(before, dict) else {}) | {
+                key.removeprefix("baseline."): value
+            }
         elif key not in OWN_KEYS:
             draft.override(override, key.removeprefix("params."))
         elif override.deletes:
@@ -155,8 +164,14 @@ def _check_keys(
 ) -> None:
     """A typo must not become a parameter that nothing reads."""
     before = _merge(layers, {}, preset)
-    declared = {*objective.keys} or {*before.params, *before.grid, *before.space} - before.optional | before.params.keys()
-    added = {key.removeprefix("params.") for key, override in typed.items() if override.adds or key.startswith("params.")}
+    declared = {*objective.keys} or {
+        *before.params,
+        *before.grid,
+        *before.space,
+    } - before.optional | before.params.keys()
+    added = {
+        key.removeprefix("params.") for key, override in typed.items() if override.adds or key.startswith("params.")
+    }
     for space in (draft.space, *draft.spaces.values()):
         for key in (space.keys() & draft.optional) - declared:
             del space[key]
@@ -219,8 +234,15 @@ def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> Spec:
         if not isinstance(given, dict):
             return given
         pairs = catalog.flatten(given).items()
-        return {key: [located(key, v) for v in value] if isinstance(value, list) else located(key, value) for key, value in pairs}
+        return {
+            key: [located(key, v) for v in value] if isinstance(value, list) else located(key, value)
+            for key, value in pairs
+        }
 
     params = {key: located(key, value) for key, value in spec.params.items()}
-    rules = {"grid": rule(spec.grid), "exclude": [rule(given) for given in spec.exclude], "baseline": rule(spec.baseline)}
+    rules = {
+        "grid": rule(spec.grid),
+        "exclude": [rule(given) for given in spec.exclude],
+        "baseline": rule(spec.baseline),
+    }
     return spec.model_copy(update={"params": params, **rules})

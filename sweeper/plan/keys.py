@@ -51,7 +51,10 @@ class Resolver:
         fit_params = dict(fit) if isinstance(fit, Mapping) else {name: params[name] for name in fit if name in params}
 
         def identity(values: Mapping[str, Any], stage: str) -> str:
-            keyed = {**values, **{name: found for name, found in content.items() if name in values or name not in params}}
+            keyed = {
+                **values,
+                **{name: found for name, found in content.items() if name in values or name not in params},
+            }
             return storage.digest([stage, self.version, keyed, dict(checked.fingerprint)])
 
         try:

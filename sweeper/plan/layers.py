@@ -53,13 +53,17 @@ class Draft:
         for key, value in content.items():
             if key == "metric" and isinstance(value, str):
                 value = {"name": value}
-            parts = catalog.flatten(value, f"{key}.") if key in SECTIONS and isinstance(value, Mapping) else {key: value}
+            parts = (
+                catalog.flatten(value, f"{key}.") if key in SECTIONS and isinstance(value, Mapping) else {key: value}
+            )
             for name, part in parts.items():
                 self.set_own(name, part, origin, f"{where}: ")
 
     def set_own(self, key: str, value: Any, origin: Path, where: str = "") -> None:
         if key not in OWN_KEYS:
-            raise Refusal(f"{where}unknown key {key}. {nearest(key, OWN_KEYS)} An objective's parameters go under params.")
+            raise Refusal(
+                f"{where}unknown key {key}. {nearest(key, OWN_KEYS)} An objective's parameters go under params."
+            )
         self.own[key], self.origins[key] = value, origin
 
     def _merge_search(self, search: Mapping[str, Any], origin: Path, where: str) -> None:
@@ -80,7 +84,10 @@ class Draft:
 
     def choose_search(self, names: Any, origin: Path) -> None:
         """A named space replaces the dimensions so far; several names make an axis."""
-        names = [NO_SEARCH if name in (None, False) else str(name) for name in (names if isinstance(names, list) else [names])]
+        names = [
+            NO_SEARCH if name in (None, False) else str(name)
+            for name in (names if isinstance(names, list) else [names])
+        ]
         for name in names:
             if name != NO_SEARCH and name not in self.spaces:
                 content = catalog.read_yaml(path := catalog.find("search", name, origin))

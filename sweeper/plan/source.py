@@ -52,7 +52,9 @@ class Source:
             path, root, module = *_find_module(target, origin), target
         installed = closure.installed(path) and bool(module)
         files = neighbours([path], root, module.partition(".")[0] if installed else None)
-        contents = {"" if file == path else file.relative_to(root).as_posix(): storage.content_digest(file) for file in files}
+        contents = {
+            "" if file == path else file.relative_to(root).as_posix(): storage.content_digest(file) for file in files
+        }
         version = storage.digest([attribute, contents])
         return cls(reference, module, attribute, version, None if installed else root, () if installed else files)
 
@@ -85,7 +87,9 @@ class Source:
         except (Exception, SystemExit) as error:
             frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename) in self.files]
             place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-            raise Refusal(f"objective={self.reference} fails to import{place}: {type(error).__name__}: {error}") from None
+            raise Refusal(
+                f"objective={self.reference} fails to import{place}: {type(error).__name__}: {error}"
+            ) from None
         if isinstance(found, Objective):
             return found
         try:
@@ -100,14 +104,22 @@ class Source:
         # A long-lived process, such as a notebook's, must not run what it imported before an edit.
         if any(_loaded.get(file, self.version) != self.version for file in self.files):
             stale = {str(file) for file in self.files}
-            for name in [name for name, module in list(sys.modules.items()) if getattr(module, "__dict__", {}).get("__file__") in stale]:
+            for name in [
+                name
+                for name, module in list(sys.modules.items())
+                if getattr(module, "__dict__", {}).get("__file__") in stale
+            ]:
                 del sys.modules[name]
         self._evict_namesakes()
         _loaded.update(dict.fromkeys(self.files, self.version))
         importlib.invalidate_caches()
         module = importlib.import_module(self.module) if self.module else self._run_file()
         if not hasattr(module, self.attribute):
-            names = [name for name, value in vars(module).items() if inspect.isfunction(value) or isinstance(value, Objective)]
+            names = [
+                name
+                for name, value in vars(module).items()
+                if inspect.isfunction(value) or isinstance(value, Objective)
+            ]
             raise Refusal(f"objective={self.reference}: there is no {self.attribute}. {nearest(self.attribute, names)}")
         return getattr(module, self.attribute)
 
@@ -155,7 +167,9 @@ def _find_module(name: str, origin: Path) -> tuple[Path, Path]:
     except (ImportError, ValueError):
         spec = None
     if spec is None or not spec.origin or not spec.origin.endswith(".py"):
-        raise Refusal(f"objective: there is no module {name}. Install it, or name its file as path/to/file.py:function.")
+        raise Refusal(
+            f"objective: there is no module {name}. Install it, or name its file as path/to/file.py:function."
+        )
     path = Path(spec.origin)
     return path, path.parents[name.count(".") + (path.name == "__init__.py")]
 

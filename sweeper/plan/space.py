@@ -35,7 +35,9 @@ class StudyPlan:
     maximize: bool
 
     @classmethod
-    def of(cls, cell: int, given: dict[str, Any], fitted: Fitted, search: Search, metric: str, maximize: bool) -> "StudyPlan":
+    def of(
+        cls, cell: int, given: dict[str, Any], fitted: Fitted, search: Search, metric: str, maximize: bool
+    ) -> "StudyPlan":
         """The key leaves out the number of trials, so that a longer search continues a shorter one."""
         space = {name: dimension.model_dump(exclude={"when"}) for name, dimension in fitted.dimensions.items()}
         method = [search.sampler, search.pruner, search.width, metric, maximize]
@@ -46,7 +48,9 @@ class StudyPlan:
 def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:
     """Choose among each dimension's alternatives, check its ends, and drop it if it has no effect here."""
     defaulted = resolve.objective.keys
-    stand_ins = {name: options[0].ends[0] for name, options in space.items() if name not in given and name not in defaulted}
+    stand_ins = {
+        name: options[0].ends[0] for name, options in space.items() if name not in given and name not in defaulted
+    }
     start = {**stand_ins, **given}
     base = resolve(start)
     dimensions, probes = {}, []

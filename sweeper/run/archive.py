@@ -25,14 +25,19 @@ def encode(folder: Path) -> str:
     paths = {folder, root / "workspace.json", root / "mlartifacts"}
     for generation in root.glob("ledger/*"):
         paths |= {generation / "studies" / cell.study for cell in recorded.manifest.cells if cell.study}
-        paths |= {generation / "trials" / e.key[:2] / f"{e.key}{ending}" for e in recorded.entries for ending in ("", ".json")}
+        paths |= {
+            generation / "trials" / e.key[:2] / f"{e.key}{ending}" for e in recorded.entries for ending in ("", ".json")
+        }
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w:gz") as archive, tempfile.TemporaryDirectory() as scratch:
         for path in sorted(path for path in paths if path.exists()):
             archive.add(path, path.relative_to(root))
         for name in ("mlflow.db", "optuna.db"):
             if (root / name).exists():  # a running launch may be writing it
-                with closing(sqlite3.connect(root / name)) as live, closing(sqlite3.connect(Path(scratch, name))) as copy:
+                with (
+                    closing(sqlite3.connect(root / name)) as live,
+                    closing(sqlite3.connect(Path(scratch, name))) as copy,
+                ):
                     live.backup(copy)
                 archive.add(Path(scratch, name), name)
     text = base64.b64encode(content.getvalue()).decode()

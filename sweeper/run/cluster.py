@@ -105,11 +105,12 @@ def _start(stack: ExitStack, scratch: Path, machine: Node) -> None:
     stack.enter_context(environment({"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_AUTH_TOKEN_PATH": None}))
     _forget_token()
     stack.callback(ray.shutdown)
+    checkout = None if PACKAGE.parent.name.endswith("-packages") else str(PACKAGE.parent)
     private = {
         "HOME": str(scratch),
         REAL_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)])),
+        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), checkout])),
         "RAY_ADDRESS": None,
     }
     with environment(private):

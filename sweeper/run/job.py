@@ -82,7 +82,9 @@ def numbers_of(metrics: Any, origin: str) -> dict[str, float]:
     for name, value in metrics.items():
         plain = value.item() if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1 else value
         if not isinstance(plain, numbers.Real):
-            raise TypeError(f"{origin}: {name} must be a number, not {value!r:.80}. Keep anything else with trial.attach")
+            raise TypeError(
+                f"{origin}: {name} must be a number, not {value!r:.80}. Keep anything else with trial.attach"
+            )
         found[str(name)] = float(plain)
     return found
 

@@ -43,9 +43,13 @@ class Jobs:
             cause = redact(str(error)).strip()
             if re.search(r"\b40[13]\b|[Aa]uthentication|token", cause):
                 cause = "it wants its token. Set RAY_AUTH_TOKEN to the content of ~/.ray/auth_token on the head node"
-            raise Refusal(f"The Ray cluster at {redact(self.address)} did not do it: {cause[-300:].rstrip('.')}.") from None
+            raise Refusal(
+                f"The Ray cluster at {redact(self.address)} did not do it: {cause[-300:].rstrip('.')}."
+            ) from None
 
-    def _submit(self, name: str, command: Sequence[str], folder: Path, variables: dict[str, str], **metadata: str) -> str:
+    def _submit(
+        self, name: str, command: Sequence[str], folder: Path, variables: dict[str, str], **metadata: str
+    ) -> str:
         with self._asking():
             return str(
                 self.client.submit_job(
@@ -59,9 +63,18 @@ class Jobs:
     def submit(self, plan: Plan, out: str, fresh: bool, passed: Sequence[str]) -> str:
         """`out` is a folder on the head node. Submitting the same sweep again resumes it."""
         if missing := [name for name in passed if name not in os.environ]:
-            raise Refusal(f"--env {redact(missing[0].partition('=')[0])}: give the name of a variable that is set here.")
+            raise Refusal(
+                f"--env {redact(missing[0].partition('=')[0])}: give the name of a variable that is set here."
+            )
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": "15", **{name: os.environ[name] for name in passed}}
-        command = ["python", "-m", "sweeper.launch", "ablation=./spec.yaml", f"out={out}", f"ray.wait={plan.spec.ray.wait}"]
+        command = [
+            "python",
+            "-m",
+            "sweeper.launch",
+            "ablation=./spec.yaml",
+            f"out={out}",
+            f"ray.wait={plan.spec.ray.wait}",
+        ]
         with tempfile.TemporaryDirectory() as scratch:
             staging.stage(plan, Path(scratch))
             name = re.sub(r"[^A-Za-z0-9_-]", "_", plan.folder.name)
@@ -71,7 +84,12 @@ class Jobs:
         with self._asking():
             jobs = [job for job in self.client.list_jobs() if "sweep" in (job.metadata or {})]
         return [
-            {"job": job.submission_id, "sweep": job.metadata["sweep"], "status": job.status.value, "started": job.start_time / 1000}
+            {
+                "job": job.submission_id,
+                "sweep": job.metadata["sweep"],
+                "status": job.status.value,
+                "started": job.start_time / 1000,
+            }
             for job in sorted(jobs, key=lambda job: job.start_time)
         ]
 
@@ -92,7 +110,9 @@ class Jobs:
             self.client.get_job_status(job)
             asyncio.run(tail())
         info = self.wait(job)
-        return {"SUCCEEDED": 0, "STOPPED": 130}.get(info.status.value, info.driver_exit_code if info.driver_exit_code in (1, 2) else 1)
+        return {"SUCCEEDED": 0, "STOPPED": 130}.get(
+            info.status.value, info.driver_exit_code if info.driver_exit_code in (1, 2) else 1
+        )
 
     def stop(self, job: str) -> None:
         with self._asking():

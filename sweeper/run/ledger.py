@@ -79,14 +79,15 @@ class Ledger:
     def trim(self, budget: float, needed: Collection[str], preferred: Callable[[], Collection[str]]) -> None:
         """Bring weights and checkpoints within `budget` bytes: the oldest go first, and `preferred` ones last.
 
-        What waiting or running trials need is kept whatever the budget.
+        What waiting or running trials need is kept, and does not count.
         """
         files = {path: path.stat() for kind in BULKY for path in self.root.glob(f"ledger/*/{kind}/[!.]*")}
+        files = {path: stat for path, stat in files.items() if path.name not in needed}
         excess = sum(stat.st_size for stat in files.values()) - budget
         if excess > 0:
             favoured = preferred()
             for path in sorted(files, key=lambda path: (path.name in favoured, files[path].st_mtime)):
-                if excess > 0 and path.name not in needed:
+                if excess > 0:
                     path.unlink()
                     excess -= files[path].st_size
 

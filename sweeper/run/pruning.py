@@ -52,7 +52,11 @@ class Pruner:
     def _start(self) -> "optuna.Trial":
         import optuna
 
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=1) if self.kind == "median" else optuna.pruners.HyperbandPruner()
+        pruner = (
+            optuna.pruners.MedianPruner(n_startup_trials=1)
+            if self.kind == "median"
+            else optuna.pruners.HyperbandPruner()
+        )
         study = new_study(self.study, self.maximize, pruner=pruner, sampler=optuna.samplers.RandomSampler(0))
         unseen = [Past("failed")] * (self.number - len(self.history))  # Hyperband's bracket goes by trial number
         study.add_trials([past.frozen() for past in self.history + unseen])

@@ -38,8 +38,16 @@ class Share:
 
     def slots(self, node: Node) -> int:
         # A fraction of a GPU comes from one card: 0.4 packs two on each.
-        by_gpu = node.gpus * int(1 / self.gpus + 1e-9) if 0 < self.gpus < 1 else node.gpus / self.gpus if self.gpus else math.inf
-        return int(min(node.cpus / self.cpus, by_gpu, node.memory_gb / self.memory_gb if self.memory_gb else math.inf) + 1e-9)
+        by_gpu = (
+            node.gpus * int(1 / self.gpus + 1e-9)
+            if 0 < self.gpus < 1
+            else node.gpus / self.gpus
+            if self.gpus
+            else math.inf
+        )
+        return int(
+            min(node.cpus / self.cpus, by_gpu, node.memory_gb / self.memory_gb if self.memory_gb else math.inf) + 1e-9
+        )
 
 
 def _limit(name: str) -> list[str]:
@@ -62,7 +70,9 @@ def _gpus() -> int:
     count = 0
     if shutil.which("nvidia-smi"):
         with suppress(OSError, subprocess.SubprocessError):
-            listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=20, check=True).stdout
+            listing = subprocess.run(
+                ["nvidia-smi", "-L"], capture_output=True, text=True, timeout=20, check=True
+            ).stdout
             count = sum(line.startswith("GPU ") for line in listing.splitlines())
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         count = min(count, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
@@ -80,7 +90,9 @@ def share_for(plan: Plan, nodes: Sequence[Node], local: bool) -> Share:
         raise Refusal(f"resources.gpus={gpus:g}: above 1, use a whole number.")
     memory = asked.memory_gb
     if memory is None:  # an estimate limits how many run at once, but never refuses
-        memory = min(max(cell.base.checked.memory_gb for cell in plan.cells), max((n.memory_gb for n in nodes), default=0))
+        memory = min(
+            max(cell.base.checked.memory_gb for cell in plan.cells), max((n.memory_gb for n in nodes), default=0)
+        )
     cpus = asked.cpus or 1.0
     if local and asked.cpus is None:
         at_once = min(Share(1, gpus, memory).slots(nodes[0]), plan.manifest.planned)
@@ -102,4 +114,6 @@ def shortfall(share: Share, nodes: Sequence[Node]) -> str | None:
 
 def check(share: Share, nodes: Sequence[Node]) -> None:
     if reason := shortfall(share, nodes):
-        raise Refusal(f"{reason[0].upper() + reason[1:] if reason.startswith('no') else reason}. Ask for less, or use a cluster that has it.")
+        raise Refusal(
+            f"{reason[0].upper() + reason[1:] if reason.startswith('no') else reason}. Ask for less, or use a cluster that has it."
+        )

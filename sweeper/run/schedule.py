@@ -68,7 +68,14 @@ class Schedule:
         configuration, fit_key = task.configuration, task.fit_key
         study = self._study_of(task)
         shared = study is None or configuration.fit_identity == study.plan.fitted.base.fit_identity
-        job = Job(next(self._ids), configuration.params, configuration.fit_params, configuration.files, task.seed, task.slot.role)
+        job = Job(
+            next(self._ids),
+            configuration.params,
+            configuration.fit_params,
+            configuration.files,
+            task.seed,
+            task.slot.role,
+        )
         job.pruner = study.pruner(task.slot.number) if study else None
         job.checkpoint = self.ledger.bulk("checkpoints", task.key)
         if fit_key:
@@ -115,7 +122,10 @@ class Schedule:
         sign = -1 if self.plan.manifest.mode == "min" else 1
         best: dict[str, tuple[float, int]] = {}
         for cell, scores in self._scores.items():
-            group, rank = storage.digest(self.plan.cells[cell].condition), sign * sum(s for s, _ in scores) / len(scores)
+            group, rank = (
+                storage.digest(self.plan.cells[cell].condition),
+                sign * sum(s for s, _ in scores) / len(scores),
+            )
             best[group] = max(best.get(group, (rank, cell)), (rank, cell))
         return {key for _, cell in best.values() for _, key in self._scores[cell] if key}
 

@@ -47,14 +47,20 @@ class Study:
         seed = int(storage.digest([self.plan.key, number])[:8], 16)
         tpe = self.search.sampler == "tpe"
         self._study.sampler = (
-            optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS) if tpe else optuna.samplers.RandomSampler(seed)
+            optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+            if tpe
+            else optuna.samplers.RandomSampler(seed)
         )
         dimensions = self.plan.fitted.dimensions
         trial = self._study.ask({name: _distribution(dimension) for name, dimension in dimensions.items()})
-        self._study.tell(trial, state=optuna.trial.TrialState.FAIL)  # it returns with its result; samplers skip failures
+        self._study.tell(
+            trial, state=optuna.trial.TrialState.FAIL
+        )  # it returns with its result; samplers skip failures
         values = {name: _decode(dimensions[name], value) for name, value in trial.params.items()}
         if number == 0:
-            values |= {name: value for name, value in self.plan.fitted.configured.items() if _fits(dimensions[name], value)}
+            values |= {
+                name: value for name, value in self.plan.fitted.configured.items() if _fits(dimensions[name], value)
+            }
         return values
 
     def frozen(self, number: int) -> "optuna.trial.FrozenTrial":
@@ -93,7 +99,9 @@ def _distribution(dimension: Dimension) -> "optuna.distributions.BaseDistributio
     if dimension.choices is not None:
         return distributions.CategoricalDistribution([_encode(dimension, choice) for choice in dimension.choices])
     low, high = dimension.ends
-    return (distributions.IntDistribution if dimension.integer else distributions.FloatDistribution)(low, high, dimension.log)
+    return (distributions.IntDistribution if dimension.integer else distributions.FloatDistribution)(
+        low, high, dimension.log
+    )
 
 
 def _fits(dimension: Dimension, value: Any) -> bool:

@@ -31,7 +31,9 @@ MOST_AWAITED = 16  # trials left pending beyond today's slots, as a request to t
 class Coordinator:
     """The driver's side. Tune calls it through the three small classes below, all on the main thread."""
 
-    def __init__(self, schedule: Schedule, share: Share | None, interrupts: Interrupts, tick: Callable[[], None]) -> None:
+    def __init__(
+        self, schedule: Schedule, share: Share | None, interrupts: Interrupts, tick: Callable[[], None]
+    ) -> None:
         """`share` is given for a private Ray; on a cluster it follows from the nodes."""
         self.schedule, self.interrupts, self.tick = schedule, interrupts, tick
         self.spec = schedule.plan.spec
@@ -39,7 +41,11 @@ class Coordinator:
         self.growing = False
         self.share = share or self._cluster_share()
         node = ray.get_runtime_context().get_node_id()
-        placed = {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False), "max_restarts": -1}
+        placed = {
+            "num_cpus": 0,
+            "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
+            "max_restarts": -1,
+        }
         self.mailbox: Any = ray.remote(max_task_retries=3, **placed)(Mailbox).remote()
         self.driver = Driver(node, Path.cwd(), self.mailbox, replace(schedule.plan.source, given=None))
         self.jobs: dict[str, tuple[int, Parcel]] = {}
@@ -103,7 +109,9 @@ class Coordinator:
         if result is None and job in self.expired:
             result = timed_out(self.spec.trial.timeout or 0)
         elif result is None and isinstance(error, ray.exceptions.OutOfMemoryError):
-            result = Result(Outcome("failed", error=f"Out of memory: Ray ended the worker. {OUT_OF_MEMORY}", log=str(error)))
+            result = Result(
+                Outcome("failed", error=f"Out of memory: Ray ended the worker. {OUT_OF_MEMORY}", log=str(error))
+            )
         if result is not None:
             self.schedule.finish(job, result)
         else:

@@ -101,7 +101,10 @@ class Remote:
     def send(self, job: int, kind: str, payload: Any) -> None:
         self.waiting.append((job, kind, payload))
         now = time.monotonic()
-        self.allowance, self.checked = min(POINTS_A_SECOND, self.allowance + POINTS_A_SECOND * (now - self.checked)), now
+        self.allowance, self.checked = (
+            min(POINTS_A_SECOND, self.allowance + POINTS_A_SECOND * (now - self.checked)),
+            now,
+        )
         if kind != "point" or self.allowance >= 1:  # a tight loop's points travel in batches
             self.allowance -= kind == "point"
             posted, self.waiting = self.mailbox.post.remote(self.waiting), []

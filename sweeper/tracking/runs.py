@@ -37,7 +37,9 @@ class Runs:
         for stale in list(self._search(everywhere, f"{mine} and attributes.status = 'RUNNING'")):
             self.client.set_terminated(stale.info.run_id, "KILLED")  # this launch holds the workspace, so they are dead
         self.runs: dict[str, Run] = {
-            run.data.tags.get("sweeper.run", ""): Run(run.info.run_id, run.info.status, run.data.tags.get("sweeper.stamp", ""))
+            run.data.tags.get("sweeper.run", ""): Run(
+                run.info.run_id, run.info.status, run.data.tags.get("sweeper.stamp", "")
+            )
             for run in self._search([self.experiment], f"{mine} and tags.`sweeper.sweep` = '{manifest.id}'")
         }
 
@@ -63,15 +65,24 @@ class Runs:
 
     def _open(self, place: str, name: str, parent: Run | None, tags: Mapping[str, Any], began: float = 0) -> Run:
         if place not in self.runs:
-            tags = {**self.common, "sweeper.run": place, **tags, **({"mlflow.parentRunId": parent.id} if parent else {})}
-            run = self.client.create_run(self.experiment, _ms(began or time.time()), store.texts(tags), redact(name)[:240])
+            tags = {
+                **self.common,
+                "sweeper.run": place,
+                **tags,
+                **({"mlflow.parentRunId": parent.id} if parent else {}),
+            }
+            run = self.client.create_run(
+                self.experiment, _ms(began or time.time()), store.texts(tags), redact(name)[:240]
+            )
             self.runs[place] = Run(run.info.run_id, "RUNNING", logged=set())
         return self.runs[place]
 
     def _log(self, run: Run, metrics: Iterable[tuple[str, float, float, int]] = (), **texts: Mapping[str, Any]) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
-        points = [Metric(store.key(n), value, _ms(when), step) for n, value, when, step in metrics if not math.isinf(value)]
+        points = [
+            Metric(store.key(n), value, _ms(when), step) for n, value, when, step in metrics if not math.isinf(value)
+        ]
         params = [Param(*item) for item in store.texts(texts.get("params", {})).items()]
         tags = [RunTag(*item) for item in store.texts(texts.get("tags", {})).items()]
         self.client.log_batch(run.id, points, params, tags, synchronous=True)
@@ -165,6 +176,7 @@ class Runs:
         for run in self.runs.values():
             if run.status == "RUNNING":
                 self._set_status(run, "KILLED")
+        store.release(self.client)
 
 
 def _ms(seconds: float) -> int:

@@ -5,7 +5,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -14,9 +14,17 @@ from sweeper import storage
 from sweeper.errors import redact
 from sweeper.results import show
 
-QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+QUIET = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
 # A server that is down must not hold a sweep up; the next launch fills it in.
-IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
+IMPATIENT = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+}
 RUNS_VIEW = "?workflowType=machine_learning"
 
 
@@ -67,19 +75,33 @@ def _create(workspace: Path, mlflow: Any) -> None:
     storage.write(database, template.read_bytes())
 
 
+def release(client: Any) -> None:
+    """MLflow pools connections for the life of the process, which outlasts a workspace that is moved or deleted."""
+    with suppress(AttributeError):
+        client._tracking_client.store.engine.dispose()
+
+
 def artifact_root(workspace: Path) -> str | None:
     """None leaves the choice to a server."""
-    return None if urlsplit(tracking_uri(workspace)).scheme in ("http", "https", "databricks") else (workspace / "mlartifacts").as_uri()
+    return (
+        None
+        if urlsplit(tracking_uri(workspace)).scheme in ("http", "https", "databricks")
+        else (workspace / "mlartifacts").as_uri()
+    )
 
 
 def follow_move(workspace: Path) -> None:
     """MLflow stores absolute artifact paths, which a moved workspace leaves behind."""
     root = (workspace / "mlartifacts").as_uri()
     with closing(sqlite3.connect(workspace / "mlflow.db", timeout=5)) as database, database:
-        found = database.execute("SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE '%/mlartifacts'")
+        found = database.execute(
+            "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE '%/mlartifacts'"
+        )
         for (old,) in found.fetchall():
             if old != root:
-                database.execute("UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?", (root, old))
+                database.execute(
+                    "UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?", (root, old)
+                )
                 database.execute("UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?)", (old, root))
 
 

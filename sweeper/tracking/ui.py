@@ -62,7 +62,9 @@ def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Po
             while not _listening(port):
                 if server.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
-                    raise Refusal(f"The MLflow server did not start:\n{redact(log.read().decode(errors='replace')[-800:])}")
+                    raise Refusal(
+                        f"The MLflow server did not start:\n{redact(log.read().decode(errors='replace')[-800:])}"
+                    )
                 time.sleep(0.2)
             yield store.runs_link(f"http://127.0.0.1:{port}", experiment_of(folder)), server
         finally:

@@ -88,7 +88,9 @@ class Corpus:
             splits=dict(zip(SPLITS, np.split(np.arange(len(classes)), ends[:-1]))),
             members=members,
             references=pools(references) if data.references else members,
-            carriers=pools({n: data.members[n] | references[n] | extra.get(n, set()) for n in classes}) if extra else members,
+            carriers=pools({n: data.members[n] | references[n] | extra.get(n, set()) for n in classes})
+            if extra
+            else members,
             sources=np.array([data.sources[text] for text in index]) if data.sources else np.arange(len(index)),
         )
 

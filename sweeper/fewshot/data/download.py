@@ -42,7 +42,9 @@ def fetch(name: str, source: Mapping[str, Any], alternative: str = "") -> Path:
                 size = archive.getinfo(source["member"]).file_size
                 _save(iter(lambda: member.read(CHUNK), b""), size, target, source)
         else:
-            with requests.get(source["url"], stream=True, timeout=TIMEOUT, headers={"Accept-Encoding": "identity"}) as reply:
+            with requests.get(
+                source["url"], stream=True, timeout=TIMEOUT, headers={"Accept-Encoding": "identity"}
+            ) as reply:
                 reply.raise_for_status()
                 _save(reply.iter_content(CHUNK), int(reply.headers.get("Content-Length", 0)), target, source)
     except (OSError, zipfile.BadZipFile, KeyError) as error:

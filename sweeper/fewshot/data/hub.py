@@ -10,7 +10,15 @@ from sweeper.errors import Refusal
 
 # Architectures that `models/packed.py` runs itself. Any other goes through transformers, at its own shape.
 PACKED = ("bert", "distilbert", "roberta", "xlm-roberta")
-_FILES = ["config.json", "tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "*.model", "model*.safetensors*"]
+_FILES = [
+    "config.json",
+    "tokenizer*",
+    "vocab.*",
+    "merges.txt",
+    "special_tokens_map.json",
+    "*.model",
+    "model*.safetensors*",
+]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from sweeper.fewshot.data.words import MASK, split_words
 
 SENTENCES_PER_WORD = 10
 MOST_HELD_OUT, LEAST_HELD_OUT, MOST_TRAINING = 1000, 20, 9000
-SHORTEST, LONGEST = 4, 60
+SHORTEST, LONGEST = 4, 64
 NUMBER, UNKNOWN = "0", "unk"
 
 
@@ -63,13 +63,12 @@ def build(lines: Iterable[str], seed: int) -> Labelled:
                     chosen.append(word)
                     data.members[word] = set(blanked)
                     sources |= blanked
-                    if split != "train":  # too few sentences for each training word to have its own
-                        taken.update(blanked.values())
                     break
+        taken = set(sources.values())
         remaining = [word for word in remaining if word not in data.members]
         if len(chosen) < LEAST_HELD_OUT:
             raise Refusal(
-                f"Missing-word episodes need {3 * LEAST_HELD_OUT} content words with {SENTENCES_PER_WORD} sentences of "
-                f"their own each, but these {len(pool):,} sentences give {len(data.members)}. Use a longer text."
+                f"Missing-word episodes need {3 * LEAST_HELD_OUT} content words with {SENTENCES_PER_WORD} sentences "
+                f"each, but these {len(pool):,} sentences give {len(data.members)}. Use a longer text."
             )
     return data

@@ -33,7 +33,9 @@ def read(config: DataConfig, paths: list[Path]) -> Labelled:
     try:
         return _read_acd(config, paths) if config.name == "acd" else _read_huffpost(config, paths[0])
     except (ValueError, KeyError, TypeError, IndexError, AttributeError):
-        raise Refusal(f"{paths[0].parent} does not hold data={config.name} as published; delete it to fetch it.") from None
+        raise Refusal(
+            f"{paths[0].parent} does not hold data={config.name} as published; delete it to fetch it."
+        ) from None
 
 
 def _read_huffpost(config: DataConfig, path: Path) -> Labelled:
@@ -63,5 +65,7 @@ def _read_acd(config: DataConfig, paths: list[Path]) -> Labelled:
         splits[split] = sorted(found)
     notes = ["ACD here is FewAsp, which has the paper's source and split sizes but not its exact rows."]
     if config.train_pool == "single":
-        notes.append("data.train_pool=single: trained on the single-aspect pool, where the paper uses the multi-aspect one.")
+        notes.append(
+            "data.train_pool=single: trained on the single-aspect pool, where the paper uses the multi-aspect one."
+        )
     return Labelled(members, splits, references, carriers, notes=notes)

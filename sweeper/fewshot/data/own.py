@@ -96,7 +96,9 @@ def _labels_of(values: list[Any], separator: str | None, notes: list[str]) -> li
             return [label for part in value if (label := clean(part))]
         if (text := clean(value)) not in known:
             parts: Any = text.split(separator) if separator else [text]
-            if re.fullmatch(r"""\[\s*(('[^'\\]*'|"[^"\\]*")\s*(,\s*|(?=\])))*\]""", text):  # a list, as pandas writes it
+            if re.fullmatch(
+                r"""\[\s*(('[^'\\]*'|"[^"\\]*")\s*(,\s*|(?=\])))*\]""", text
+            ):  # a list, as pandas writes it
                 parts = ast.literal_eval(text)
             known[text] = labels(parts)
         return known[text]
@@ -110,7 +112,11 @@ def _files(path: Path) -> dict[Path, str | None]:
         return {path: None}
     files = {}
     for file in sorted(path.iterdir()):
-        if file.is_file() and file.name.lower().removesuffix(".gz").endswith(tables.ENDINGS) and file.name[0] not in ".~":
+        if (
+            file.is_file()
+            and file.name.lower().removesuffix(".gz").endswith(tables.ENDINGS)
+            and file.name[0] not in ".~"
+        ):
             named = [_SPLIT_NAMES[word] for word in re.findall("[a-z]+", file.name.lower()) if word in _SPLIT_NAMES]
             if named:
                 files[file] = named[-1]
@@ -145,7 +151,9 @@ def read(path: Path, config: DataConfig) -> Labelled:
     data.members = dict(data.members)
     if not data.members:
         raise Refusal(f"{path} has no row with both a text and a label.")
-    data.notes += [f"Dropped {count:,} {'row' if count == 1 else 'rows'}: {why}." for why, count in sorted(dropped.items())]
+    data.notes += [
+        f"Dropped {count:,} {'row' if count == 1 else 'rows'}: {why}." for why, count in sorted(dropped.items())
+    ]
     shared = sum(count > 1 for count in Counter(text for texts in data.members.values() for text in texts).values())
     if shared:
         data.notes.append(f"{shared:,} texts carry several labels; none is drawn as a negative for a label it carries.")

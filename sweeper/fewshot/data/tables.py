@@ -194,7 +194,9 @@ def _delimited(text: str, path: Path, usual: str) -> Columns:
             try:
                 rows = list(reader(delimiter, strict=True))
             except csv.Error:
-                raise Refusal(f'{path}, line {line + 1}: a quote is not closed, or not doubled ("") inside a text.') from None
+                raise Refusal(
+                    f'{path}, line {line + 1}: a quote is not closed, or not doubled ("") inside a text.'
+                ) from None
     return _grid(rows, path)
 
 
@@ -217,7 +219,11 @@ def _grid(rows: list[list[str]], path: Path) -> Columns:
     usual = Counter(count for count in filled if count).most_common(1)[0][0]
     first = next(index for index, count in enumerate(filled) if count >= usual)
     named = _named_header(rows)
-    both = named is not None and {*map(canonical, rows[named])} & {*TEXT_NAMES} and {*map(canonical, rows[named])} & {*LABEL_NAMES}
+    both = (
+        named is not None
+        and {*map(canonical, rows[named])} & {*TEXT_NAMES}
+        and {*map(canonical, rows[named])} & {*LABEL_NAMES}
+    )
     if both and named is not None:
         first = named
     header = rows[first]

@@ -28,7 +28,9 @@ def adapt(weights: Weights, names: list[str], loss: Loss, optimizer: str, lr: fl
             weights = {name: w.detach().requires_grad_(name in names) for name, w in stepped.items()}
             yield weights
     elif steps:
-        weights |= {name: weights[name].detach().clone(memory_format=torch.contiguous_format).requires_grad_() for name in names}
+        weights |= {
+            name: weights[name].detach().clone(memory_format=torch.contiguous_format).requires_grad_() for name in names
+        }
         adam = torch.optim.Adam([weights[name] for name in names], lr, fused=True)
         for _ in range(steps):
             loss(weights).backward()

@@ -15,7 +15,9 @@ class Metric(Learner):
         self.model = model
 
     def _match(self, episodes: Episodes) -> Matched:
-        matched: Matched = self.model(episodes.support, episodes.support_labels, episodes.query, episodes.classes.shape[1])
+        matched: Matched = self.model(
+            episodes.support, episodes.support_labels, episodes.query, episodes.classes.shape[1]
+        )
         return matched
 
     def backward(self, episodes: Episodes) -> Tensor:
@@ -31,4 +33,6 @@ class Metric(Learner):
     @torch.no_grad()
     def inspect(self, episodes: Episodes, how: AdaptConfig) -> tuple[Tensor, Details]:
         matched = self._match(episodes)
-        return matched.log_probabilities, {name: to_array(getattr(matched, name)) for name in ("attention", "query", "support")}
+        return matched.log_probabilities, {
+            name: to_array(getattr(matched, name)) for name in ("attention", "query", "support")
+        }

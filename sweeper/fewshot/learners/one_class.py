@@ -30,7 +30,9 @@ class OneClass(Learner):
     def _adapted(self, weights: Weights) -> list[str]:
         if self.config.learner == "anil":
             return [name for name in weights if name.startswith(self.model.head)]
-        return [name for name, w in weights.items() if w.requires_grad and (name != WORDS or self.model.table.requires_grad)]
+        return [
+            name for name, w in weights.items() if w.requires_grad and (name != WORDS or self.model.table.requires_grad)
+        ]
 
     def _loss(self, pairs: Pairs, labels: np.ndarray, scale: float) -> Loss:
         """The mean over candidates and tasks, times `scale`. Tasks with a copy of the weights each need the sum."""

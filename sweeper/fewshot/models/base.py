@@ -45,7 +45,9 @@ class Model(nn.Module):
 
     def snapshot(self) -> dict[str, Any]:
         """What training changed."""
-        return {"weights": {name: p.detach().to("cpu", copy=True) for name, p in self.named_parameters() if p.requires_grad}}
+        return {
+            "weights": {name: p.detach().to("cpu", copy=True) for name, p in self.named_parameters() if p.requires_grad}
+        }
 
     def load(self, snapshot: dict[str, Any]) -> None:
         parameters = dict(self.named_parameters())
@@ -95,7 +97,10 @@ class PairModel(Model):
         weights[WORDS] = F.embedding(self.send(rows), self.table, sparse=True)
         if not self.batches_tasks:
             return weights
-        return {name: w.expand(copies if self.table.requires_grad or name != WORDS else 1, *w.shape) for name, w in weights.items()}
+        return {
+            name: w.expand(copies if self.table.requires_grad or name != WORDS else 1, *w.shape)
+            for name, w in weights.items()
+        }
 
     def dense_weights(self) -> Weights:
         return {name: p for name, p in self.named_parameters() if p is not self.table}

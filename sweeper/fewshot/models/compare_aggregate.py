@@ -48,7 +48,9 @@ class CompareAggregate(Gated):
     def dense_weights(self) -> Weights:
         """The five convolutions as one kernel, `[channels, taps × width]`, with zeros beyond each one's size."""
         weights = {name: w for name, w in super().dense_weights().items() if not name.startswith("convolutions.")}
-        filters = [F.pad(c.get_parameter("weight"), (0, max(WIDTHS) - size)) for size, c in zip(WIDTHS, self.convolutions)]
+        filters = [
+            F.pad(c.get_parameter("weight"), (0, max(WIDTHS) - size)) for size, c in zip(WIDTHS, self.convolutions)
+        ]
         biases = [convolution.get_parameter("bias") for convolution in self.convolutions]
         return weights | {"kernel": torch.cat(filters).mT.flatten(1), "bias": torch.cat(biases)}
 
@@ -61,12 +63,14 @@ class CompareAggregate(Gated):
         affinity = reference @ words.mT  # [T, R, N × L]
         compared = [(affinity + pairs.cache["reference"]).softmax(1).mT @ reference * words]
         if self.directions == 2:
-            attention = (affinity.unflatten(2, (count, length)).permute(0, 2, 3, 1) + pairs.cache["candidate"]).softmax(2)
+            attention = (affinity.unflatten(2, (count, length)).permute(0, 2, 3, 1) + pairs.cache["candidate"]).softmax(
+                2
+            )
             compared.append((attention.mT @ candidates * reference[:, None]).flatten(1, 2))
-        packed = self.drop(torch.cat(compared, 1).flatten(0, 1).index_select(0, pairs.cache["rows"]))
+        packed = self.fast_drop(torch.cat(compared, 1).flatten(0, 1).index_select(0, pairs.cache["rows"]))
         peaks = kernels.pooled_convolution(packed, weights["kernel"], self.used, pairs.cache["layout"])
         features = F.relu(peaks.view(tasks, self.directions * count, -1) + weights["bias"][:, None])
-        features = self.drop(features.unflatten(1, (self.directions, count)).transpose(1, 2).flatten(2))
+        features = self.fast_drop(features.unflatten(1, (self.directions, count)).transpose(1, 2).flatten(2))
         return Scored(task_linear(features, weights["last.weight"], weights["last.bias"]), features)
 
     def _arrange(self, pairs: Pairs) -> dict[str, object]:

@@ -30,7 +30,9 @@ class CrossEncoder(PairModel):
         self.network = pretrained.trainable(config.model, self.masked)
         self.tokenizer = pretrained.tokenizer(folder)
         self.shape = self.network.config
-        self.tokens = pretrained.tokens(folder, texts, min(config.model.max_tokens, self.shape.max_position_embeddings // 2 - 4))
+        self.tokens = pretrained.tokens(
+            folder, texts, min(config.model.max_tokens, self.shape.max_position_embeddings // 2 - 4)
+        )
         self.prefix = next(f"{name}." for name, module in self.named_modules() if module is self.network.base_model)
         self.packs = self.shape.model_type in hub.PACKED and packed.supports(self.shape)
         self.between, self.extra_rows = [self.tokenizer.sep_token_id], np.zeros(0, np.int64)
@@ -49,11 +51,15 @@ class CrossEncoder(PairModel):
         lengths = np.array([len(opening) for opening in openings])
         padded = []
         for candidates in sets:
-            joined = Tokens.of([[*opening, *self.tokens[text]] for opening, row in zip(openings, candidates) for text in row])
+            joined = Tokens.of(
+                [[*opening, *self.tokens[text]] for opening, row in zip(openings, candidates) for text in row]
+            )
             padded.append(joined.padded(np.arange(candidates.size).reshape(candidates.shape)))
         rows, (extra, *ids) = renumber(self.extra_rows, *(ids for ids, _ in padded))
         opening_ids, opening_mask = Tokens.of(openings).padded(np.arange(len(lengths)))
-        return rows, [Pairs(part, mask, opening_ids, opening_mask, {"extra": extra}) for part, (_, mask) in zip(ids, padded)]
+        return rows, [
+            Pairs(part, mask, opening_ids, opening_mask, {"extra": extra}) for part, (_, mask) in zip(ids, padded)
+        ]
 
     def position(self, opening: Ints) -> Ints:
         """Which token is read, given how many come before the candidate."""
@@ -68,7 +74,9 @@ class CrossEncoder(PairModel):
         if self.packs:
             if "packed" not in pairs.cache:
                 pairs.cache["packed"] = packed.Packed.of(ids, mask, segments, self.position(opening), self.send)
-            return packed.encode(weights, self.prefix, self.shape, pairs.cache["packed"], self.config.model.dropout, self.training)
+            return packed.encode(
+                weights, self.prefix, self.shape, pairs.cache["packed"], self.config.model.dropout, self.training
+            )
         inputs = {"inputs_embeds": F.embedding(self.send(ids), weights[WORDS]), "attention_mask": self.send(mask * 1)}
         if segmented:
             inputs["token_type_ids"] = self.send(segments)

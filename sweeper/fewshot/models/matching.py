@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -43,18 +44,22 @@ class MatchingNetwork(HasWords):
         else:
             ids, begins = self.tokens.packed(texts.ravel())
             mode = self.config.model.pooling
-            pooled = F.embedding_bag(self.send(ids), self.word_table, self.send(begins), mode=mode, sparse=mode != "max")
+            pooled = F.embedding_bag(
+                self.send(ids), self.word_table, self.send(begins), mode=mode, sparse=mode != "max"
+            )
         embedded: Tensor = self.project(pooled).view(*texts.shape, WIDTH)
         return embedded
 
     def forward(self, support: Ints, labels: Ints, query: Ints, ways: int) -> Matched:
         """Texts `[E, S]` with their labels, and texts `[E, Q]`."""
         model = self.config.model
-        keys, queries = self.embed(support), self.embed(query)
+        keys, queries = self.embed(np.hstack([support, query])).split([support.shape[1], query.shape[1]], 1)
         if model.fce:
             keys = keys + self.across(keys)[0].unflatten(-1, (2, WIDTH)).sum(-2)
             queries = self._process(queries, keys)
-        log_attention = (distances.similarity(model.metric, queries, keys, model.normalize) / model.temperature).log_softmax(-1)
+        log_attention = (
+            distances.similarity(model.metric, queries, keys, model.normalize) / model.temperature
+        ).log_softmax(-1)
         absent = self.send(labels)[:, None, None] != torch.arange(ways, device=self.device)[:, None]
         by_class = log_attention[:, :, None].masked_fill(absent, -torch.inf).logsumexp(-1)
         return Matched(by_class, log_attention.exp(), queries, keys)

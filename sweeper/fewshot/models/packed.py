@@ -52,7 +52,9 @@ class Packed:
     read: Tensor  # [B] the token of each text that is wanted
 
     @classmethod
-    def of(cls, ids: Ints, mask: np.ndarray, segments: Ints, read: Ints, send: Callable[[np.ndarray], Tensor]) -> "Packed":
+    def of(
+        cls, ids: Ints, mask: np.ndarray, segments: Ints, read: Ints, send: Callable[[np.ndarray], Tensor]
+    ) -> "Packed":
         present = np.flatnonzero(mask)
         present = np.pad(present, (0, -len(present) % kernels.ROWS), mode="edge")
         slots = mask.cumsum().reshape(mask.shape) - 1
@@ -83,7 +85,9 @@ def encode(weights: Weights, prefix: str, config: Any, batch: Packed, rate: floa
 
     def split(x: Tensor, padded: bool = True) -> Tensor:
         rows = x.index_select(0, batch.slots.view(-1)) if padded else x
-        return rows.view(len(batch.slots), -1, config.num_attention_heads, x.shape[1] // config.num_attention_heads).transpose(1, 2)
+        return rows.view(
+            len(batch.slots), -1, config.num_attention_heads, x.shape[1] // config.num_attention_heads
+        ).transpose(1, 2)
 
     first = config.pad_token_id + 1 if "roberta" in config.model_type else 0
     x = F.embedding(batch.ids, weights[WORDS])

@@ -51,9 +51,9 @@ def shared(folder: Path, layers: int | None = None, heads: int | None = None, ma
     config.num_attention_heads = heads or config.num_attention_heads
     with torch.random.fork_rng(devices=[]):  # layers that a checkpoint lacks must not depend on who loaded it first
         torch.default_generator.manual_seed(0)
-        # Fused attention has no second derivative.
+        # Fused attention has no second derivative, and hub kernels would be fetched in the middle of a trial.
         return (library.AutoModelForMaskedLM if masked else library.AutoModel).from_pretrained(
-            folder, config=config, attn_implementation="eager", dtype=torch.float32
+            folder, config=config, attn_implementation="eager", dtype=torch.float32, use_kernels=False
         )
 
 

@@ -16,7 +16,9 @@ class Prompt(CrossEncoder):
     masked = True
 
     def add_head(self) -> None:
-        question, comma, no, yes = (self.tokenizer.encode(word, add_special_tokens=False)[0] for word in ("?", ",", " no", " yes"))
+        question, comma, no, yes = (
+            self.tokenizer.encode(word, add_special_tokens=False)[0] for word in ("?", ",", " no", " yes")
+        )
         self.between, self.extra_rows = [question, self.tokenizer.mask_token_id, comma], np.array([no, yes])
         decoder = self.network.get_output_embeddings()
         if decoder.weight is not self.table:
@@ -31,7 +33,11 @@ class Prompt(CrossEncoder):
         return opening - 2
 
     def score(self, weights: Weights, pairs: Pairs) -> Scored:
-        x = F.gelu(F.linear(self.encode(weights, pairs), weights[f"{self.transform}.weight"], weights[f"{self.transform}.bias"]))
+        x = F.gelu(
+            F.linear(
+                self.encode(weights, pairs), weights[f"{self.transform}.weight"], weights[f"{self.transform}.bias"]
+            )
+        )
         x = F.layer_norm(x, x.shape[-1:], weights[f"{self.norm}.weight"], weights[f"{self.norm}.bias"], self.epsilon)
         features = x.unflatten(0, pairs.ids.shape[:2])
         answers = weights[WORDS][self.send(pairs.cache["extra"])]

@@ -16,11 +16,15 @@ class TfIdf(Baseline):
     def __init__(self, config: Config, texts: Texts) -> None:
         super().__init__(config, texts)
         self.texts = texts.texts
+        self.documents = 0
+        self.frequencies: dict[str, int] = {}
         self.split: dict[str, list[str]] = {}
 
     def _words(self, text: str) -> list[str]:
         if text not in self.split:
-            self.split[text] = [word for word in split_words(text)[: self.config.model.max_tokens] if word != MASK.lower()]
+            self.split[text] = [
+                word for word in split_words(text)[: self.config.model.max_tokens] if word != MASK.lower()
+            ]
         return self.split[text]
 
     def fit(self, training: list[str]) -> None:
@@ -37,10 +41,14 @@ class TfIdf(Baseline):
 
     def _vectors(self, texts: list[str]) -> np.ndarray:
         columns: dict[str, int] = {}
-        cells = [(row, columns.setdefault(w, len(columns))) for row, text in enumerate(texts) for w in self._words(text)]
+        cells = [
+            (row, columns.setdefault(w, len(columns))) for row, text in enumerate(texts) for w in self._words(text)
+        ]
         counts = np.zeros((len(texts), len(columns)), np.float32)
         np.add.at(counts, tuple(np.array(cells, int).reshape(-1, 2).T), 1)
-        return counts * np.array([math.log((1 + self.documents) / (1 + self.frequencies.get(w, 0))) + 1 for w in columns])
+        return counts * np.array(
+            [math.log((1 + self.documents) / (1 + self.frequencies.get(w, 0))) + 1 for w in columns]
+        )
 
     def vectors(self, texts: Ints) -> np.ndarray:
         return self._vectors([self.texts[text] for text in texts])

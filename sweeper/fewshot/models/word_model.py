@@ -24,7 +24,9 @@ class WordModel(HasWords, PairModel):
         """Create the layers, for word vectors of this width. Name the last one `head`."""
         raise NotImplementedError
 
-    def forward(self, reference: Tensor, reference_mask: Tensor, candidate: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, reference: Tensor, reference_mask: Tensor, candidate: Tensor, mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Logits `[N, 2]` and features `[N, F]` of N pairs: vectors `[N, length, width]`, masks true on words."""
         raise NotImplementedError
 
@@ -62,6 +64,9 @@ class Gated(WordModel):
         self.gate = nn.Linear(width, 2 * width)
 
     def drop(self, x: Tensor) -> Tensor:
+        return nn.functional.dropout(x, self.config.model.dropout, self.training)
+
+    def fast_drop(self, x: Tensor) -> Tensor:
         return kernels.dropout(x, self.config.model.dropout, self.training)
 
     def encode(self, vectors: Tensor) -> Tensor:
@@ -73,9 +78,10 @@ class Gated(WordModel):
         words, (tasks, count, length) = weights[WORDS], pairs.ids.shape
         ids = np.hstack([pairs.reference_ids, pairs.ids.reshape(tasks, -1)])
         ids += words.shape[1] * np.arange(len(words))[:, None]
-        vectors = self.drop(words.flatten(0, 1).index_select(0, self.send(ids.ravel()))).view(*ids.shape, -1)
+        vectors = self.fast_drop(words.flatten(0, 1).index_select(0, self.send(ids.ravel()))).view(*ids.shape, -1)
         keep, update = (
-            task_linear(vectors, w, b) for w, b in zip(weights["gate.weight"].chunk(2, 1), weights["gate.bias"].chunk(2, 1))
+            task_linear(vectors, w, b)
+            for w, b in zip(weights["gate.weight"].chunk(2, 1), weights["gate.bias"].chunk(2, 1))
         )
         encoded = torch.sigmoid(keep) * torch.tanh(update)
         reference, candidates = encoded.split([pairs.reference_ids.shape[1], count * length], 1)

@@ -1,0 +1,96 @@
+"""Cases in which sweeper is measured against itself. `baseline` is said in each."""
+
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+import sweeper
+
+PRUNED = ["model=bica", "learner=maml", "preset=paper", "search=lr_steps", "search.trials=20", "seeds=1",
+          "train.batches=50", "select.batches=30", "eval.batches=30", "train.epochs=12"]  # fmt: skip
+
+
+def _run(*arguments: str, cwd: str) -> tuple[dict, float, float]:
+    """A command's JSON, its seconds, and its own process's peak memory in GB."""
+    with tempfile.TemporaryFile() as output:
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen(
+            [sys.executable, "-m", "sweeper", *arguments, "--json"], cwd=cwd, stdout=output, stderr=subprocess.DEVNULL
+        )
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.05)
+        output.seek(0)
+        found = json.load(output)
+    if process.returncode:
+        raise sweeper.Refusal(found.get("error", f"sweeper {' '.join(arguments)} failed"))
+    return found, time.perf_counter() - started, peak / 1e9
+
+
+def overhead() -> dict:
+    """Seconds an empty trial, ledger and MLflow included, at 2,000 trials; `baseline` is the same at 200.
+
+    A launch of 10 trials is subtracted from each, to leave out starting Ray and drawing the report.
+    """
+    found = {}
+    for trials in (10, 10, 200, 2000):  # the first warms the disk cache
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "empty.py").write_text(
+                "def train(params, trial):\n    return {'score': params['x'] + trial.seed}\n"
+            )
+            found[trials] = _run(
+                "launch", "objective=empty.py:train", "metric.name=score", "x=1,2", f"seeds={trials // 2}", cwd=folder
+            )
+    each = {trials: (found[trials][1] - found[10][1]) / (trials - 10) for trials in (200, 2000)}
+    return {
+        "overhead": {
+            "ours": each[2000],
+            "baseline": each[200],
+            "driver_gb": found[2000][2],
+            "baseline_driver_gb": found[200][2],
+        }
+    }
+
+
+def pruning() -> dict:
+    """Epochs trained by a pruned search on BiCA+MAML; `baseline` is the unpruned search. Epochs are short here."""
+    found = {}
+    for name, pruner in (("ours", "median"), ("baseline", "none")):
+        with tempfile.TemporaryDirectory() as folder:
+            trials = sweeper.load(_run("launch", *PRUNED, f"search.pruner={pruner}", cwd=folder)[0]["dir"]).trials
+        search = trials[trials.role == "search"]
+        found |= {
+            name: int(search.steps_reported.sum()),
+            f"{name}_val_acc": search[search.state == "complete"]["val/acc"].max(),
+        }
+    return {"pruning": found}
+
+
+def estimate() -> dict:
+    """The middle of `--estimate`'s range for each quick ablation; `baseline` is the time that it then took."""
+    found = {}
+    for name in ("heads", "support", "metrics", "methods"):
+        with tempfile.TemporaryDirectory() as folder:
+            predicted = _run("launch", f"ablation={name}", "--dry-run", "--estimate", cwd=folder)[0]["estimate"]
+            middle = (predicted["seconds_low"] + predicted["seconds_high"]) / 2
+            took, again = (_run("launch", f"ablation={name}", cwd=folder)[1] for _ in range(2))
+        found[f"estimate_{name}"] = {"ours": middle, "baseline": took, "relaunch": again}
+    return found
+
+
+def reading() -> dict:
+    """`sweeper data` on a CSV of 1,000,000 rows; `baseline` is the same on 100,000."""
+    rng, found = random.Random(0), {}
+    words = [f"word{index}" for index in range(20_000)]
+    for name, rows in (("baseline", 100_000), ("ours", 1_000_000)):
+        with tempfile.TemporaryDirectory() as folder:
+            lines = (f"{' '.join(rng.choices(words, k=12))},class{row % 50}\n" for row in range(rows))
+            Path(folder, "rows.csv").write_text("text,label\n" + "".join(lines))
+            _, found[name], found[f"{name}_gb"] = _run("data", "rows.csv", cwd=folder)
+    return {"reading": found}

@@ -1,0 +1,167 @@
+"""Every test runs in a folder of its own, with a cache that no other test run has seen."""
+
+import json
+import os
+import random
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from sweeper.cli.main import main
+from sweeper.tracking import store
+
+REPOSITORY = Path(__file__).parent.parent
+PUBLIC_DATA = Path(os.environ.get("SWEEPER_DATA") or REPOSITORY.parent / "shared" / "data")
+TOPICS = 12
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SWEEPER_DATA"):
+        os.environ.pop(name, None)
+    os.environ.update(store.QUIET, SWEEPER_CACHE=str(tmp_path_factory.mktemp("cache")), HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ["PYTHONPATH"] = str(REPOSITORY)
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def public_data(monkeypatch):
+    if not (PUBLIC_DATA / "huffpost").is_dir():
+        pytest.skip("needs the public data sets; point SWEEPER_DATA at them")
+    monkeypatch.setenv("SWEEPER_DATA", str(PUBLIC_DATA))
+    return PUBLIC_DATA
+
+
+def write(name, text):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+    return path.resolve()
+
+
+@dataclass
+class Answer:
+    code: int
+    json: dict
+    text: str
+
+    @property
+    def dir(self):
+        return Path(self.json["dir"])
+
+    @property
+    def counts(self):
+        return self.json["trials"]["ran"], self.json["trials"]["reused"]
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs a command in this process."""
+
+    def run(*words, expect=0):
+        capfd.readouterr()
+        code = main([*map(str, words), "--json"])
+        out, err = capfd.readouterr()
+        assert code == expect, err
+        return Answer(code, json.loads(out), err)
+
+    return run
+
+
+@pytest.fixture
+def launch(cli, monkeypatch):
+    """Launches inline. Figures, which take most of a small sweep's time, and MLflow have tests of their own."""
+    monkeypatch.setattr("sweeper.analysis.report._figures", lambda *_: [])
+    return lambda *words, expect=0: cli("launch", "runner=inline", "mlflow.enabled=false", *words, expect=expect)
+
+
+@pytest.fixture
+def toy():
+    """An objective whose best rate is 10^-depth. It notes each call in calls.txt."""
+    write(
+        "toy.py",
+        """
+        import math, random
+
+        def train(params, trial):
+            with open("calls.txt", "a") as calls:
+                print(trial.role, trial.seed, dict(params), file=calls)
+            luck = random.Random(f"{trial.seed} {sorted(params.items())}").gauss(0, params["noise"])
+            score = params["depth"] - (math.log10(params["lr"]) + params["depth"]) ** 2 + luck
+            for step in range(5):
+                trial.report(step, {"score": score - 1 / (1 + step)})
+            return {"score": score}
+        """,
+    )
+    write(
+        "toy.yaml",
+        """
+        objective: toy.py:train
+        metric: {name: score, mode: max}
+        params: {noise: 0.01, lr: 0.5}
+        grid: {depth: [1, 3]}
+        seeds: 2
+        """,
+    )
+    return "ablation=toy.yaml"
+
+
+def calls():
+    return Path("calls.txt").read_text().splitlines()
+
+
+def topic_rows(topics=TOPICS, each=30):
+    """Generated texts, in which two words of seven give the topic away."""
+    rng = random.Random(0)
+    return [
+        (
+            " ".join(
+                rng.sample([f"t{topic}w{i}" for i in range(4)], 2)
+                + [f"w{i}" for i in rng.sample(range(40), rng.randint(1, 7))]
+                + [f"n{row}"]
+            ),
+            f"topic{topic}",
+        )
+        for topic in range(topics)
+        for row in range(each)
+    ]
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A labelled file, word vectors for it, and small untrained encoders of four architectures."""
+    import torch
+    import transformers as hf
+
+    folder = tmp_path_factory.mktemp("tiny")
+    rows = topic_rows()
+    (folder / "topics.csv").write_text("text,label\n" + "".join(f"{text},{label}\n" for text, label in rows))
+    words = sorted({word for text, _ in rows for word in text.split()})
+    rng = random.Random(1)
+    (folder / "vectors.txt").write_text(
+        "".join(f"{w} {' '.join(f'{rng.gauss(0, 0.7):.3f}' for _ in range(50))}\n" for w in words)
+    )
+    vocabulary = {
+        word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "?", ",", "yes", "no", *words])
+    }
+    shape = {"vocab_size": len(vocabulary), "max_position_embeddings": 64, "pad_token_id": 0, "initializer_range": 0.2}
+    usual = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 24, **shape}
+    torch.manual_seed(0)
+    for name, model in {
+        "distilbert": hf.DistilBertForMaskedLM(
+            hf.DistilBertConfig(dim=16, n_layers=2, n_heads=4, hidden_dim=24, **shape)
+        ),
+        "bert": hf.BertForPreTraining(hf.BertConfig(**usual)),
+        "roberta": hf.RobertaForMaskedLM(hf.RobertaConfig(type_vocab_size=1, **usual)),
+        "electra": hf.ElectraModel(hf.ElectraConfig(embedding_size=8, **usual)),
+    }.items():
+        model.save_pretrained(folder / name)
+        hf.BertTokenizer(vocab=vocabulary).save_pretrained(folder / name)
+    return folder

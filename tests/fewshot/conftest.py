@@ -1,0 +1,43 @@
+import pytest
+
+from sweeper.fewshot import objective
+from sweeper.fewshot.config import Config
+from sweeper.fewshot.data import corpus
+from sweeper.fewshot.data.words import Texts
+from sweeper.fewshot.episodes import draw
+from sweeper.fewshot.trainer import Trainer
+from sweeper.trial import Context, Params
+
+
+def configured(params):
+    checked = objective.check(Params(params), Context())
+    config = Config.of({**checked.params, **{name: str(path) for name, path in checked.files.items()}})
+    return config, corpus.load(config.data.name)
+
+
+def tiny_params(tiny, model, **settings):
+    """`model` may be `name/architecture`. Keywords stand for dotted keys: `train__lr`."""
+    name, _, encoder = model.partition("/")
+    params = {"model": name, "data": str(tiny / "topics.csv")}
+    if encoder or name in ("distilbert", "bert", "bert_prompt", "frozen"):
+        params["model.encoder"] = str(tiny / (encoder or ("distilbert" if name == "distilbert" else "bert")))
+    elif name in ("sn", "owp", "ca", "bica"):
+        params["model.vectors"] = str(tiny / "vectors.txt")
+    if name.startswith("matching"):
+        params["episode.ways"] = 3
+    return params | {key.replace("__", "."): value for key, value in settings.items()}
+
+
+@pytest.fixture
+def build(tiny):
+    """A trainer in eval mode, and three episodes."""
+
+    def make(model, double=False, device="cpu", **settings):
+        config, data = configured(tiny_params(tiny, model, **settings))
+        trainer = Trainer(config, Texts(data.texts), 0, device)
+        if double:
+            trainer.model.double()
+        trainer.model.eval()
+        return trainer, draw(data, config.episode, "train", 3, 0)
+
+    return make

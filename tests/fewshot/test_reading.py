@@ -1,0 +1,186 @@
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from sweeper.errors import Refusal
+from sweeper.fewshot.config import DataConfig
+from sweeper.fewshot.data import own, tables
+from sweeper.fewshot.data.words import split_words
+from tests.conftest import topic_rows, write
+from tests.fewshot.conftest import configured
+
+ROWS = [
+    ('Café "noir", twice; hot', "NA"),
+    ("two\nlines here", "None"),
+    ("third text", "007"),
+    ("fourth text", "007"),
+    ("fifth text", "NA"),
+]
+MEANT = {
+    "NA": {'Café "noir", twice; hot', "fifth text"},
+    "None": {"two lines here"},
+    "007": {"third text", "fourth text"},
+}
+RECORDS = [{"text": text, "label": label} for text, label in ROWS]
+
+
+def delimited(header=("text", "label"), rows=ROWS, **options):
+    csv.writer(text := io.StringIO(), **{"lineterminator": "\n", **options}).writerows([header, *rows])
+    return text.getvalue()
+
+
+def through_pandas(method, **options):
+    getattr(pd.DataFrame(RECORDS), method)(content := io.BytesIO(), **options)
+    return content.getvalue()
+
+
+FILES = {
+    "clean.csv": delimited(),
+    "bom.csv": delimited().encode("utf-8-sig"),
+    "utf16.csv": delimited(delimiter="\t").encode("utf-16"),
+    "utf16_without_bom.csv": delimited().encode("utf-16-le"),
+    "windows.csv": delimited(lineterminator="\r\n").encode("cp1252"),
+    "semicolons.csv": delimited(delimiter=";"),
+    "declared.csv": "sep=;\n" + delimited(delimiter=";"),
+    "title.csv": "Tickets, by text\n\n" + delimited(),
+    "padded_title.csv": "Export of May,\n,\n" + delimited(("what was said", "kind")),
+    "blank_rows.csv": delimited(rows=[ROWS[0], (), ("", ""), *ROWS[1:]]) + "\n\n",
+    "headers.csv": delimited((" TEXT ", "Label\u00a0")),
+    "headerless.csv": delimited(ROWS[0], ROWS[1:]),
+    "reordered.csv": delimited(
+        ("id", "Category", "Sentence"), [(i, label, text) for i, (text, label) in enumerate(ROWS[::-1])]
+    ),
+    "decomposed.csv": delimited().replace("é", "e\u0301"),
+    "tabs.tsv": delimited(delimiter="\t"),
+    "zipped.csv.gz": gzip.compress(delimited().encode()),
+    "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
+    "records.json": json.dumps(RECORDS, indent=2),
+    "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "columns.json": pd.DataFrame(RECORDS).to_json(),
+    "bao.json": "\n".join(json.dumps({"text": text.split(), "label": label}) for text, label in ROWS),
+    "fewasp.json": json.dumps({label: [[text.split(), [label]] for text in texts] for label, texts in MEANT.items()}),
+    "table.parquet": through_pandas("to_parquet"),
+    "sheet.xlsx": through_pandas("to_excel", index=False, startrow=2),
+}
+
+
+def read(name, content, **settings):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return own.read(Path(name), DataConfig(**settings))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_as_people_save_it_gives_the_same_data(name):
+    if name == "padded_title.csv":
+        assert read(name, FILES[name], text="What was said", label="kind").members == MEANT
+    elif name == "headerless.csv":
+        assert read(name, FILES[name], text="1").members == MEANT
+    else:
+        assert read(name, FILES[name]).members == MEANT
+
+
+def test_columns_are_found_by_their_contents():
+    data = read("f.csv", delimited(("n", "a", "b"), [(i, label, text) for i, (text, label) in enumerate(topic_rows())]))
+    assert data.columns == {"text": "b", "label": "a"}
+
+
+@pytest.mark.parametrize("labels", ["a|b", "['a', 'b']", '["a","b"]'])
+def test_several_labels_a_row(labels):
+    assert read("f.csv", delimited(rows=[("x", "a"), ("y", "b"), ("z", labels)])).members == {
+        "a": {"x", "z"},
+        "b": {"y", "z"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("f.csv", "text,topic,intent\na,b,c\n", "could be topic or intent. Its columns are: text, topic, intent"),
+        ("f.csv", "text,label\nhello, world,a\n", "row 2: 3 values under 2 columns"),
+        ("f.csv", 'text,label\nfine,a\n"open,a\nmore,b\n', "line 3: a quote is not closed"),
+        ("f.csv", "text,label,Label\na,b,c\n", "two columns named"),
+        ("f.csv", "", "is empty"),
+        ("f.csv", "text,label\n", "no row with both"),
+        ("f.csv", "text,label\n" + "x" * 100_001 + ",a\n", "the limit is 100,000"),
+        ("f.csv", bytes(range(256)), "is not text"),
+        ("f.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 3: not valid JSON"),
+        ("f.json", "[" * 100_000, "nested too deeply"),
+        ("f.json", "[1, 2]", "should hold records"),
+        ("f.pkl", b"\x80\x04", "are not read"),
+        ("f.xlsx", b"PK\x03\x04 broken", "not a readable"),
+        ("f.parquet", b"PAR1 broken", "not a readable"),
+        ("f.csv.gz", gzip.compress(b"text,label\n" * 99)[:30], "Cannot read"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_cannot_be_read_is_refused(name, content, message):
+    with pytest.raises(Refusal, match=message):
+        read(name, content)
+
+
+def test_a_file_that_unpacks_beyond_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(tables, "MAX_BYTES", 10_000)
+    with pytest.raises(Refusal, match="the limit"):
+        read("f.csv.gz", gzip.compress(b"text,label\n" * 5000))
+
+
+def test_what_is_dropped_is_counted_aloud(cli):
+    rows = topic_rows(6)
+    write("my data [é].csv", delimited(rows=[*rows, rows[0], ("", "topic1"), ("rare one", "rare")]))
+    found = cli("data", "my data [é].csv").json
+    assert (found["examples"], found["classes"]["topic0"], found["classes"]["rare"]) == (181, 30, 1)
+    assert found["notes"] == [
+        "Dropped 1 row: repeated.",
+        "Dropped 1 row: without a text or a label.",
+        'Dropped 1 of 7 classes with fewer than 11 examples: "rare" (1).',
+    ]
+    assert [len(names) for names in found["splits"].values()] == [2, 2, 2]
+
+
+def test_too_few_classes_says_how_many_are_needed(cli):
+    write("f.csv", delimited(rows=topic_rows(5)))
+    assert "6 classes are needed" in cli("launch", "model=tfidf", "data=f.csv", expect=2).text
+
+
+def test_row_order_leaves_no_trace():
+    write("a.csv", delimited(rows=topic_rows()))
+    write("b.csv", delimited(rows=topic_rows()[::-1]))
+    a, b = (configured({"model": "tfidf", "data": name})[1] for name in ("a.csv", "b.csv"))
+    assert a.to_bytes() == b.to_bytes()
+
+
+def test_splits_are_kept_if_disjoint_and_pooled_if_not(cli):
+    rows = topic_rows(6)
+    for name, part in (("train", rows[:60]), ("dev", rows[60:120]), ("test", rows[120:])):
+        write(f"given/{name}.csv", delimited(rows=part))
+    assert cli("data", "given").json["splits"] == {
+        "train": ["topic0", "topic1"],
+        "val": ["topic2", "topic3"],
+        "test": ["topic4", "topic5"],
+    }
+    for name, part in (("train", rows[::2]), ("test", rows[1::2])):
+        write(f"usual/{name}.csv", delimited(rows=part))
+    found = cli("data", "usual").json
+    assert (found["examples"], found["notes"]) == (
+        180,
+        ["The given splits share classes, so they are pooled and split by class."],
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Don’t stop, it's [MASK]!", ["do", "n't", "stop", ",", "it", "'s", "[mask]", "!"]),
+        ("Привет, МИР", ["привет", ",", "мир"]),
+        ("我爱NLP。", ["我", "爱", "nlp", "。"]),
+        ("नमस्ते दुनिया", ["नमस्ते", "दुनिया"]),
+        ("ok 👍🏽", ["ok", "👍🏽"]),
+    ],
+)
+def test_words_in_any_script(text, words):
+    assert split_words(text) == words

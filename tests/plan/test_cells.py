@@ -1,0 +1,192 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from sweeper.api.launching import plan_sweep
+from sweeper.errors import Refusal
+from tests.conftest import write
+
+ZIPPED = """
+objective: toy.py:train
+params: {noise: 0, lr: 1}
+grid: {depth: [1, 2, 3], width: [10, 20, 30], act: [a, b]}
+zip: [[depth, width]]
+exclude: [{depth: [2, 3], act: b}]
+"""
+
+
+def axes(*arguments):
+    return [tuple(cell.axes.values()) for cell in plan_sweep(arguments).cells]
+
+
+def dimensions(*arguments):
+    return [list(cell.fitted.dimensions) for cell in plan_sweep(arguments).cells]
+
+
+def test_zipped_axes_and_exclusions(toy):
+    write("z.yaml", ZIPPED)
+    assert axes("ablation=z.yaml") == [(1, 10, "a"), (1, 10, "b"), (2, 20, "a"), (3, 30, "a")]
+    assert axes("ablation=z.yaml", "depth=2") == [(20, "a")]
+    assert axes("ablation=z.yaml", "depth=1,3", "act=a") == [(1, 10), (3, 30)]
+    with pytest.raises(Refusal, match="equally many values"):
+        axes("ablation=z.yaml", "depth=7,8")
+
+
+def test_a_file_builds_on_others_and_typing_wins(toy):
+    write(
+        "search_spaces/ablation/mine.yaml",
+        "defaults: [../../toy.yaml, _self_]\nparams: {noise: 5}\npresets: {quick: {seeds: 1}}",
+    )
+    plan = plan_sweep(["ablation=mine"])
+    assert (plan.spec.params["noise"], plan.spec.seeds, plan.preview) == (5, 1, True)
+    plan = plan_sweep(["ablation=mine", "seeds=4", "noise=6", "params.seeds=9", "preset=full"])
+    assert (plan.spec.params["noise"], plan.spec.params["seeds"], plan.spec.seeds, plan.preview) == (6, 9, 4, False)
+
+
+def test_one_value_pins_a_dimension(toy):
+    write("s.yaml", "defaults: [toy.yaml]\nsearch: {space: {lr: {low: 1e-3, high: 1}, steps: {low: 1, high: 5}}}")
+    assert dimensions("ablation=s.yaml", "depth=1") == [["lr", "steps"]]
+    assert dimensions("ablation=s.yaml", "depth=1", "lr=0.1") == [["steps"]]
+    assert dimensions("ablation=s.yaml", "depth=1", "search=none") == [[]]
+
+
+def test_the_published_heads_grid(public_data, cli):
+    answer = cli("launch", "ablation=heads", "preset=paper", "--dry-run")
+    assert "42 cells × 5 seeds = 210 trials: 210 would run" in answer.text
+    assert not answer.dir.parent.exists()
+
+
+@pytest.mark.parametrize(("ablation", "cells"), [("heads", 6), ("support", 20), ("metrics", 15), ("methods", 14)])
+def test_every_ablation_plans(ablation, cells):
+    plan = plan_sweep([f"ablation={ablation}"])
+    assert (len(plan.cells), plan.preview) == (cells, True)
+
+
+def test_an_axis_collapses_where_it_does_not_apply():
+    assert axes("model=bica,tfidf", "learner=finetune,maml") == [("bica", "finetune"), ("bica", "maml"), ("tfidf",)]
+    assert axes("model=bica,tfidf", "search=none,lr_steps") == [
+        ("none", "bica"),
+        ("none", "tfidf"),
+        ("lr_steps", "bica"),
+    ]
+
+
+def test_the_named_space_fits_each_cell():
+    assert dimensions("model=bica", "learner=naive,finetune,maml", "search=lr_steps") == [
+        ["train.lr"],
+        ["eval.lr", "eval.steps", "train.lr"],
+        ["train.inner_lr", "train.inner_steps", "train.lr"],
+    ]
+    plan = plan_sweep(["model=bica,distilbert", "search=lr_steps"])
+    assert [cell.fitted.configured["train.lr"] for cell in plan.cells] == [1e-3, 2e-5 * 5]
+    assert [cell.fitted.dimensions["train.lr"].high for cell in plan.cells] == [1e-2, 2e-4]
+    tied = [plan.resolve(cell.given | {"train.inner_lr": 0.5}).params["eval.lr"] for cell in plan.cells]
+    assert tied == [0.5, 1e-4]
+    assert dimensions("model=matching", "search=matching") == [["model.scale", "model.temperature", "train.lr"]]
+    assert (
+        plan_sweep(["model=bica", "train.inner_steps=interval(1,3)"])
+        .cells[0]
+        .fitted.dimensions["train.inner_steps"]
+        .integer
+    )
+
+
+def test_cells_that_differ_at_test_time_share_a_fit():
+    def fits(*arguments):
+        return len({cell.base.fit_identity for cell in plan_sweep(["model=bica", *arguments]).cells})
+
+    assert fits("learner=naive,finetune") == 1
+    assert fits("learner=maml", "eval.lr=0.1,0.2", "eval.steps=1,3") == 1
+    assert fits("learner=maml,fomaml") == 2
+    assert plan_sweep(["model=bica", "eval.lr=0.3"]).cells[0].base.params["select.lr"] == 0.3
+
+
+def test_keys_hold_content_and_defaults_but_no_path_or_name(tiny):
+    def identity(*arguments):
+        return plan_sweep(["model=bica", f"model.vectors={tiny / 'vectors.txt'}", *arguments]).cells[0].base.identity
+
+    copy = shutil.copy(tiny / "topics.csv", "copy.csv")
+    original = identity(f"data={tiny / 'topics.csv'}")
+    assert identity(f"data={copy}", "name=other", "resources.cpus=2", "train.lr=0.001") == original
+    assert identity(f"data={copy}", "precision=bf16") != original
+    with open(copy, "a") as file:  # noqa: PTH123
+        file.write("one more,topic1\n")
+    assert identity(f"data={copy}") != original
+
+
+def test_kinds_of_episode_are_never_compared():
+    assert len({str(cell.condition) for cell in plan_sweep(["model=bica,matching"]).cells}) == 2
+    assert [cell.base.params["episode.kind"] for cell in plan_sweep(["model=matching,tfidf"]).cells] == ["nway", "nway"]
+
+
+def test_published_scores_need_the_published_protocol(public_data):
+    def published(*arguments):
+        return [cell.published.get("test/acc") for cell in plan_sweep(["preset=paper", *arguments]).manifest.cells]
+
+    assert published("model=bica", "learner=naive,finetune,maml", "eval.adapt=task,batch") == [
+        0.6472,
+        None,
+        0.6582,
+        0.7447,
+        None,
+    ]
+    assert published("model=bica", "episode.draw=independent") == [None]
+    assert published("ablation=heads", "model.layers=6", "model.heads=6,12") == [None, 0.7222]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("ablation=head", "Did you mean heads?"),
+        ("ablation=heads model.layer=2", "Did you mean model.layers?"),
+        ("ablation=heads seed=2", "Did you mean seeds?"),
+        ("model=bika", "Did you mean bica?"),
+        ("model=bica learner=mamll", "Did you mean maml?"),
+        ("model=bica data=hufpost", "Did you mean huffpost?"),
+        ("model=bica preset=papr", "Did you mean paper?"),
+        ("model=bica search=lr_step", "Did you mean lr_steps?"),
+        ("ablation=heads model.heads=5", "must divide the width 768"),
+        ("ablation=heads model.layers=8", "has 6 layers; use 1 to 6"),
+        ("ablation=heads model=bica", "applies to no cell of this sweep: model=bica is not a trained transformer"),
+        ("model=tfidf search=lr_steps", "no dimension that applies"),
+        ("model=bica episode.support=500", "or fewer"),
+        ("model=matching episode.shots=20", "use 9 or fewer"),
+        ("model=bica train.lr=-1", "greater than 0"),
+        ("model=bica train.lr=nan", "train.lr=nan"),
+        ("model=bica resources.gpus=64", "resources.gpus=64, but this machine has"),
+        ("model=bica seeds=100001", "the limit is 100,000"),
+        ("model=bica train.lr=range(1,1000) train.inner_lr=range(1,1000)", "the limit is 100,000"),
+        ("model=bica seeds=1,2", "takes one value"),
+        ("model=bica search=lr_steps metric=test/acc", "selects on validation"),
+        ("model=distilbert model.layers=interval(1,9)", "reaches a value that cannot run"),
+        ("model=bica,sn baseline=ca", "exactly one axis"),
+        ("ablation=toy.yaml dept=2", "Did you mean depth?"),
+        ("ablation=toy.yaml objective=toy.py:trian", "Did you mean train?"),
+        ("ablation=toy.yaml lr=tag(log,interval(0,1))", "log scale needs low above 0"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(arguments, message, toy, cli, here):
+    answer = cli("launch", *arguments.split(), expect=2)
+    assert message in answer.text
+    assert len(answer.text.splitlines()) <= 3
+    assert not (here / "sweeps").exists()
+
+
+def test_an_objective_that_does_not_import_is_refused_with_its_line(cli):
+    write("broken.py", "x = 1\nimport no_such_module\n")
+    assert "line 2): ModuleNotFoundError" in cli("launch", "objective=broken.py:train", expect=2).text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [(["--help"], ["numpy", "pydantic"]), (["launch", "ablation=heads", "--dry-run"], ["ray", "torch", "mlflow"])],
+)
+def test_heavy_libraries_stay_unloaded(arguments, unwanted):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "sweeper", *arguments], capture_output=True, text=True, check=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "sweeper.cli.main" in imported
+    assert imported.isdisjoint(unwanted)
