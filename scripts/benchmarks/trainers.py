@@ -1,11 +1,12 @@
 """Seconds a batch, for sweeper's trainers and the usual ones, on the same episodes."""
 
 import multiprocessing
-import resource
 import statistics
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -52,12 +53,10 @@ def _alone(case: str, device: str) -> dict[str, float]:
     """Peak memory, in a process that never ran the baseline."""
     _, ours, batches = _prepare(case, device, 2)
     _seconds(ours, batches, device)
-    peak = (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        if device == "cpu"
-        else torch.cuda.max_memory_allocated()
-    )
-    return {"memory_gb": peak / 1e9}
+    if device != "cpu":
+        return {"memory_gb": torch.cuda.max_memory_allocated() / 1e9}
+    status = Path("/proc/self/status")  # getrusage would report the parent's peak
+    return {"memory_gb": int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024 / 1e9} if status.exists() else {}
 
 
 def _gflop(work: Callable[[Episodes], object], batch: Episodes) -> float:

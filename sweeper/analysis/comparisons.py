@@ -53,7 +53,7 @@ class _Family:
     @property
     def guard(self) -> float:
         """About how many independent tests the noisy cells of a family can amount to; set by simulation."""
-        return max(1.0, (self.cells - 1) / (1 if self.all_pairs else 2))
+        return max(1.0, (self.cells - 1) ** 1.5 / 4 if self.all_pairs else (self.cells - 1) / 3)
 
     def p(self, diff: float, own: float, pooled: float, n: int, df: int) -> float:
         """`own` and `pooled` are standard deviations of a per-seed difference."""

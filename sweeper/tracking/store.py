@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import sqlite3
+import sys
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -76,9 +77,11 @@ def _create(workspace: Path, mlflow: Any) -> None:
 
 
 def release(client: Any) -> None:
-    """MLflow pools connections for the life of the process, which outlasts a workspace that is moved or deleted."""
+    """MLflow keeps connections and artifact paths for the life of the process, which outlasts a workspace that is moved or deleted."""
     with suppress(AttributeError):
         client._tracking_client.store.engine.dispose()
+    with suppress(AttributeError, KeyError):
+        sys.modules["mlflow.tracking._tracking_service.utils"]._artifact_repos_cache.clear()
 
 
 def artifact_root(workspace: Path) -> str | None:

@@ -80,7 +80,7 @@ def test_conditions_share_the_five_percent():
 
 def test_a_true_difference_is_found_under_shared_seed_noise():
     found = [compare(scores, 0, chosen=True) for scores in sweeps(1000, 8, np.full(5, 0.1), [0.25, 0, 0, 0, 0])]
-    assert np.mean([family[0].resolved for family in found]) >= 0.8
+    assert np.mean([all(d.resolved for d in family) for family in found]) >= 0.8
     assert np.mean([all(d.low < -0.25 < d.high for d in family) for family in found]) >= 0.95
 
 
