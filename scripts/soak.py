@@ -72,10 +72,9 @@ def main() -> int:
             for name in ("results.csv", "table.md")
         )
         budget = [found["trials"]["ran"] + found["trials"]["reused"] for found in (calm, shaken)]
-        print(
-            f"tables equal: {same}; trials: {budget}; pruned: {calm['trials']['pruned']} and {shaken['trials']['pruned']}"
-        )
-        return 0 if same and budget[0] == budget[1] and calm["trials"]["pruned"] == shaken["trials"]["pruned"] else 1
+        pruned = [found["trials"]["pruned"] for found in (calm, shaken)]
+        print(f"tables equal: {same}; trials: {budget}; pruned: {pruned}")
+        return 0 if same and budget[0] == budget[1] and pruned[0] == pruned[1] else 1
 
 
 if __name__ == "__main__":

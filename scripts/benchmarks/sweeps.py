@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from benchmarks.one_second import PARALLEL, TRIALS
+
 from sweeper.run import cluster
 from sweeper.tracking import store
 
@@ -19,7 +20,8 @@ COMMANDS = {
              f"resources.parallel={PARALLEL}", "resources.cpus=1", "resources.gpus=0"],
     "sweep": [TRIAL, "tune"],
     "sweep_reuse": [TRIAL, "tune_reuse"],
-    "sweep_hydra": [TRIAL, "--multirun", f"+x=range({TRIALS})", "hydra/launcher=joblib", f"hydra.launcher.n_jobs={PARALLEL}"],
+    "sweep_hydra": [TRIAL, "--multirun", f"+x=range({TRIALS})",
+                    "hydra/launcher=joblib", f"hydra.launcher.n_jobs={PARALLEL}"],
 }  # fmt: skip
 
 

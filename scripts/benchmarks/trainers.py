@@ -1,17 +1,17 @@
 """Seconds a batch, for sweeper's trainers and the usual ones, on the same episodes."""
 
 import multiprocessing
-import statistics
 import re
+import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
+from benchmarks import usual
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import usual
 from sweeper.fewshot import kernels, objective
 from sweeper.fewshot.config import Config
 from sweeper.fewshot.data import corpus
@@ -56,7 +56,9 @@ def _alone(case: str, device: str) -> dict[str, float]:
     if device != "cpu":
         return {"memory_gb": torch.cuda.max_memory_allocated() / 1e9}
     status = Path("/proc/self/status")  # getrusage would report the parent's peak
-    return {"memory_gb": int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024 / 1e9} if status.exists() else {}
+    return (
+        {"memory_gb": int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024 / 1e9} if status.exists() else {}
+    )
 
 
 def _gflop(work: Callable[[Episodes], object], batch: Episodes) -> float:

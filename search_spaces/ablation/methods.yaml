@@ -3,5 +3,10 @@ grid:
   model: [sn, owp, ca, bica, distilbert, bert, bert_prompt]
   learner: [naive, finetune, maml]
 exclude:
-  - {model: [sn, owp, ca], learner: [finetune, maml]}
-  - {model: bert_prompt, learner: maml}
+  - &untuned {model: [sn, owp, ca], learner: [finetune, maml]}
+  - &prompt {model: bert_prompt, learner: maml}
+presets:
+  paper:
+    # Fine-tuning both as the paper describes it and as its code does it; the two share their training.
+    grid: {eval.adapt: [task, batch]}
+    exclude: [*untuned, *prompt, {learner: maml, eval.adapt: batch}]

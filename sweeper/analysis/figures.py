@@ -76,7 +76,7 @@ def _heat_map(summary: Summary, cells: list[CellSummary], names: list[str]) -> P
     for (row, column), cell in zip(places, cells) if annotated else ():
         mean, _, high = _estimate(summary, cell)
         text = number(mean) + (f"\n± {number(high - mean)}" if high is not None else "")
-        colour = "black" if image.norm(means[row, column]) > 0.55 else "white"
+        colour = "black" if np.asarray(image.norm(means[row, column])) > 0.55 else "white"
         axes.text(column, row, text, ha="center", va="center", fontsize=7, color=colour)
     for axis, name, level in zip((axes.yaxis, axes.xaxis), names, levels):
         every = -(len(level) // -12)

@@ -42,8 +42,8 @@ def findings(summary: Summary) -> list[str]:
         needed = f"about {widest.difference.seeds_needed}" if widest.difference.seeds_needed else "over 1,000"
         sentences.append(
             f"Unresolved is not equal. The nearest to resolved is {widest.a.info.label} against {choice(widest.b)}, "
-            f"{number(abs(widest.difference.diff))} apart: this design detects {number(widest.difference.detectable or 0)} "
-            f"or more, and {needed} seeds would settle it. {CAUTION}"
+            f"{number(abs(widest.difference.diff))} apart: this design detects "
+            f"{number(widest.difference.detectable or 0)} or more, and {needed} seeds would settle it. {CAUTION}"
         )
     shares = summary.effects
     if effects.OWN_NOISE in shares:
@@ -110,10 +110,10 @@ def on_bounds(summary: Summary) -> list[str]:
                 low, high = scale(dimension["low"]), scale(dimension["high"])
                 position = (scale(value) - low) / (high - low)
                 if not NEAR_BOUND < position < 1 - NEAR_BOUND:
-                    side = "low" if position < 0.5 else "high"
+                    side, bound = ("lower", dimension["low"]) if position < 0.5 else ("upper", dimension["high"])
                     where = f"{cell.info.label}: " if cell.info.axes else ""
                     warnings.append(
-                        f"{where}the chosen {name}={setting(value)} is at the {side}er bound ({setting(dimension[side])}). "
-                        "A wider range may do better.".replace("higher bound", "upper bound")
+                        f"{where}the chosen {name}={setting(value)} is at the {side} bound ({setting(bound)}). "
+                        "A wider range may do better."
                     )
     return warnings

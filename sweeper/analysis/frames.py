@@ -46,7 +46,13 @@ def trial_rows(summary: Summary) -> Rows:
     blank = dict.fromkeys(name for entry in summary.recorded.entries for name in entry.metrics)
     for entry in summary.recorded.entries:
         slot = entry.slot
-        own = {"cell": slot.cell, "role": slot.role, "number": slot.number, "seed": entry.seed, "state": entry.state}
+        own: dict[str, Any] = {
+            "cell": slot.cell,
+            "role": slot.role,
+            "number": slot.number,
+            "seed": entry.seed,
+            "state": entry.state,
+        }
         own |= {"steps_reported": entry.steps, "seconds": entry.seconds, "error": entry.error, "key": entry.key}
         own |= {"preview": summary.manifest.preview}
         axes = dict.fromkeys(summary.manifest.axes) | summary.cells[slot.cell].info.axes

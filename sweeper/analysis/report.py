@@ -114,11 +114,11 @@ def _figures(summary: Summary, own_figures: OwnFigures | None, problems: list[st
             plot.figure.set_layout_engine("none")  # laid out once is enough
         drawn[name] = {"name": name, "caption": plot.caption, "png": base64.b64encode(content.getvalue()).decode()}
 
+    sources: dict[str, Callable[[], Iterable[Plot]]] = {"Some": lambda: figures.draw(summary)}
+    if own_figures:
+        sources["The objective's"] = lambda: own_figures(_cell_results(summary))
     with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings(action="ignore"):
-        for whose, source in (
-            ("Some", lambda: figures.draw(summary)),
-            ("The objective's", lambda: own_figures(_cell_results(summary)) if own_figures else ()),
-        ):
+        for whose, source in sources.items():
             try:
                 for plot in source():
                     save(plot)

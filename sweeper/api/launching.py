@@ -24,6 +24,7 @@ from sweeper.tracking.runs import Runs
 from sweeper.tracking.tracker import Tracker
 from sweeper.trial import Objective
 
+MAKE_ROOM = "Make room and launch again; what finished is kept."
 MIRROR_SECONDS = 30.0
 PATIENCE_WHEN_INTERRUPTED = 4.0
 
@@ -83,14 +84,14 @@ def launch(plan: Plan, watcher: Listener, fresh: bool = False) -> Launched:
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
                     raise
-                launched.stopped = f"Cannot write to {workspace.root}: {error.strerror}. Make room and launch again; what finished is kept."
+                launched.stopped = f"Cannot write to {workspace.root}: {error.strerror}. {MAKE_ROOM}"
             if schedule.queue.given_up and schedule.queue:
                 launched.stopped = (
                     "The first trials all failed alike, so the rest were not started (trial.give_up=0 runs them)."
                 )
             with interrupts.immediately():
                 _conclude(launched, schedule, tracker if tracked else None)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemExit):  # while Ray starts, its own handler turns SIGTERM into an exit
             launched.status = "interrupted"
         finally:
             tracker.close(PATIENCE_WHEN_INTERRUPTED)
@@ -149,7 +150,7 @@ def _conclude(launched: Launched, schedule: Schedule, tracker: Tracker | None) -
         if not report.is_current(summary):
             report.write(summary, plan.objective.figures)
     except OSError as error:
-        launched.stopped = launched.stopped or f"Cannot write the report: {error.strerror}. Make room and launch again."
+        launched.stopped = launched.stopped or f"Cannot write the report: {error.strerror}. {MAKE_ROOM}"
     launched.status = "finished" if summary.complete and not launched.stopped else "incomplete"
     if tracker:
         tracker.put(lambda runs: _publish(runs, summary))

@@ -113,4 +113,5 @@ def describe(manifest: Manifest) -> str:
 
     searched = manifest.planned - len(manifest.cells) * len(manifest.seeds)
     search = f" + {counted(searched, 'search trial')}" if searched else ""
-    return f"{counted(len(manifest.cells), 'cell')} × {counted(len(manifest.seeds), 'seed')}{search} = {counted(manifest.planned, 'trial')}"
+    grid = f"{counted(len(manifest.cells), 'cell')} × {counted(len(manifest.seeds), 'seed')}"
+    return f"{grid}{search} = {counted(manifest.planned, 'trial')}"

@@ -42,9 +42,8 @@ def launch_command(arguments: Namespace) -> Outcome:
         if plan.spec.mlflow.enabled:
             uri = store.tracking_uri(plan.folder.parent)
             remote = uri.startswith("http") and launched.experiment
-            say(
-                f"MLflow: {store.runs_link(uri, str(launched.experiment)) if remote else 'sweeper ui ' + near(plan.folder)}"
-            )
+            link = store.runs_link(uri, str(launched.experiment), plan.folder)
+            say(f"MLflow: {link if remote else 'sweeper ui ' + near(plan.folder)}")
         if plan.studies:
             say(f"Optuna: optuna-dashboard sqlite:///{near(plan.folder.parent / 'optuna.db')}")
         if launched.stopped:

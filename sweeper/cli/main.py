@@ -4,6 +4,7 @@ import argparse
 import importlib
 import json
 import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -122,6 +123,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     module = {"launch": "launch", "submit": "submit", "data": "offer", "list": "offer", "predict": "predict"}.get(
         name, "sweeps"
     )
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with _only_json(arguments.json):
             code, result = getattr(importlib.import_module(f"sweeper.cli.{module}"), f"{name}_command")(arguments)
@@ -137,6 +139,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes.", file=sys.stderr)
         code, result = INTERRUPTED, {"status": "interrupted"}
+    finally:
+        signal.signal(signal.SIGTERM, before)
     if arguments.json and result is not None:
         print(json.dumps(result, default=str))
     return int(code)

@@ -1,7 +1,6 @@
 """Commands on sweeps that exist: `status`, `report`, `ui` and `export`."""
 
 import os
-import signal
 import sys
 import time
 import webbrowser
@@ -70,7 +69,6 @@ def report_command(arguments: Namespace) -> Outcome:
 def ui_command(arguments: Namespace) -> Outcome:
     from sweeper.tracking.ui import serving
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         serving(find_sweep(arguments.sweep, arguments.out.expanduser()), arguments.port) as (link, server),

@@ -66,7 +66,7 @@ def distinct(rng: np.random.Generator, sizes: Ints, count: int) -> Ints:
     picks = (rng.random((count, *sizes.shape)) * np.maximum(sizes - ranks, 1)).astype(np.int64)
     for rank in range(count - 2, -1, -1):
         picks[rank + 1 :] += picks[rank + 1 :] >= picks[rank]
-    return np.moveaxis(np.minimum(picks, np.maximum(sizes - 1, 0)), 0, -1)
+    return np.asarray(np.moveaxis(np.minimum(picks, np.maximum(sizes - 1, 0)), 0, -1))
 
 
 def _balanced(rng: np.random.Generator, count: int, size: int) -> Ints:

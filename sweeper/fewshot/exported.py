@@ -44,7 +44,7 @@ def export(params: Params, state: dict[str, Any], trial: Trial, folder: Path) ->
     settings = {key: value for key, value in params.items() if key != "data" and key not in files}
     if "model.encoder" in files:
         settings.pop("model.revision", None)
-    (folder / "test_data.corpus").write_bytes(corpus.to_bytes())
+    (folder / "test_data.corpus").write_bytes(corpus.only("test").to_bytes())
     content = {"format": FORMAT, "seed": trial.seed, "threads": trial.threads, "params": settings, "files": files}
     (folder / "config.json").write_text(json.dumps(content, indent=2))
 

@@ -51,7 +51,7 @@ def _by_axis(cells: Sequence[CellResult], axis: str, metrics: Sequence[str], nam
         axes.set(xlabel=axis, ylabel=titles[metric])
     plots.legend(canvas, handles, list(series))
     caption = {
-        "cov_score": "Cov_Score of the adapted features, and beside it the correlation, which does not grow with their scale.",
+        "cov_score": "Cov_Score of the adapted features, and their correlation, which does not grow with scale.",
         "f1_by_support": "Test macro-F1 by the size of the support set.",
     }[name]
     yield Plot(name, f"{caption} Bars are 95% intervals over seeds.", canvas)
@@ -163,9 +163,8 @@ def _embedding(cell: CellResult, episode: dict[str, Any]) -> Plot:
     for label in range(len(episode["classes"])):
         colour, marker = COLOURS[label % 8], MARKERS[(label + label // 8) % 8]
         handles.append(axes.scatter(*support[episode["support_labels"] == label].T, color=colour, marker=marker))
-        axes.scatter(
-            *query[episode["query_labels"] == label].T, s=110, facecolors="none", edgecolors=colour, marker=marker
-        )
+        x, y = query[episode["query_labels"] == label].T
+        axes.scatter(x, y, s=110, facecolors="none", edgecolors=colour, marker=marker)
     axes.set(xlabel="first principal component", ylabel="second principal component")
     plots.legend(canvas, handles, episode["classes"])
     return Plot(

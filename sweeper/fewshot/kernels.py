@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,14 +61,17 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         a, b = ctx.saved_tensors
         return (
-            _Product.apply(grad, b.T) if ctx.needs_input_grad[0] else None,
-            _Product.apply(grad.T, a.T) if ctx.needs_input_grad[1] else None,
+            _multiply(grad, b.T) if ctx.needs_input_grad[0] else None,
+            _multiply(grad.T, a.T) if ctx.needs_input_grad[1] else None,
         )
+
+
+_multiply: Callable[..., Tensor] = _Product.apply
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`F.linear` for `[rows, width]`, differentiable any number of times."""
-    return _Product.apply(x, weight) + bias if _tuned(x) and len(x) >= ROWS else F.linear(x, weight, bias)
+    return _multiply(x, weight) + bias if _tuned(x) and len(x) >= ROWS else F.linear(x, weight, bias)
 
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
@@ -135,7 +139,7 @@ def pooled_convolution(x: Tensor, kernel: Tensor, used: Tensor, layout: Layout) 
     winners = _Winners(
         layout, layout.slots.gather(1, offsets.flatten(1)), used, x.data_ptr(), x, columns, peaks.flatten(1)
     )
-    return _Contraction.apply(winners, 2, x, kernel)  # type: ignore[no-any-return]
+    return _contract(winners, 2, x, kernel)
 
 
 @dataclass
@@ -208,7 +212,10 @@ class _Contraction(torch.autograd.Function):
             None,
             None,
             *(
-                _Contraction.apply(ctx.winners, position, *three[:position], *three[position + 1 :]) if needed else None
+                _contract(ctx.winners, position, *three[:position], *three[position + 1 :]) if needed else None
                 for position, needed in zip(given, ctx.needs_input_grad[2:])
             ),
         )
+
+
+_contract: Callable[..., Tensor] = _Contraction.apply

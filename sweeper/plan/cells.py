@@ -42,6 +42,7 @@ class Plan:
     resolve: Resolver
     cells: list[Cell]
     preview: bool
+    written: dict[str, str]
 
     @property
     def seeds(self) -> range:
@@ -61,6 +62,10 @@ class Plan:
         content = self.spec.model_dump(exclude_defaults=True, exclude={"out", "ray", "runner"})
         return {"format": self.spec.format, "name": self.spec.name, **content, "seeds": self.spec.seeds}
 
+    @staticmethod
+    def _shown(values: Mapping[str, Any], paths: Mapping[str, str]) -> dict[str, Any]:
+        return {name: paths.get(value, value) if isinstance(value, str) else value for name, value in values.items()}
+
     @cached_property
     def manifest(self) -> Manifest:
         spec, scores = self.spec, dict(self.objective.scores)
@@ -68,8 +73,8 @@ class Plan:
         follows = spec.metric.compare in (spec.metric.name, scores.get(spec.metric.name or "", Score()).held_out)
         cells = [
             CellInfo(
-                axes=cell.axes,
-                condition=cell.condition,
+                axes=self._shown(cell.axes, self.written),
+                condition=self._shown(cell.condition, self.written),
                 params=cell.base.params,
                 fingerprint=cell.base.fingerprint,
                 published={} if cell.study else dict(cell.base.checked.published),
@@ -82,7 +87,11 @@ class Plan:
             )
             for cell in self.cells
         ]
-        content = [[c.axes, c.condition, c.baseline, c.base.identity, c.study and c.study.key] for c in self.cells]
+        pathless = dict.fromkeys(self.written, "")  # moving the data does not make another sweep
+        content = [
+            [self._shown(c.axes, pathless), sorted(c.condition), c.baseline, c.base.identity, c.study and c.study.key]
+            for c in self.cells
+        ]
         trials = spec.search.trials if self.studies else 0
         return Manifest(
             id=storage.digest([spec.name, self.preview, spec.metric.model_dump(), content, list(self.seeds), trials]),
@@ -91,7 +100,10 @@ class Plan:
             objective=None if self.source.pickled else spec.objective,
             preset=spec.preset,
             preview=self.preview,
-            axes={name: list({show(v): v for v in values}.values()) for name, values in spec.grid.items()},
+            axes={
+                name: list({show(cell.axes[name]): cell.axes[name] for cell in cells if name in cell.axes}.values())
+                for name in spec.grid
+            },
             cells=cells,
             seeds=list(self.seeds),
             search_trials=trials,
@@ -119,7 +131,7 @@ def make_plan(composed: Composed) -> Plan:
         cells.setdefault(storage.digest(cell.axes), cell)
     spec = _without_idle_settings(spec, list(cells.values()), composed.optional)
     planned = _with_studies(spec, _with_baseline(spec, _with_conditions(list(cells.values()))))
-    plan = Plan(spec, composed.source, objective, resolve, planned, composed.preview)
+    plan = Plan(spec, composed.source, objective, resolve, planned, composed.preview, composed.written)
     grid.refuse_too_many(len(planned) * spec.seeds + len(plan.studies) * spec.search.trials)
     return plan
 

@@ -13,7 +13,7 @@ from sweeper.errors import Refusal, explain, nearest
 from sweeper.plan.layers import Draft
 from sweeper.plan.overrides import Axis, Override, Searched
 from sweeper.plan.source import Source
-from sweeper.plan.spec import BUILT_IN_OBJECTIVE, FORMAT, OWN_KEYS, Spec
+from sweeper.plan.spec import BUILT_IN_OBJECTIVE, FORMAT, OWN_KEYS, SECTIONS, Spec
 from sweeper.trial import Objective
 
 Layer = tuple[dict[str, Any], Path, str]
@@ -26,6 +26,8 @@ class Composed:
     objective: Objective
     preview: bool
     optional: set[str]
+    written: dict[str, str]
+    """Each absolute path in the spec, as it was written."""
 
 
 def compose(
@@ -36,9 +38,9 @@ def compose(
     """`settings` has the form of an ablation file; it and `function` come from Python."""
     typed = {override.key: override for override in overrides}
     for override in overrides:
-        if override.key in OWN_KEYS and override.key not in ("search", "conditions", "files"):
-            if isinstance(override.value, Axis | Searched):
-                raise Refusal(f"{override.key} takes one value; only the objective's parameters and search can vary.")
+        single = override.key in OWN_KEYS and override.key not in ("search", "conditions", "files")
+        if single and isinstance(override.value, Axis | Searched):
+            raise Refusal(f"{override.key} takes one value; only the objective's parameters and search can vary.")
     layers: list[Layer] = []
     if "ablation" in typed:
         path = catalog.find("ablation", str(typed.pop("ablation").value))
@@ -76,10 +78,10 @@ def compose(
         else:
             content[key] = value
     try:
-        spec = _locate_files(Spec.model_validate(content), draft, objective)
+        spec, written = _locate_files(Spec.model_validate(content), draft, objective)
     except ValidationError as error:
         raise Refusal(re.sub(r"\.0(?=[:.=])", "", str(explain(error)))) from None
-    return Composed(spec, source, objective, bool(_preset_file(preset).get("preview")), draft.optional)
+    return Composed(spec, source, objective, bool(_preset_file(preset).get("preview")), draft.optional, written)
 
 
 def _with_defaults(path: Path, above: tuple[Path, ...]) -> list[Layer]:
@@ -164,22 +166,19 @@ def _check_keys(
 ) -> None:
     """A typo must not become a parameter that nothing reads."""
     before = _merge(layers, {}, preset)
-    declared = {*objective.keys} or {
-        *before.params,
-        *before.grid,
-        *before.space,
-    } - before.optional | before.params.keys()
-    added = {
-        key.removeprefix("params.") for key, override in typed.items() if override.adds or key.startswith("params.")
-    }
-    for space in (draft.space, *draft.spaces.values()):
-        for key in (space.keys() & draft.optional) - declared:
+    spaces = (draft.space, *draft.spaces.values())
+    in_files = {*before.params, *before.grid, *before.space} - before.offered
+    declared = set(objective.keys) or in_files
+    for space in spaces:
+        for key in (space.keys() & draft.offered) - declared - draft.params.keys():
             del space[key]
-    for key in (*draft.params, *draft.grid, *draft.space):
-        if key != "search" and key not in declared and (objective.keys or key not in added):
-            if declared or key.partition(".")[0] in {own.partition(".")[0] for own in OWN_KEYS}:
-                adding = "" if objective.keys else f" To add a parameter, write +{key}=VALUE."
-                raise Refusal(f"Unknown key {key}. {nearest(key, [*declared, *OWN_KEYS])}{adding}")
+    added = {key.removeprefix("params.") for key, given in typed.items() if given.adds or key.startswith("params.")}
+    allowed = declared if objective.keys else declared | added | draft.optional
+    for key in (*draft.params, *draft.grid, *(key for space in spaces for key in space)):
+        # An objective that comes without a file declares nothing, and takes any name but the sweep's own.
+        if key != "search" and key not in allowed and (declared or key.partition(".")[0] in SECTIONS):
+            adding = "" if objective.keys else f" To add a parameter, write +{key}=VALUE."
+            raise Refusal(f"Unknown key {key}. {nearest(key, [*declared, *OWN_KEYS])}{adding}")
     asked = typed.get("search")
     if asked and asked.value not in ("none", None) and not draft.space and not any(draft.spaces.values()):
         raise Refusal("search: none of its dimensions is left to vary; the objective lacks them, or they are pinned.")
@@ -208,8 +207,9 @@ def _zipped(draft: Draft) -> Any:
     return [group for group in kept if len(group) > 1]
 
 
-def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> Spec:
+def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> tuple[Spec, dict[str, str]]:
     """Make paths absolute: trials run in other folders, and spec.yaml is launched from anywhere."""
+    written: dict[str, str] = {}
 
     def located(key: str, value: Any) -> Any:
         if key not in ("data", *spec.files, *objective.paths) or not isinstance(value, str) or not value:
@@ -224,7 +224,10 @@ def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> Spec:
             raise Refusal(f"{key}={value[:200]} is not a usable path.") from None
         if not found and key in spec.files:
             raise Refusal(f"{key}={value}: there is no file or folder {path}.")
-        return f"{path.resolve()}{colon}{attribute}" if found else value
+        if not found:
+            return value
+        written[absolute := f"{path.resolve()}{colon}{attribute}"] = value
+        return absolute
 
     for key in spec.files:
         if key not in spec.params and key not in spec.grid:
@@ -245,4 +248,4 @@ def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> Spec:
         "exclude": [rule(given) for given in spec.exclude],
         "baseline": rule(spec.baseline),
     }
-    return spec.model_copy(update={"params": params, **rules})
+    return spec.model_copy(update={"params": params, **rules}), written

@@ -25,6 +25,8 @@ class Draft:
     """Axes that were typed over: their values before, and as typed."""
     optional: set[str] = field(default_factory=set)
     """Keys from a preset or a named search, which may have no effect without that being a mistake."""
+    offered: set[str] = field(default_factory=set)
+    """Dimensions of the package's named searches, which an objective need not have."""
     origins: dict[str, Path] = field(default_factory=dict)
     """The folder that each key's relative paths start from."""
 
@@ -94,6 +96,8 @@ class Draft:
                 if not isinstance(content.get("space"), Mapping):
                     raise Refusal(f"{path} must have a space that maps names to dimensions.")
                 self.spaces[name] = _dimensions(content.pop("space"))
+                if path.is_relative_to(catalog.BUILT_IN):
+                    self.offered |= self.spaces[name].keys()
                 for key in content.keys() - {"description"}:
                     self.set_own(f"search.{key}", self.own.get(f"search.{key}", content[key]), origin, f"{path}: ")
             self.optional |= self.spaces.get(name, {}).keys() - self.params.keys() - self.grid.keys()
@@ -131,7 +135,7 @@ class Draft:
 
 def _dimensions(space: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Dotted names, however they were nested."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in space.items():
         nested = isinstance(value, Mapping) and value and not value.keys() & Dimension.model_fields.keys()
         if nested and all(isinstance(part, Mapping | list) for part in value.values()):

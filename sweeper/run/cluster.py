@@ -1,10 +1,12 @@
 """Starting a private Ray on loopback, or joining a cluster."""
 
+import importlib
 import logging
 import os
 import secrets
 import shutil
 import site
+import socket
 import subprocess
 import sys
 import tempfile
@@ -84,9 +86,7 @@ def connected(address: str | None, machine: Node) -> Iterator[Path]:
 
 def _forget_token() -> None:
     with suppress(ImportError, AttributeError):
-        from ray._raylet import AuthenticationTokenLoader
-
-        AuthenticationTokenLoader.instance().reset_cache()
+        importlib.import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _start(stack: ExitStack, scratch: Path, machine: Node) -> None:
@@ -127,8 +127,6 @@ def _start(stack: ExitStack, scratch: Path, machine: Node) -> None:
 
 
 def _join(stack: ExitStack, scratch: Path, address: str) -> None:
-    import socket
-
     import ray
 
     host, _, port = address.rpartition(":")

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-
 from sweeper.run.interrupts import Interrupts
 from sweeper.run.job import TimedOut, execute, limited_threads, timed_out
 from sweeper.run.resources import Share

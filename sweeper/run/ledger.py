@@ -39,7 +39,7 @@ class Ledger:
             path = folder / "trials" / key[:2] / f"{key}.json"
             if path.exists():  # a damaged record is redone, not replaced by an older generation's
                 record = self._read(path)
-                return record and Outcome.of(record["outcome"]) or None
+                return (record and Outcome.of(record["outcome"])) or None
         return None
 
     def record(self, key: str, outcome: Outcome, about: Mapping[str, Any], attachments: Mapping[str, bytes]) -> None:

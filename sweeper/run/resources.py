@@ -109,11 +109,9 @@ def shortfall(share: Share, nodes: Sequence[Node]) -> str | None:
         wanted, most = getattr(share, name), max((getattr(node, name) for node in nodes), default=0)
         if wanted > most:
             return f"resources.{name}={wanted:g}, but {holder} {most:.3g}"
-    return f"no node has {share.cpus:g} CPUs, {share.gpus:g} GPUs and {share.memory_gb:.3g} GB together"
+    return f"No node has {share.cpus:g} CPUs, {share.gpus:g} GPUs and {share.memory_gb:.3g} GB together"
 
 
 def check(share: Share, nodes: Sequence[Node]) -> None:
     if reason := shortfall(share, nodes):
-        raise Refusal(
-            f"{reason[0].upper() + reason[1:] if reason.startswith('no') else reason}. Ask for less, or use a cluster that has it."
-        )
+        raise Refusal(f"{reason}. Ask for less, or use a cluster that has it.")

@@ -41,7 +41,7 @@ class Coordinator:
         self.growing = False
         self.share = share or self._cluster_share()
         node = ray.get_runtime_context().get_node_id()
-        placed = {
+        placed: dict[str, Any] = {
             "num_cpus": 0,
             "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
             "max_restarts": -1,

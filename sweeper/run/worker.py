@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import tempfile
 import time
+import uuid
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,7 +80,7 @@ class Remote:
     def __init__(self, driver: Driver) -> None:
         self.mailbox = driver.mailbox
         self.beside_driver = ray.get_runtime_context().get_node_id() == driver.node
-        self.folder = Path(ray._private.worker.global_worker.node.get_session_dir_path()) / f"sweeper-{os.getpid()}"
+        self.folder = Path(tempfile.gettempdir()) / f"sweeper-files-{uuid.uuid4().hex}"
         self.copied: set[Path] = set()
         self.waiting: list[tuple[int, str, Any]] = []
         self.allowance, self.checked = float(POINTS_A_SECOND), time.monotonic()

@@ -1,5 +1,6 @@
 """A sweep as MLflow runs: sweep → cell → trial. Every method can be repeated without duplicating anything."""
 
+import json
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -98,7 +99,25 @@ class Runs:
     def sweep(self) -> Run:
         name = self.folder.name + " (preview)" * self.manifest.preview
         tags = {"sweeper.level": "sweep", "mlflow.note.content": self.manifest.description}
+        if "sweep" not in self.runs:
+            self._save_view()
         return self._open("sweep", name, None, tags)
+
+    def _save_view(self) -> None:
+        """MLflow's own view shows neither parameters nor metrics, and mixes sweeps."""
+        manifest, compared = self.manifest, self.manifest.compare
+        params = dict.fromkeys([*manifest.axes, *(name for cell in manifest.cells for name in cell.space)])
+        metrics = [compared, f"{compared}_low", f"{compared}_high", "p_adjusted"] if compared else []
+        columns = [f"params.`{store.key(name)}`" for name in params][:10] + [
+            f"metrics.`{store.key(n)}`" for n in metrics
+        ]
+        view = {
+            "selectedColumns": columns,
+            "columnWidths": {"attributes.`Run Name`": 340},
+            "searchFilter": f"tags.`sweeper.sweep` = '{manifest.id}'",
+        }
+        name = f"mlflow.sharedViewState.{store.view_key(self.folder)}"
+        self.client.set_experiment_tag(self.experiment, name, json.dumps(view))
 
     def cell(self, index: int) -> Run:
         return self._open(str(index), self.manifest.cells[index].label, self.sweep(), {"sweeper.level": "cell"})

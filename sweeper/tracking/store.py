@@ -5,6 +5,7 @@ import os
 import re
 import sqlite3
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -26,7 +27,7 @@ IMPATIENT = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
 }
-RUNS_VIEW = "?workflowType=machine_learning"
+RUNS_VIEW = "?workflowType=machine_learning&viewStateShareKey="
 
 
 def local_uri(workspace: Path) -> str:
@@ -37,9 +38,15 @@ def tracking_uri(workspace: Path) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or local_uri(workspace)
 
 
-def runs_link(server: str, experiment: str) -> str:
-    """Opens on the runs table, not on the GenAI view."""
-    return f"{redact(server).replace('***@', '').rstrip('/')}/#/experiments/{experiment}/runs{RUNS_VIEW}"
+def view_key(folder: Path) -> str:
+    return folder.name[-8:]
+
+
+def runs_link(server: str, experiment: str, folder: Path) -> str:
+    """Opens on the runs table, not on the GenAI view, in the view that was saved for this sweep."""
+    return (
+        f"{redact(server).replace('***@', '').rstrip('/')}/#/experiments/{experiment}/runs{RUNS_VIEW}{view_key(folder)}"
+    )
 
 
 def connect(workspace: Path) -> Any:
@@ -62,7 +69,14 @@ def _create(workspace: Path, mlflow: Any) -> None:
     are made once, apart, and copied in."""
     database = workspace / "mlflow.db"
     if database.exists() and database.stat().st_size:
-        return
+        try:
+            with closing(sqlite3.connect(database, timeout=0)) as connection:
+                connection.execute("SELECT count(*) FROM sqlite_master")
+            return
+        except sqlite3.OperationalError:
+            return  # locked, not damaged
+        except sqlite3.DatabaseError:
+            database.replace(workspace / f"mlflow.damaged-{int(time.time())}.db")
     template = storage.cache_dir() / f"mlflow-{mlflow.__version__}.db"
     if not template.exists():
         from mlflow.store.db import utils

@@ -44,7 +44,7 @@ def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Po
     """Yields the link to a sweep's runs table, and the server if one had to be started."""
     uri = store.tracking_uri(workspace := folder.parent)
     if uri.startswith(("http://", "https://")):
-        yield store.runs_link(uri, experiment_of(folder)), None
+        yield store.runs_link(uri, experiment_of(folder), folder), None
         return
     if uri == store.local_uri(workspace):
         if not (workspace / "mlflow.db").exists():
@@ -66,7 +66,7 @@ def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Po
                         f"The MLflow server did not start:\n{redact(log.read().decode(errors='replace')[-800:])}"
                     )
                 time.sleep(0.2)
-            yield store.runs_link(f"http://127.0.0.1:{port}", experiment_of(folder)), server
+            yield store.runs_link(f"http://127.0.0.1:{port}", experiment_of(folder), folder), server
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)

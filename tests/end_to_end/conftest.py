@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -45,7 +44,9 @@ class Command:
         self.out, self.err = (Path(f"command{Command.count}.{name}").resolve() for name in ("out", "err"))
         with self.out.open("w") as out, self.err.open("w") as err:
             command = [*prefix, sys.executable, "-m", "sweeper", *map(str, words), "--json"]
-            self.process = psutil.Popen(command, stdout=out, stderr=err, env=os.environ | (env or {}), start_new_session=True)
+            self.process = psutil.Popen(
+                command, stdout=out, stderr=err, env=os.environ | (env or {}), start_new_session=True
+            )
 
     def answer(self, expect=0, seconds=240):
         code = self.process.wait(seconds)

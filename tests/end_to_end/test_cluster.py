@@ -25,7 +25,8 @@ import json, os, time, ray, helper
 
 def train(params, trial):
     where = {"x": params["x"], "node": ray.util.get_node_ip_address(), "gpu": os.environ.get("CUDA_VISIBLE_DEVICES")}
-    where |= {"resumed": trial.restore(), "sees_project": os.path.exists(params["project"] + "/helper.py"), "began": time.time()}
+    where |= {"resumed": trial.restore(), "began": time.time()}
+    where["sees_project"] = os.path.exists(params["project"] + "/helper.py")
     trial.save("half way")
     with open(params["board"] + "/started", "a") as board:  # the test's only window on the workers
         print(json.dumps(where), file=board)
@@ -55,7 +56,9 @@ class Cluster:
     def spawn(self, name, *command):
         log = self.temp / f"{name}.log"
         with log.open("w") as file:
-            self.processes.append(process := psutil.Popen(list(map(str, command)), env=os.environ | self.env, stdout=file, stderr=file))
+            self.processes.append(
+                process := psutil.Popen(list(map(str, command)), env=os.environ | self.env, stdout=file, stderr=file)
+            )
         wait_for(lambda: "--block" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
         return process
@@ -105,6 +108,10 @@ def test_two_nodes_fill_every_slot_and_one_may_leave(cluster, project, here):
     words = ("launch", "ablation=own.yaml", "x=range(1,11)", "mlflow.enabled=false", f"out={here / 'out'}")
     refused = project(*words, "resources.gpus=3", RAY_ADDRESS="127.0.0.2:6379").answer(expect=2)
     assert "resources.gpus=3, but" in refused.text
+    waiting = project(*words, "resources.gpus=3", "ray.wait=true", RAY_ADDRESS="127.0.0.2:6379")
+    wait_for(lambda: "Waiting for the cluster to add a node: resources.gpus=3" in waiting.err.read_text())
+    waiting.process.terminate()
+    waiting.answer(expect=130)
     command = project(*words, "resources.gpus=0.5", "ray.address=127.0.0.2:6379")
     wait_for(lambda: len(started(here)) == 4 or command.process.poll() is not None)
     node = cluster.add_node(3)
@@ -120,15 +127,25 @@ def test_two_nodes_fill_every_slot_and_one_may_leave(cluster, project, here):
     trials = [results.attachment(row, "where") for row in range(10)]
     assert {trial["x"] for trial in trials if trial["resumed"] == "half way"} == lost
     for trial in trials:
-        assert sum(other["gpu"] == trial["gpu"] and other["began"] <= trial["began"] < other["ended"] for other in trials) <= 2
+        assert (
+            sum(other["gpu"] == trial["gpu"] and other["began"] <= trial["began"] < other["ended"] for other in trials)
+            <= 2
+        )
 
 
 def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, project, here):
-    submit, words = ("submit", "--address", URL), ("ablation=own.yaml", "x=0,1", "resources.gpus=0", "resources.parallel=1")
+    submit, words = (
+        ("submit", "--address", URL),
+        ("ablation=own.yaml", "x=0,1", "resources.gpus=0", "resources.parallel=1"),
+    )
     assert "RAY_AUTH_TOKEN" in project(*submit, "--list", RAY_AUTH_TOKEN="wrong").answer(expect=2).text
     first = project(*submit, *words, "--detach").answer().json["job"]
     wait_for(lambda: len(started(here)) == 2)
-    shipped = {path.name for folder in cluster.temp.glob("head/session_latest/runtime_resources/working_dir_files/*") for path in folder.rglob("*")}
+    shipped = {
+        path.name
+        for folder in cluster.temp.glob("head/session_latest/runtime_resources/working_dir_files/*")
+        for path in folder.rglob("*")
+    }
     assert {"table.txt", "helper.py", "heads.yaml"} <= shipped
     assert shipped.isdisjoint({".env", ".gitignore"})
     project(*submit, "--stop", first).answer()
@@ -144,7 +161,15 @@ def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, project, here):
 
 def test_plain_ray_job_submit(cluster, project):
     write("plain/simple.py", "def train(params, trial):\n    return {'score': 5}\n")
-    launch = ["python", "-m", "sweeper.launch", "objective=simple.py:train", "seeds=1", "name=plain", "mlflow.enabled=false"]
+    launch = [
+        "python",
+        "-m",
+        "sweeper.launch",
+        "objective=simple.py:train",
+        "seeds=1",
+        "name=plain",
+        "mlflow.enabled=false",
+    ]
     command = [*cluster.inside, "ray", "job", "submit", "--address", URL, "--working-dir", "plain", "--", *launch]
     done = subprocess.run(command, env=os.environ | cluster.env, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stdout + done.stderr

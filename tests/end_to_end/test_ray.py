@@ -17,13 +17,14 @@ from tests.fewshot.conftest import tiny_params
 from tests.tracking.test_mlflow import runs
 
 SEARCH = ("lr=tag(log,interval(1e-5,1))", "search.trials=12", "resources.cpus=1")
-# Blocks in the first final trial that it meets, for as long as the file `hold` exists.
+# While the file `hold` names their role, final trials block, and search trials from the eleventh on.
 HELD = """
 import os, time, toy
 
 def train(params, trial):
     trial.report(0, {"alive": 1})
-    while os.path.exists("hold") and trial.role == open("hold").read() and (trial.role == "final" or len(open("calls.txt").readlines()) > 9):
+    late = trial.role == "final" or len(open("calls.txt").readlines()) > 9
+    while late and os.path.exists("hold") and trial.role == open("hold").read():
         open("holding", "w").close()
         time.sleep(0.1)
     return toy.train(params, trial)
@@ -36,12 +37,21 @@ def history(answer):
 
 def test_a_pruned_search_is_the_same_inline_and_on_ray(launch, start, tiny):
     words = [f"{key}={value}" for key, value in tiny_params(tiny, "bica").items()]
-    words += ["search=lr_steps", "search.trials=8", "search.width=2", "train.epochs=3", "train.batches=2", "eval.batches=3"]
+    words += [
+        "search=lr_steps",
+        "search.trials=8",
+        "search.width=2",
+        "train.epochs=3",
+        "train.batches=2",
+        "eval.batches=3",
+    ]
     words += ["seeds=2", "resources.cpus=1", "mlflow.enabled=false"]
     inline = launch(*words, "out=inline")
     assert inline.json["trials"]["pruned"]
     for parallel in (1, 2):
-        assert history(start("launch", *words, f"resources.parallel={parallel}", f"out=ray{parallel}").answer()).equals(history(inline))
+        assert history(start("launch", *words, f"resources.parallel={parallel}", f"out=ray{parallel}").answer()).equals(
+            history(inline)
+        )
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
@@ -49,8 +59,21 @@ def test_the_heads_ablation_runs_quietly_and_on_loopback_alone(start, cli):
     words = ["ablation=heads", "model.layers=1", "model.heads=2,12", "seeds=1", "train.epochs=1", "train.batches=1"]
     words += ["train.tasks=1", "eval.batches=1", "eval.tasks=1"]
     cli("launch", *words, "--dry-run")  # caches the model
-    trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-o", "trace.txt"]
-    bare = [f"--unset={name}" for name in os.environ if name.startswith(("MLFLOW_", "RAY_", "HF_HUB_DISABLE_TELEMETRY", "PYTEST_")) or name == "CI"]
+    trace = [
+        "strace",
+        "-f",
+        "-qq",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,bind,sendto,sendmsg,sendmmsg",
+        "-o",
+        "trace.txt",
+    ]
+    bare = [
+        f"--unset={name}"
+        for name in os.environ
+        if name.startswith(("MLFLOW_", "RAY_", "HF_HUB_DISABLE_TELEMETRY", "PYTEST_")) or name == "CI"
+    ]
     answer = start("launch", *words, prefix=["env", *bare, *trace]).answer()
     addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', Path("trace.txt").read_text()))
     assert addresses
@@ -59,7 +82,9 @@ def test_the_heads_ablation_runs_quietly_and_on_loopback_alone(start, cli):
     assert all(cell["metrics"]["test/cov_score"]["mean"] > 0 for cell in answer.json["cells"])
     assert not re.search(r"\bray\b|Warning|INFO|pid=", answer.text.replace(str(answer.dir), ""), re.I)
     assert [run.info.status for run in runs()[1]] == ["FINISHED"] * 5
-    assert all("review" in (answer.dir / name).read_text() for name in ("report.html", "table.md", "table.tex", "results.csv"))
+    assert all(
+        "review" in (answer.dir / name).read_text() for name in ("report.html", "table.md", "table.tex", "results.csv")
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -69,7 +94,9 @@ def test_an_interrupt_leaves_nothing_behind(toy, start, cli, launch, number):
     words = (toy, "objective=held.py:train")
     command = start("launch", *words)
     wait_for(lambda: Path("holding").exists() and Path("sweeps/mlflow.db").exists())
-    wait_for(lambda: any("alive" in run.data.metrics for run in runs(level="trial")[1]))  # curves arrive while a trial runs
+    wait_for(
+        lambda: any("alive" in run.data.metrics for run in runs(level="trial")[1])
+    )  # curves arrive while a trial runs
     status = cli("status").json
     assert (status["status"], status["trials"]["planned"], status["trials"]["running"] > 0) == ("running", 4, True)
     assert cli("report").json["status"] == "running"
@@ -91,7 +118,12 @@ def test_after_a_kill_the_next_launch_finishes_the_same_sweep(toy, start, launch
     write("hold", "search")
     command = start("launch", *words)
     wait_for(lambda: Path("holding").exists() and Path("sweeps/mlflow.db").exists())
-    wait_for(lambda: any(run.info.status == "RUNNING" for run in runs(level="trial")[1]) and len(sweeper.load().trials) == len(calls()))
+    wait_for(
+        lambda: (
+            any(run.info.status == "RUNNING" for run in runs(level="trial")[1])
+            and len(sweeper.load().trials) == len(calls())
+        )
+    )
     family = command.process.children(recursive=True)
     command.process.kill()
     wait_for(lambda: not alive(family), 30)
@@ -129,7 +161,13 @@ def test_each_fault_costs_only_its_own_trial(start):
             return {"score": first}
         """,
     )
-    words = ("objective=faults.py:train", "kind=dies_once,dies,hangs,greedy,fine", "seeds=1", "trial.timeout=3", "trial.retries=1")
+    words = (
+        "objective=faults.py:train",
+        "kind=dies_once,dies,hangs,greedy,fine",
+        "seeds=1",
+        "trial.timeout=3",
+        "trial.retries=1",
+    )
     answer = start("launch", *words, "resources.cpus=1").answer(expect=1)
     trials = sweeper.load(answer.dir).trials.set_index("kind")
     assert trials.state.tolist() == ["complete", "failed", "failed", "failed", "complete"]
@@ -143,7 +181,10 @@ def test_each_fault_costs_only_its_own_trial(start):
 
 
 def test_a_full_disk_is_explained_and_loses_one_record(start, launch):
-    write("big.py", "def train(params, trial):\n    trial.attach('blob', bytes(params['size']))\n    return {'score': 1}\n")
+    write(
+        "big.py",
+        "def train(params, trial):\n    trial.attach('blob', bytes(params['size']))\n    return {'score': 1}\n",
+    )
     words = ("objective=big.py:train", "size=1,2,3000000,4", "seeds=1", "mlflow.enabled=false", "runner=inline")
     if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
         pytest.skip("needs a mount namespace for a small disk")

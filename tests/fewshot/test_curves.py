@@ -6,9 +6,9 @@ from sweeper import fewshot
 
 CURVES = {
     1: {
-        "bica": [],
-        "distilbert": [],
-        "matching": [],
+        "bica": [0.6877, 0.6717, 0.6415, 0.5963],
+        "distilbert": [0.7644, 0.6871, 0.6579, 0.7046],
+        "matching": [0.9712, 0.4182, 0.1008, 0.0272],
     }
 }
 

@@ -10,8 +10,23 @@ from sweeper.fewshot.models import distances
 from sweeper.fewshot.trainer import Trainer
 from tests.fewshot.conftest import configured
 
-EVERY_MODEL = ["sn", "owp", "ca", "bica", "distilbert", "bert", "bert/roberta", "bert/electra", "bert_prompt",
-               "bert_prompt/distilbert", "matching", "matching_published", "matching/bert", "frozen", "tfidf"]  # fmt: skip
+EVERY_MODEL = [
+    "sn",
+    "owp",
+    "ca",
+    "bica",
+    "distilbert",
+    "bert",
+    "bert/roberta",
+    "bert/electra",
+    "bert_prompt",
+    "bert_prompt/distilbert",
+    "matching",
+    "matching_published",
+    "matching/bert",
+    "frozen",
+    "tfidf",
+]
 METRICS = ["cosine", "euclidean", "poincare", "minkowski1", "minkowski3", "minkowski1.5", "minkowski40", "minkowskiinf"]
 
 

@@ -52,6 +52,23 @@ def test_one_value_pins_a_dimension(toy):
     assert dimensions("ablation=s.yaml", "depth=1", "search=none") == [[]]
 
 
+def test_the_users_own_named_search(toy):
+    write("search_spaces/search/mine.yaml", "trials: 3\nspace: {momentum: {low: 0.0, high: 1.0}}")
+    assert dimensions(toy, "search=mine", "depth=1") == [["momentum"]]
+    with pytest.raises(Refusal, match="the objective lacks them"):
+        dimensions(toy, "search=lr_steps")
+
+
+def test_paths_are_shown_as_written_and_moving_them_makes_no_new_sweep(tiny):
+    plans = []
+    for names in (["a.csv", "b.csv"], ["c.csv", "d.csv"]):
+        for name, extra in zip(names, ("", "one more,topic1\n")):
+            write(name, (tiny / "topics.csv").read_text() + extra)
+        plans.append(plan_sweep(["model=tfidf", f"data={','.join(names)}"]))
+    assert [cell.label for cell in plans[0].manifest.cells] == ["data=a.csv", "data=b.csv"]
+    assert plans[0].folder == plans[1].folder
+
+
 def test_the_published_heads_grid(public_data, cli):
     answer = cli("launch", "ablation=heads", "preset=paper", "--dry-run")
     assert "42 cells × 5 seeds = 210 trials: 210 would run" in answer.text

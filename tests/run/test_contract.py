@@ -115,7 +115,7 @@ def test_a_checkpoint_outlives_a_failure(launch):
 def test_declared_files_are_keyed_by_content_and_found_beside_the_spec(launch):
     write(
         "project/own.py",
-        "def train(params, trial):\n    return {'score': len(open(params['table']).read()) + params['opt']['lr']}\n",
+        "def train(p, trial):\n    return {'score': len(open(p['table']).read()) + p['opt']['lr']}\n",
     )
     write(
         "project/own.yaml", "objective: own.py:train\nparams: {table: t.txt, opt: {lr: 0.5}}\nfiles: [table]\nseeds: 1"
@@ -147,7 +147,7 @@ def test_run_takes_a_plain_function_and_notices_what_it_closes_over():
 def test_the_estimate_adds_up_what_the_objective_predicts(launch):
     write(
         "timed.py",
-        "from sweeper import Objective\nobjective = Objective(train=dict, estimate=lambda p, t: (p['x'], 2 * p['x']))\n",
+        "from sweeper import Objective\nobjective = Objective(dict, estimate=lambda p, t: (p['x'], 2 * p['x']))\n",
     )
     found = launch("objective=timed.py:objective", "x=100,300", "seeds=2", "--dry-run", "--estimate").json["estimate"]
     assert (found["seconds_low"], found["seconds_high"]) == pytest.approx((800, 1600), abs=1)

@@ -55,7 +55,8 @@ def test_sweep_cell_and_trial_runs(toy, tracked):
 def test_awkward_names_and_values_and_a_failure(tracked):
     write(
         "o.py",
-        "def train(p, t):\n    assert p['k'] != 2, 'two'\n    return {'acc@1': 1, 'acc=1': 2, '../x': 3, 'big': float('inf')}\n",
+        "def train(p, t):\n    assert p['k'] != 2, 'two'\n"
+        "    return {'acc@1': 1, 'acc=1': 2, '../x': 3, 'big': float('inf')}\n",
     )
     answer = tracked("objective=o.py:train", "k=1,2", f"long={'x' * 7000}", "seeds=1", expect=1)
     assert "MLflow is not up to date" not in answer.text
@@ -92,6 +93,14 @@ def test_a_deleted_experiment_is_filled_in(toy, tracked):
     client.delete_experiment(found[0].info.experiment_id)
     assert tracked(toy).counts == (0, 4)
     assert len(runs()[1]) == 7
+
+
+def test_a_damaged_database_is_set_aside_and_rebuilt(toy, tracked):
+    tracked(toy)
+    Path("sweeps/mlflow.db").write_bytes(b"not a database" * 100)
+    assert tracked(toy).counts == (0, 4)
+    assert len(runs()[1]) == 7
+    assert len(list(Path("sweeps").glob("mlflow.damaged-*"))) == 1
 
 
 def test_artifacts_follow_a_moved_workspace(toy, tracked):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +107,12 @@ class Corpus:
             groups += [self.members[c][labels[self.members[c]] == 1] for c in self.splits[split]]
         return Pools.of(groups)
 
+    def only(self, split: str) -> "Corpus":
+        """With every other split's texts blanked; that split's episodes stay the same."""
+        pools = (pool[c] for pool in (self.members, self.references) for c in self.splits[split])
+        kept = set(np.concatenate(list(pools)).tolist())
+        return replace(self, texts=[text if index in kept else "" for index, text in enumerate(self.texts)])
+
     def to_bytes(self) -> bytes:
         content = {item.name: getattr(self, item.name) for item in fields(self)}
         return codec.pack({k: (v.items, v.starts) if isinstance(v, Pools) else v for k, v in content.items()})
@@ -115,7 +121,8 @@ class Corpus:
 @functools.lru_cache(maxsize=2)
 def load(path: str) -> Corpus:
     content = codec.unpack(Path(path).read_bytes())
-    return Corpus(**{name: Pools(*value) if isinstance(value, tuple) else value for name, value in content.items()})
+    content |= {name: Pools(*value) for name, value in content.items() if isinstance(value, tuple)}
+    return Corpus(**content)
 
 
 def split_classes(names: Collection[str], seed: int, least: int) -> dict[str, list[str]]:

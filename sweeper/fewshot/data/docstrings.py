@@ -53,7 +53,7 @@ def _sentences(file: Path) -> Iterator[str]:
     while pending:
         node = pending.pop()
         pending += [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.stmt)]
-        for paragraph in (isinstance(node, _DOCUMENTED) and ast.get_docstring(node) or "").split("\n\n"):
+        for paragraph in ((isinstance(node, _DOCUMENTED) and ast.get_docstring(node)) or "").split("\n\n"):
             if ">>>" not in paragraph:
                 for sentence in re.split(r"(?<=[.!?])\s+(?=[A-Z])", " ".join(paragraph.split())):
                     prose = sum(c.isalpha() or c == " " for c in sentence) >= 0.85 * len(sentence)

@@ -48,7 +48,8 @@ def build(lines: Iterable[str], seed: int) -> Labelled:
     rng = np.random.default_rng(seed)
     remaining = [words[i] for i in rng.permutation(len(words))]
     taken: set[int] = set()
-    data = Labelled({}, {}, sources=(sources := {}))
+    sources: dict[str, int] = {}
+    data = Labelled({}, {}, sources=sources)
     for split, wanted in (("test", held), ("val", held), ("train", MOST_TRAINING)):
         chosen = data.splits[split] = []
         for word in remaining:

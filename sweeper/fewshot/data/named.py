@@ -58,7 +58,9 @@ def _read_acd(config: DataConfig, paths: list[Path]) -> Labelled:
                     carriers[other].add(text)
         return members
 
-    members, references, splits = {}, {}, {}
+    members: dict[str, set[str]] = {}
+    references: dict[str, set[str]] = {}
+    splits = {}
     for split, main, reference in zip(SPLITS, paths[::2], paths[1::2]):
         members |= (found := pool(main))
         references |= pool(reference)

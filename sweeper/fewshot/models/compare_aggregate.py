@@ -51,7 +51,7 @@ class CompareAggregate(Gated):
         filters = [
             F.pad(c.get_parameter("weight"), (0, max(WIDTHS) - size)) for size, c in zip(WIDTHS, self.convolutions)
         ]
-        biases = [convolution.get_parameter("bias") for convolution in self.convolutions]
+        biases: list[Tensor] = [convolution.get_parameter("bias") for convolution in self.convolutions]
         return weights | {"kernel": torch.cat(filters).mT.flatten(1), "bias": torch.cat(biases)}
 
     def score(self, weights: Weights, pairs: Pairs) -> Scored:

@@ -22,7 +22,7 @@ class Prompt(CrossEncoder):
         self.between, self.extra_rows = [question, self.tokenizer.mask_token_id, comma], np.array([no, yes])
         decoder = self.network.get_output_embeddings()
         if decoder.weight is not self.table:
-            raise Refusal(f"model=bert_prompt needs an encoder whose masked-word head shares its word table.")
+            raise Refusal("model=bert_prompt needs an encoder whose masked-word head shares its word table.")
         outside = {name: m for name, m in self.named_modules() if not name.startswith(self.prefix) and m is not decoder}
         self.transform = next(name for name, module in outside.items() if isinstance(module, nn.Linear))
         self.norm, self.epsilon = next((name, m.eps) for name, m in outside.items() if isinstance(m, nn.LayerNorm))

@@ -46,9 +46,8 @@ class TfIdf(Baseline):
         ]
         counts = np.zeros((len(texts), len(columns)), np.float32)
         np.add.at(counts, tuple(np.array(cells, int).reshape(-1, 2).T), 1)
-        return counts * np.array(
-            [math.log((1 + self.documents) / (1 + self.frequencies.get(w, 0))) + 1 for w in columns]
-        )
+        rarity = [math.log((1 + self.documents) / (1 + self.frequencies.get(w, 0))) + 1 for w in columns]
+        return np.asarray(counts * np.array(rarity))
 
     def vectors(self, texts: Ints) -> np.ndarray:
         return self._vectors([self.texts[text] for text in texts])
