@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import json
 import os
 import signal
@@ -109,6 +110,8 @@ def _only_json(active: bool) -> Iterator[None]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow locale must not cost the results their printing
+        sys.stdout.reconfigure(errors="backslashreplace")
     top, commands = _parsers()
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or words[0] not in commands:

@@ -12,7 +12,8 @@ FORMAT = 1
 MAX_TRIALS = 100_000
 BUILT_IN_OBJECTIVE = "sweeper.fewshot:objective"
 
-Positive = Annotated[StrictInt, Field(ge=1)]
+Whole = Annotated[StrictInt, BeforeValidator(lambda value: int(value) if str(value).isdecimal() else value)]
+Positive = Annotated[Whole, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -91,8 +92,8 @@ class Ray(Section):
 
 class TrialLimits(Section):
     timeout: Annotated[Amount, Field(gt=0)] | None = None
-    retries: Annotated[StrictInt, Field(ge=0)] = 2
-    give_up: Annotated[StrictInt, Field(ge=0)] = 5
+    retries: Annotated[Whole, Field(ge=0)] = 2
+    give_up: Annotated[Whole, Field(ge=0)] = 5
 
 
 class Keep(Section):
@@ -120,7 +121,7 @@ class Spec(Section):
     baseline: Any = None
     search: Search = Search()
     seeds: Positive = 5
-    first_seed: Annotated[StrictInt, Field(ge=0, le=10**9)] = 0
+    first_seed: Annotated[Whole, Field(ge=0, le=10**9)] = 0
     # How and where it runs; none of this changes which sweep it is.
     out: str = "sweeps"
     runner: Literal["ray", "inline"] = "ray"

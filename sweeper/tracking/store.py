@@ -91,7 +91,7 @@ def _create(workspace: Path, mlflow: Any) -> None:
 
 
 def release(client: Any) -> None:
-    """MLflow keeps connections and artifact paths for the life of the process, which outlasts a workspace that is moved or deleted."""
+    """MLflow keeps connections and artifact paths for the whole process, even of a workspace that is gone."""
     with suppress(AttributeError):
         client._tracking_client.store.engine.dispose()
     with suppress(AttributeError, KeyError):

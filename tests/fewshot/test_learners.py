@@ -34,7 +34,7 @@ class Plain(torch.nn.Module):
 
 
 def adapted_names(plain, learner):
-    head = tuple(f"model.{start}" for start in plain.model.head)
+    head = tuple(f"model.{start}" for start in plain.model.last_layer)
     return [n for n, p in plain.named_parameters() if p.requires_grad and (learner != "anil" or n.startswith(head))]
 
 

@@ -56,6 +56,7 @@ FILES = {
         ("id", "Category", "Sentence"), [(i, label, text) for i, (text, label) in enumerate(ROWS[::-1])]
     ),
     "decomposed.csv": delimited().replace("é", "e\u0301"),
+    "nul_padded.csv": delimited().replace("third text", "third text\0\0"),
     "tabs.tsv": delimited(delimiter="\t"),
     "zipped.csv.gz": gzip.compress(delimited().encode()),
     "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
@@ -140,6 +141,10 @@ def test_what_is_dropped_is_counted_aloud(cli):
         'Dropped 1 of 7 classes with fewer than 11 examples: "rare" (1).',
     ]
     assert [len(names) for names in found["splits"].values()] == [2, 2, 2]
+
+
+def test_labels_that_differ_in_case_are_pointed_out():
+    assert "stay different classes: Bug, bug." in read("f.csv", "text,label\na,Bug\nb,bug\nc,idea\n").notes[0]
 
 
 def test_too_few_classes_says_how_many_are_needed(cli):

@@ -35,7 +35,7 @@ def clean(value: Any) -> str:
         return ""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    text = " ".join(str(value).replace("\ufeff", "").replace("\u200b", "").split())
+    text = " ".join(str(value).replace("\ufeff", "").replace("\u200b", "").replace("\0", "").split())
     return text if text.isascii() else unicodedata.normalize("NFC", text.encode(errors="replace").decode())
 
 
@@ -157,6 +157,9 @@ def read(path: Path, config: DataConfig) -> Labelled:
     shared = sum(count > 1 for count in Counter(text for texts in data.members.values() for text in texts).values())
     if shared:
         data.notes.append(f"{shared:,} texts carry several labels; none is drawn as a negative for a label it carries.")
+    spellings = Counter(name.casefold() for name in data.members)
+    if alike := sorted(name for name in data.members if spellings[name.casefold()] > 1):
+        data.notes.append(f"Labels that differ only in letter case stay different classes: {', '.join(alike[:10])}.")
     if any(len(splits) > 1 for splits in splits_of.values()):
         data.notes.append("The given splits share classes, so they are pooled and split by class.")
     elif all(None not in splits for splits in splits_of.values()):

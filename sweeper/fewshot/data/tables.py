@@ -63,8 +63,8 @@ def decode(content: bytes, path: Path) -> str:
             text = content.decode(encoding).rstrip("\0\x1a")
         except UnicodeDecodeError:
             continue
-        if "\0" not in text[:4000]:
-            return text.lstrip("\ufeff")
+        if not re.search("[\x01-\x08]", text[:4000]) or "\0" not in text[:4000]:
+            return text.lstrip("\ufeff").replace("\0", "")
     raise Refusal(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
 
 

@@ -29,7 +29,7 @@ class OneClass(Learner):
 
     def _adapted(self, weights: Weights) -> list[str]:
         if self.config.learner == "anil":
-            return [name for name in weights if name.startswith(self.model.head)]
+            return [name for name in weights if name.startswith(self.model.last_layer)]
         return [
             name for name, w in weights.items() if w.requires_grad and (name != WORDS or self.model.table.requires_grad)
         ]

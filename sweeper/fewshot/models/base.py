@@ -74,7 +74,7 @@ class Pairs:
 class PairModel(Model):
     """Judges whether a candidate is of its reference's class."""
 
-    head: tuple[str, ...] = ("head.",)
+    last_layer: tuple[str, ...] = ("head.",)
     """The weights that ANIL adapts, by the start of their names."""
     batches_tasks = False
     """Whether `score` takes weights with a leading axis, one copy a task. If not, tasks adapt one by one."""

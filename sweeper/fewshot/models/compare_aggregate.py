@@ -19,7 +19,7 @@ class CompareAggregate(Gated):
     A window starts at every word and reads zeros past the text's end, so padding changes nothing.
     """
 
-    head = ("last.",)
+    last_layer: tuple[str, ...] = ("last.",)
     directions = 1
 
     def build(self, width: int) -> None:

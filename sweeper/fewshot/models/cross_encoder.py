@@ -21,7 +21,7 @@ from sweeper.fewshot.models.base import WORDS, PairModel, Pairs, Scored, Weights
 class CrossEncoder(PairModel):
     """A linear layer on the first token, or on the pooler's output where the encoder has one."""
 
-    head = ("last.",)
+    last_layer: tuple[str, ...] = ("last.",)
     masked = False
 
     def __init__(self, config: Config, texts: Texts) -> None:

@@ -27,7 +27,7 @@ class Prompt(CrossEncoder):
         self.transform = next(name for name, module in outside.items() if isinstance(module, nn.Linear))
         self.norm, self.epsilon = next((name, m.eps) for name, m in outside.items() if isinstance(m, nn.LayerNorm))
         self.word_bias = next(name for name, parameter in self.named_parameters() if parameter is decoder.bias)
-        self.head = (f"{self.transform}.", f"{self.norm}.", self.word_bias)  # type: ignore[assignment]
+        self.last_layer = (f"{self.transform}.", f"{self.norm}.", self.word_bias)
 
     def position(self, opening: Ints) -> Ints:
         return opening - 2

@@ -58,7 +58,7 @@ class Gated(WordModel):
     """
 
     batches_tasks = True
-    head: tuple[str, ...] = ("gate.",)
+    last_layer: tuple[str, ...] = ("gate.",)
 
     def build(self, width: int) -> None:
         self.gate = nn.Linear(width, 2 * width)
