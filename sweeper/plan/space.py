@@ -27,6 +27,8 @@ class Fitted:
 @dataclass(frozen=True)
 class StudyPlan:
     key: str
+    seed: str
+    """The key without the pruner, so that turning one on keeps the random first suggestions and their results."""
     cell: int
     given: dict[str, Any]
     fitted: Fitted
@@ -40,9 +42,12 @@ class StudyPlan:
     ) -> "StudyPlan":
         """The key leaves out the number of trials, so that a longer search continues a shorter one."""
         space = {name: dimension.model_dump(exclude={"when"}) for name, dimension in fitted.dimensions.items()}
-        method = [search.sampler, search.pruner, search.width, metric, maximize]
-        key = storage.digest([fitted.base.identity, sorted(fitted.probes), space, fitted.configured, method])
-        return cls(key, cell, given, fitted, search, metric, maximize)
+        searched = [fitted.base.identity, sorted(fitted.probes), space, fitted.configured]
+        key, seed = (
+            storage.digest([*searched, [search.sampler, pruner, search.width, metric, maximize]])
+            for pruner in (search.pruner, "none")
+        )
+        return cls(key, seed, cell, given, fitted, search, metric, maximize)
 
 
 def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:

@@ -44,7 +44,7 @@ class Study:
         for earlier in range(self._told, self._seen_by(number)):
             self._study.add_trial(self.frozen(earlier))
             self._told = earlier + 1
-        seed = int(storage.digest([self.plan.key, number])[:8], 16)
+        seed = int(storage.digest([self.plan.seed, number])[:8], 16)
         tpe = self.search.sampler == "tpe"
         self._study.sampler = (
             optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
