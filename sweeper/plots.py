@@ -22,6 +22,8 @@ STYLE: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
     "grid.color": "#eeeeee",
     "legend.frameon": False,
+    "figure.constrained_layout.w_pad": 0.08,
+    "figure.constrained_layout.h_pad": 0.08,
     "pdf.fonttype": 42,
     "savefig.dpi": 150,
 }

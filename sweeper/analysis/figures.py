@@ -153,9 +153,9 @@ def _history(summary: Summary, cells: list[CellSummary]) -> Plot:
             numbers, values = np.array(points).reshape(-1, 2).T
             handles.append(axes.scatter(numbers, values * summary.scale(metric), s=12, color=colour, marker=marker))
             if state == "complete":
-                handles += axes.step(
-                    numbers, running.accumulate(values) * summary.scale(metric), where="post", color=COLOURS[1]
-                )
+                best = running.accumulate(np.append(values, values[-1:])) * summary.scale(metric)
+                ends = np.append(numbers, cell.searched[-1].slot.number)[: len(best)]
+                handles += axes.step(ends, best, where="post", color=COLOURS[1])
         axes.set_title("\n".join(short(label({k: v}), 30) for k, v in list(cell.info.axes.items())[:3]), fontsize=8)
         axes.xaxis.get_major_locator().set_params(integer=True)
     for axes in grid[len(cells) :]:

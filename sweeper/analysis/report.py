@@ -111,7 +111,6 @@ def _figures(summary: Summary, own_figures: OwnFigures | None, problems: list[st
         for kind, metadata in (("pdf", {"CreationDate": None}), ("png", {})):
             plot.figure.savefig(content := io.BytesIO(), format=kind, metadata=metadata)
             storage.write(folder / f"{name}.{kind}", content.getvalue(), durable=False)
-            plot.figure.set_layout_engine("none")  # laid out once is enough
         drawn[name] = {"name": name, "caption": plot.caption, "png": base64.b64encode(content.getvalue()).decode()}
 
     sources: dict[str, Callable[[], Iterable[Plot]]] = {"Some": lambda: figures.draw(summary)}

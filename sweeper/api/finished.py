@@ -15,7 +15,8 @@ from sweeper.errors import Refusal
 from sweeper.plan.source import Source
 from sweeper.results import Recorded, label, show
 from sweeper.run.inline import Direct
-from sweeper.run.job import Job, Running, limited_threads
+from sweeper.run.job import Job, Running
+from sweeper.run.process import limited_threads
 from sweeper.run.workspace import Workspace
 
 

@@ -1,6 +1,7 @@
 """Progress on standard error: one live line in a terminal, plain lines elsewhere."""
 
 import re
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -20,8 +21,10 @@ MOST_ERRORS = 5
 
 
 class Progress(Listener):
-    def __init__(self) -> None:
-        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    def __init__(self, animated: bool) -> None:
+        """A live line would write over what inline trials print, and over a debugger's prompt."""
+        self.animated = animated
+        self.console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.live: bars.Progress | None = None
         self.running: set[Slot] = set()
         self.done = self.ran = self.failed = 0
@@ -51,7 +54,7 @@ class Progress(Listener):
         self.running.add(slot)
         if not self.first_start:
             self.first_start = time.monotonic()
-            if self.console.is_terminal:
+            if self.animated and self.console.is_terminal:
                 columns = (
                     bars.SpinnerColumn(),
                     bars.BarColumn(20),

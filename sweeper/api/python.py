@@ -41,7 +41,7 @@ def run(*arguments: Any, fresh: bool = False, **settings: Any) -> Results:
         else:
             typed += argument if isinstance(argument, list | tuple) else [str(argument)]
     plan = launching.plan_sweep(typed, _plain(settings), function)
-    with Progress() as progress:
+    with Progress(animated=plan.spec.runner == "ray") as progress:
         launched = launching.launch(plan, progress, fresh)
         if launched.stopped:
             progress.note(launched.stopped)

@@ -26,7 +26,7 @@ def launch_command(arguments: Namespace) -> Outcome:
     plan = launching.plan_sweep(arguments.overrides)
     if arguments.dry_run or arguments.estimate:
         return 0, _dry_run(plan, arguments.fresh, arguments.estimate)
-    with Progress() as progress:
+    with Progress(animated=plan.spec.runner == "ray") as progress:
         launched = launching.launch(plan, progress, arguments.fresh)
     summary = launched.summary or Summary(Recorded.read(plan.folder))
     counts = launched.counts
@@ -59,10 +59,10 @@ def show_summary(summary: Summary) -> None:
     table(built.header, rows[:MOST_ROWS], built.lead, [row for row, mark in enumerate(built.marks) if mark == "best"])
     if len(rows) > MOST_ROWS:
         say(f"… and {len(rows) - MOST_ROWS:,} more cells, in results.csv.")
-    say(built.caption.replace("Bold:", "*:"))
+    say(built.caption.replace("Bold:", "*:"), prose=True)
     say()
     for sentence in findings.findings(summary) + findings.on_bounds(summary)[:3]:
-        say(f"- {sentence}")
+        say(f"- {sentence}", prose=True)
     say()
 
 

@@ -23,8 +23,9 @@ def console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=width)
 
 
-def say(text: str = "") -> None:
-    console().print(printable(text), soft_wrap=True)
+def say(text: str = "", prose: bool = False) -> None:
+    """Prose is wrapped between words; paths and commands stay whole, to be copied."""
+    console().print(printable(text), soft_wrap=not prose)
 
 
 def near(path: Path) -> str:

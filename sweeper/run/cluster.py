@@ -18,7 +18,7 @@ from sweeper import catalog
 from sweeper.errors import Refusal, redact
 from sweeper.plan.spec import Spec
 from sweeper.run import janitor
-from sweeper.run.job import environment
+from sweeper.run.process import environment
 from sweeper.run.resources import Node
 
 PACKAGE = Path(__file__).parent.parent

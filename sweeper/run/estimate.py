@@ -15,7 +15,8 @@ from sweeper.errors import Refusal
 from sweeper.plan.cells import Plan
 from sweeper.plan.keys import Configuration
 from sweeper.run.inline import Direct, time_limit
-from sweeper.run.job import Job, Running, TimedOut, limited_threads
+from sweeper.run.job import Job, Running, TimedOut
+from sweeper.run.process import limited_threads
 from sweeper.run.resources import Share
 from sweeper.run.schedule import Schedule
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sweeper.run.interrupts import Interrupts
-from sweeper.run.job import TimedOut, execute, limited_threads, timed_out
+from sweeper.run.job import TimedOut, execute, timed_out
+from sweeper.run.process import limited_threads
 from sweeper.run.resources import Share
 from sweeper.run.schedule import Schedule
 

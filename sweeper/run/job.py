@@ -1,35 +1,25 @@
 """One trial as it is sent to a worker, and as it is run there."""
 
-import functools
-import importlib.metadata
-import io
 import math
 import numbers
 import os
-import platform
-import random
 import re
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Protocol
-
-import numpy as np
-from threadpoolctl import threadpool_limits
+from typing import Any, Protocol
 
 from sweeper import codec
 from sweeper.plan.source import fresh_bytecode
 from sweeper.results import Outcome, Point
+from sweeper.run.process import LOG_CHARACTERS, Tee, reseed, versions
 from sweeper.run.pruning import Pruner
 from sweeper.trial import Metrics, Objective, Params, Role, Stop, Trial
 
-LOG_CHARACTERS = 50_000
 OUT_OF_MEMORY = "Lower resources.parallel, raise resources.memory_gb or resources.gpus, or use smaller batches."
-_LIBRARIES = ("sweeper", "torch", "transformers", "ray", "optuna", "numpy")
 
 
 @dataclass
@@ -172,72 +162,12 @@ class Running(Trial):
         return objective.evaluate(self.params(self.job.params), state, self)
 
 
-def reseed(seed: int, threads: int) -> None:
-    """A reused worker must not carry one trial's random state into the next."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
-        torch.set_num_threads(threads)
-
-
-@contextmanager
-def limited_threads(threads: int) -> Iterator[None]:
-    """For libraries that are loaded already, and for those that will be."""
-    names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
-    with environment(dict.fromkeys(names, str(threads))), threadpool_limits(threads):
-        yield
-
-
-@contextmanager
-def environment(values: Mapping[str, str | None]) -> Iterator[None]:
-    def apply(chosen: Mapping[str, str | None]) -> None:
-        for name, value in chosen.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
-
-    before = {name: os.environ.get(name) for name in values}
-    apply(values)
-    try:
-        yield
-    finally:
-        apply(before)
-
-
-class _Tee(io.TextIOBase):
-    """Copies into the log of whichever trial is running, since logging handlers hold on to the first one they meet."""
-
-    log = ""
-
-    def __init__(self, stream: IO[str]) -> None:
-        self.stream = stream
-
-    def write(self, text: str) -> int:
-        _Tee.log = _Tee.log[-LOG_CHARACTERS:] + text if len(_Tee.log) > 2 * LOG_CHARACTERS else _Tee.log + text
-        return self.stream.write(text)
-
-    def flush(self) -> None:
-        if not self.stream.closed:
-            self.stream.flush()
-
-    def fileno(self) -> int:
-        return self.stream.fileno()
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for name in _LIBRARIES:
-        for distribution in importlib.metadata.distributions(name=name):
-            found.setdefault(name, distribution.version)
-    return found
-
-
 def execute(objective: Objective, job: Job, channel: Channel) -> Result:
     trial = Running(job, channel)
-    about = {**_versions(), "threads": job.threads, "gpus": job.gpus}
+    about = {**versions(), "threads": job.threads, "gpus": job.gpus}
     outcome = Outcome("complete", curve=trial.curve, started=time.time(), environment=about)
-    streams, _Tee.log = (sys.stdout, sys.stderr), ""
-    sys.stdout = sys.stderr = _Tee(sys.stderr)
+    streams, Tee.log = (sys.stdout, sys.stderr), ""
+    sys.stdout = sys.stderr = Tee(sys.stderr)
     try:
         with fresh_bytecode():
             outcome.metrics = numbers_of(trial.run(objective), "What the objective returns")
@@ -247,10 +177,10 @@ def execute(objective: Objective, job: Job, channel: Channel) -> Result:
         outcome.state, outcome.error = "failed", f"{type(error).__name__}: {error}".strip().removesuffix(":")[:2000]
         if isinstance(error, MemoryError) or re.search(r"out of memory|can't allocate memory", str(error), re.I):
             outcome.error = f"Out of memory. {OUT_OF_MEMORY} ({outcome.error.splitlines()[0][:200]})"
-        _Tee.log += traceback.format_exc()
+        Tee.log += traceback.format_exc()
     finally:
         sys.stdout, sys.stderr = streams
     if trial.pruned:
         outcome.state, outcome.error, outcome.metrics = "pruned", "", {}
-    outcome.log, outcome.seconds = _Tee.log[-LOG_CHARACTERS:], time.time() - outcome.started
+    outcome.log, outcome.seconds = Tee.log[-LOG_CHARACTERS:], time.time() - outcome.started
     return Result(outcome, trial.attachments if outcome.state == "complete" else {})

@@ -17,7 +17,7 @@ from sweeper.errors import Refusal, redact
 from sweeper.plan.cells import Plan
 from sweeper.results import FOLDER_LINE
 from sweeper.run import archive, cluster, staging
-from sweeper.run.job import environment
+from sweeper.run.process import environment
 
 
 class Jobs:

@@ -18,7 +18,8 @@ from sweeper.errors import Refusal
 from sweeper.plan.source import Source
 from sweeper.results import Outcome
 from sweeper.run.cluster import REAL_HOME
-from sweeper.run.job import Job, Result, execute, limited_threads
+from sweeper.run.job import Job, Result, execute
+from sweeper.run.process import limited_threads
 from sweeper.trial import Objective
 
 CHUNK = 32 << 20
