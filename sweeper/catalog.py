@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from sweeper.errors import Refusal, nearest
+from sweeper.storage import expanded
 
 MAX_SPEC_BYTES = 1_000_000
 MAX_SPEC_VALUES = 500_000
@@ -62,6 +63,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise Refusal(f"{path}{line}: {error.problem}.") from None
     except (yaml.YAMLError, RecursionError):
         raise Refusal(f"{path} is not YAML text in UTF-8 or UTF-16.") from None
+    except (ValueError, KeyError) as error:
+        raise Refusal(f"{path} holds a value that is not what its tag says: {error}.") from None
     if not isinstance(content, dict | None):
         raise Refusal(f"{path} must hold keys with values, such as `seeds: 5`.")
     return {str(key): value for key, value in (content or {}).items()}
@@ -96,7 +99,7 @@ def find(group: str, name: str, beside: Path | None = None) -> Path:
     known = entries(group)
     if name in known:
         return known[name]
-    path = (beside or Path.cwd()) / Path(name).expanduser()
+    path = (beside or Path.cwd()) / expanded(name)
     for candidate in (path, Path(f"{path}.yaml"), path / "spec.yaml"):
         if candidate.is_file():
             return candidate.resolve()
@@ -109,7 +112,7 @@ def flatten(content: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in content.items():
-        if isinstance(value, Mapping) and value:
+        if isinstance(value, Mapping) and value and all(isinstance(name, str) for name in value):
             flat.update(flatten(value, f"{prefix}{key}."))
         else:
             flat[f"{prefix}{key}"] = value

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from sweeper import codec, storage
 from sweeper.errors import Refusal
+from sweeper.storage import expanded
 from sweeper.trial import Mode, Role, Score
 
 FORMAT = 1
@@ -217,7 +218,7 @@ class Recorded:
 
 def find_sweep(name: str | Path | None, out: Path) -> Path:
     """A sweep's folder by path, by the start of its name in the workspace, or else the one launched last."""
-    path = Path(name or out).expanduser()
+    path = expanded(name or out)
     if (path / MANIFEST).exists():
         return path.resolve()
     workspace, prefix = (path, "") if path.is_dir() else (out, str(name or ""))

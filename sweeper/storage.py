@@ -18,6 +18,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def expanded(path: str | Path) -> Path:
+    """`Path.expanduser` raises on `~typo.csv`; this leaves it for a "no such file" to explain."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def members(folder: Path) -> list[Path]:
     """The files that count as a folder's content: all but hidden ones and bytecode."""
     return sorted(
@@ -71,5 +76,5 @@ def check_format(found: Any, supported: int, path: Path) -> None:
 def cache_dir() -> Path:
     """Where downloads and prepared data are kept. Anything in it can be deleted and will be made again."""
     if chosen := os.environ.get("SWEEPER_CACHE"):
-        return Path(chosen).expanduser().resolve()
+        return expanded(chosen).resolve()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sweeper"

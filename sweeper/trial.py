@@ -27,6 +27,9 @@ class Params(dict[str, Any]):
             raise KeyError(key)
         return group
 
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or any(name.startswith(f"{key}.") for name in self)
+
     def get(self, key: str, default: Any = None) -> Any:
         try:
             return self[key]

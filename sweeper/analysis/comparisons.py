@@ -93,6 +93,11 @@ def residuals(scores: np.ndarray) -> tuple[np.ndarray, int]:
     return left, int(present.sum() - present.any(1).sum() - present.any(0).sum() + 1)
 
 
+def _exact(value: float, scores: np.ndarray) -> float:
+    """Zero, where a value is only the rounding error of these scores."""
+    return 0.0 if abs(value) <= 1e-13 * np.nanmax(np.abs(scores)) else float(value)
+
+
 def compare(scores: np.ndarray, reference: int, chosen: bool, families: int = 1) -> list[Difference]:
     """Every other row of `scores` (`[cells, seeds]`, NaN where missing) against the row `reference`.
 
@@ -102,28 +107,25 @@ def compare(scores: np.ndarray, reference: int, chosen: bool, families: int = 1)
     if scores.ndim != 2 or np.isinf(scores).any() or np.isnan(scores).all(1).any():
         raise ValueError("scores must be cells × seeds, finite or NaN, with a value in every row")
     family = _Family(len(scores), chosen, families)
-    rounding = 1e-13 * float(np.nanmax(np.abs(scores)))
-
-    def exact(value: float) -> float:
-        return 0.0 if abs(value) <= rounding else float(value)
-
     left, df = residuals(scores)
-    pooled, df = exact((2 * (left**2).sum() / max(df, 1)) ** 0.5), max(df, 1)
+    df = max(df, 1)
+    pooled = _exact(math.hypot(*left.ravel()) * (2 / df) ** 0.5, scores)
     found = []
     for cell in (cell for cell in range(len(scores)) if cell != reference):
         gaps = scores[cell] - scores[reference]
         gaps = gaps[~np.isnan(gaps)]
         n = len(gaps)
-        diff = exact(gaps.mean() if n else np.nanmean(scores[cell]) - np.nanmean(scores[reference]))
+        pair = scores[[cell, reference]]
+        diff = _exact(gaps.mean() if n else np.nanmean(pair[0]) - np.nanmean(pair[1]), pair)
         if n < 2:
             found.append(Difference(cell, diff, None, None, 1.0, False, n))
             continue
-        own = exact(gaps.std(ddof=1))
+        own = _exact(math.hypot(*(gaps - gaps.mean())) / (n - 1) ** 0.5, pair)
         half, p = family.reach(own, pooled, n, df), family.p(diff, own, pooled, n, df)
         detectable = needed = None
         if p >= ALPHA:
             # A pair's spread from two or three seeds can be small by luck; do not plan on that.
-            own = max(own, (((n - 1) * own**2 + 2 * pooled**2) / (n + 1)) ** 0.5)
+            own = max(own, math.hypot((n - 1) ** 0.5 * own, 2**0.5 * min(pooled, 3 * own or pooled)) / (n + 1) ** 0.5)
             detectable = family.detectable(own, pooled, n, df)
             more = (m for m in SEED_LADDER if m > n and diff)
             needed = next(

@@ -14,9 +14,10 @@ def variance_shares(scores: np.ndarray, axes: Mapping[str, Sequence[Hashable]]) 
     `axes` gives each cell's value on each axis. On a full grid this is the usual analysis of variance. On any other,
     each term takes what the earlier ones left.
     """
+    scores = scores / (np.abs(scores).max() or 1)  # a diverged cell's squares would overflow
     centred = scores - scores.mean()
     total = float((centred**2).sum())
-    if total <= (1e-13 * float(np.abs(scores).max())) ** 2 * scores.size:
+    if total <= 1e-26 * scores.size:
         return {}
     cell_means, seed_means = centred.mean(1), centred.mean(0)
     varied = [name for name, values in axes.items() if len(set(values)) > 1]

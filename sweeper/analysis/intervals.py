@@ -1,5 +1,6 @@
 """Intervals for one cell. Pure functions of arrays."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,10 +29,10 @@ def over_seeds(values: Sequence[float]) -> Interval:
     if not len(values) or not np.isfinite(values).all():
         raise ValueError("an interval needs one or more finite values")
     equal = min(values) == max(values)
-    mean, n = float(values[0] if equal else np.mean(values)), len(values)
+    mean, n = float(values[0] if equal else statistics.mean(map(float, values))), len(values)
     if n == 1:
         return Interval(mean, None, None, None, 1)
-    sd = 0.0 if equal else float(np.std(values, ddof=1))
+    sd = 0.0 if equal else statistics.stdev(map(float, values))
     half = t_quantile(n - 1, ALPHA / 2) * sd / n**0.5
     return Interval(mean, sd, mean - half, mean + half, n)
 

@@ -23,7 +23,7 @@ def _masses(k: int, all_pairs: bool) -> np.ndarray:
 
 def tail(t: float, k: int, df: int, all_pairs: bool) -> float:
     """The chance that the largest |t| exceeds `t` when all k means are equal."""
-    if t <= 0:
+    if t <= 1e-9:
         return 1.0
     centres = (_EDGES[1:] + _EDGES[:-1]) / 2
     return min(1.0, float(_masses(k, all_pairs) @ special.chdtr(df, df * (centres / t) ** 2)))

@@ -163,7 +163,8 @@ class Summary:
                 "params": cell.chosen,
                 "seeds": len(cell.finals),
                 "metrics": {
-                    n: {"mean": i.mean, "low": i.low, "high": i.high, "sd": i.sd} for n, i in cell.metrics.items()
+                    n: {"mean": i.mean, "low": i.low, "high": i.high, "sd": i.sd, "n": i.n}
+                    for n, i in cell.metrics.items()
                 },
             }
             for cell in self.cells

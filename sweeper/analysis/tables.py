@@ -54,11 +54,16 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
     published = [name for name in names if any(name in cell.info.published for cell in cells)][:1]
     formats = {name: formatter(summary, name) for name in names}
 
-    def estimate(name: str, found: Interval | None) -> str:
+    def estimate(name: str, found: Interval | None, finals: int) -> str:
         if found is None:
             return ABSENT
         spread = found.high is not None and (name == summary.metric or bool(found.sd))
-        return formats[name](found.mean) + (f" ± {formats[name]((found.high or 0) - found.mean)}" if spread else "")
+        fewer = f" (n={found.n})" if name != summary.metric and found.n < finals else ""
+        return (
+            formats[name](found.mean)
+            + (f" ± {formats[name]((found.high or 0) - found.mean)}" if spread else "")
+            + fewer
+        )
 
     def seeds(cell: CellSummary) -> str:
         count = cell.metrics[summary.metric].n if summary.metric in cell.metrics else len(cell.finals)
@@ -68,7 +73,7 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
     rows = [
         [show(cell.info.axes[axis]) if axis in cell.info.axes else ABSENT for axis in manifest.axes]
         + [setting(cell.chosen[name]) if name in cell.chosen else ABSENT for name in chosen]
-        + [estimate(name, cell.metrics.get(name)) for name in names]
+        + [estimate(name, cell.metrics.get(name), len(cell.finals)) for name in names]
         + [formats[name](cell.info.published[name]) if name in cell.info.published else ABSENT for name in published]
         + [seeds(cell)]
         for cell in cells

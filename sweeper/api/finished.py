@@ -18,6 +18,7 @@ from sweeper.run.inline import Direct
 from sweeper.run.job import Job, Running
 from sweeper.run.process import limited_threads
 from sweeper.run.workspace import Workspace
+from sweeper.storage import expanded
 
 
 def write_report(folder: Path) -> Summary:
@@ -62,7 +63,7 @@ def export(folder: Path, target: Path | None, wanted: list[str]) -> tuple[Path, 
     cell, manifest = _choose(summary, wanted), summary.manifest
     sign = -1 if manifest.mode == "min" else 1
     entry = max(cell.finals, key=lambda entry: sign * entry.metrics[manifest.metric or summary.metric])
-    target = (target or folder / "model").expanduser().resolve()
+    target = expanded(target or folder / "model").resolve()
     if target.exists() and not (target / "trial.json").exists() and (target.is_file() or any(target.iterdir())):
         raise Refusal(f"{target} exists and is not an exported model. Choose another place with --to.")
     plan = plan_sweep([f"ablation={folder / 'spec.yaml'}"])
@@ -96,6 +97,8 @@ def export(folder: Path, target: Path | None, wanted: list[str]) -> tuple[Path, 
         trial = Running(job, Direct())
         plan.objective.export(trial.params(job.params), trial.fitted(plan.objective), trial, staged)
         (staged / "trial.json").write_text(json.dumps(about, indent=2))
-        shutil.rmtree(target, ignore_errors=True)
-        staged.replace(target)
+        target.mkdir(exist_ok=True)
+        for item in staged.iterdir():  # whatever else the user keeps there stays
+            shutil.rmtree(target / item.name, ignore_errors=True)
+            item.replace(target / item.name)
     return target, about

@@ -145,5 +145,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, before)
     if arguments.json and result is not None:
-        print(json.dumps(result, default=str))
+        # JSON has no infinity, which a parameter may well be.
+        print(json.dumps(json.loads(json.dumps(result, default=str), parse_constant=lambda name: str(float(name)))))
     return int(code)

@@ -10,6 +10,7 @@ from sweeper.cli.output import Outcome, near, say, table
 from sweeper.errors import Refusal, printable, redact
 from sweeper.plan.overrides import parse
 from sweeper.run.jobs import Jobs
+from sweeper.storage import expanded
 
 
 def submit_command(arguments: Namespace) -> Outcome:
@@ -33,7 +34,7 @@ def submit_command(arguments: Namespace) -> Outcome:
         say(f"Stopped {arguments.stop}. Submitting the same sweep again resumes it.")
         return 0, {"job": arguments.stop, "status": "stopped"}
     if arguments.fetch:
-        folder = jobs.fetch(arguments.fetch, arguments.to.expanduser().resolve())
+        folder = jobs.fetch(arguments.fetch, expanded(arguments.to).resolve())
         say(f"Fetched {near(folder)}")
         return 0, {"job": arguments.fetch, "dir": str(folder)}
     job = arguments.logs

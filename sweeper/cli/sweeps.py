@@ -13,6 +13,7 @@ from typing import Any
 from sweeper.cli.output import Outcome, near, say, table
 from sweeper.results import MANIFEST, Recorded, find_sweep, label
 from sweeper.run.workspace import Workspace
+from sweeper.storage import expanded
 
 
 def _progress(folder: Path) -> dict[str, Any]:
@@ -38,8 +39,8 @@ def _progress(folder: Path) -> dict[str, Any]:
 
 
 def status_command(arguments: Namespace) -> Outcome:
-    latest = find_sweep(arguments.sweep, arguments.out.expanduser())
-    whole = arguments.sweep is None or Path(arguments.sweep).expanduser().resolve() == latest.parent
+    latest = find_sweep(arguments.sweep, expanded(arguments.out))
+    whole = arguments.sweep is None or expanded(arguments.sweep).resolve() == latest.parent
     others = sorted(latest.parent.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime_ns)
     found = [_progress(path.parent) for path in others] if whole else [_progress(latest)]
     rows = [
@@ -60,7 +61,7 @@ def report_command(arguments: Namespace) -> Outcome:
     from sweeper.api.finished import write_report
     from sweeper.cli.launch import show_summary
 
-    folder = find_sweep(arguments.sweep, arguments.out.expanduser())
+    folder = find_sweep(arguments.sweep, expanded(arguments.out))
     show_summary(summary := write_report(folder))
     say(f"Report: {near(folder / 'report.html')}")
     return 0, _progress(folder) | summary.as_json()
@@ -71,7 +72,7 @@ def ui_command(arguments: Namespace) -> Outcome:
 
     with (
         suppress(KeyboardInterrupt),
-        serving(find_sweep(arguments.sweep, arguments.out.expanduser()), arguments.port) as (link, server),
+        serving(find_sweep(arguments.sweep, expanded(arguments.out)), arguments.port) as (link, server),
     ):
         say(f"MLflow: {link}" + "\nCtrl-C stops the server." * bool(server))
         if sys.stdout.isatty() and (
@@ -85,7 +86,7 @@ def ui_command(arguments: Namespace) -> Outcome:
 def export_command(arguments: Namespace) -> Outcome:
     from sweeper.api.finished import export
 
-    target, about = export(find_sweep(arguments.sweep, arguments.out.expanduser()), arguments.to, arguments.cell)
+    target, about = export(find_sweep(arguments.sweep, expanded(arguments.out)), arguments.to, arguments.cell)
     say(f"Exported {label(about['axes'])}, seed {about['seed']}{' (a preview)' * about['preview']}, to {near(target)}")
     say(f"Next: sweeper predict {near(target)} --support labelled.csv texts.csv")
     return 0, {"dir": str(target), **about}

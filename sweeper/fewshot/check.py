@@ -15,7 +15,8 @@ MAX_EPISODES = 2_000_000
 PROCESS_GB = 0.7
 
 
-def check(params: Params, context: Context) -> Checked:
+def check(given: Params, context: Context) -> Checked:
+    params = dict(given)  # here `model` is a name, never the group of `model.*`
     config = complete(params, context)
     reasons = unused(config)
     resolved = {key: value for key, value in config.flat().items() if key not in reasons}

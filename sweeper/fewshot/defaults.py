@@ -8,6 +8,7 @@ from typing import Any
 from sweeper import catalog
 from sweeper.errors import Refusal, nearest
 from sweeper.fewshot.config import AdaptConfig, Config
+from sweeper.storage import expanded
 from sweeper.trial import Context
 
 META_LEARNERS = ("maml", "fomaml", "anil")
@@ -38,9 +39,7 @@ def _model_entry(name: str) -> dict[str, Any]:
     file, _, code = str(entry.get("class", "")).rpartition(":")
     params = {"model.family": entry.get("family", "classical"), **catalog.flatten(entry.get("params", {}))}
     if file.endswith(".py"):
-        path = (catalog.find("model", name).parent if name in entries("model") else Path.cwd()) / Path(
-            file
-        ).expanduser()
+        path = (catalog.find("model", name).parent if name in entries("model") else Path.cwd()) / expanded(file)
         if not path.is_file():
             raise Refusal(f"model={name}: there is no file {path}.")
         return params | {"model.code": code, "model.source": str(path)}

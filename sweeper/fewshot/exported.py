@@ -17,12 +17,13 @@ from sweeper.errors import Refusal
 from sweeper.fewshot import stages
 from sweeper.fewshot.config import Config, DataConfig
 from sweeper.fewshot.data import corpus as corpora
-from sweeper.fewshot.data import own
+from sweeper.fewshot.data import own, tables
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.episodes import Episodes
 from sweeper.fewshot.models.baseline import Baseline
 from sweeper.fewshot.trainer import Trainer
+from sweeper.storage import expanded
 from sweeper.trial import Params, Trial
 
 FORMAT = 1
@@ -62,7 +63,7 @@ class Predictor:
     """An exported model. It adapts to a few labelled examples of classes that it has never seen."""
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = folder = Path(folder).expanduser().resolve()
+        self.folder = folder = expanded(folder).resolve()
         try:
             content = json.loads((folder / "config.json").read_text())
             storage.check_format(content["format"], FORMAT, folder / "config.json")
@@ -98,11 +99,14 @@ class Predictor:
             torch.set_num_threads(before)
 
     def predict(self, support: Any, texts: Any, columns: DataConfig | None = None) -> list[Prediction]:
-        """`support` is a file, `{label: texts}` or `(text, label)` pairs; `texts` is a file or a list."""
+        """Each is a file or a DataFrame; or `{label: texts}` or `(text, label)` pairs, and any iterable of texts."""
         columns = columns or DataConfig()
         examples = _examples(support, columns)
         if isinstance(texts, str | Path):
-            texts = own.read_texts(Path(texts).expanduser(), columns.text)
+            texts = own.read_texts(expanded(texts), columns.text)
+        elif hasattr(texts, "columns"):
+            texts = _column(texts, "text", columns.text)
+        texts = list(texts)
         cleaned = [own.clean(text) for text in texts]
         known = sorted(set().union(*examples.values()))
         position = {text: index for index, text in enumerate(dict.fromkeys([*known, *filter(None, cleaned)]))}
@@ -126,19 +130,26 @@ class Predictor:
         return found
 
 
+def _column(frame: Any, role: str, given: str | None) -> list[Any]:
+    found = {tables.canonical(name): list(values) for name, values in frame.items()}
+    return found[own.choose(found, role, given, Path("The DataFrame"))]
+
+
 def _examples(support: Any, columns: DataConfig) -> dict[str, set[str]]:
     if isinstance(support, str | Path):
-        members = own.read(Path(support).expanduser(), columns).members
+        members = own.read(expanded(support), columns).members
     else:
         members = {}
-        if isinstance(support, Mapping):
+        if hasattr(support, "columns"):
+            support = zip(_column(support, "text", columns.text), _column(support, "label", columns.label))
+        elif isinstance(support, Mapping):
             support = [
                 (text, label)
                 for label, texts in support.items()
                 for text in ([texts] if isinstance(texts, str) else texts)
             ]
         for pair in support:
-            if isinstance(pair, str) or len(pair) != 2:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise Refusal(f"support must hold (text, label) pairs, not {pair!r:.60}.")
             if (text := own.clean(pair[0])) and (label := own.clean(pair[1])):
                 members.setdefault(label, set()).add(text)

@@ -19,6 +19,8 @@ from sweeper.plan.spec import Metric, Spec
 from sweeper.results import CellInfo, Manifest, label, show
 from sweeper.trial import Context, Objective, Score
 
+_LOWER_IS_BETTER = re.compile(r"(?i)(?<![a-z])(loss|error|err|perplexity|ppl|r?mse|mae|wer|nll)(?![a-z])")
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -143,13 +145,16 @@ def _metric(spec: Spec, objective: Objective) -> Metric:
             raise Refusal(f"metric.{key}={value}: the objective has no such score. {nearest(value, scores)}")
     if name is None:
         return Metric(name=spec.metric.compare, mode=spec.metric.mode, compare=spec.metric.compare)
-    score = scores.get(name, Score())
+    score = scores.get(name, Score("min" if _LOWER_IS_BETTER.search(name) else "max"))
     return Metric(name=name, mode=spec.metric.mode or score.mode, compare=spec.metric.compare or score.held_out or name)
 
 
 def _cell(spec: Spec, point: dict[str, Any], resolve: Resolver) -> Cell:
     named = point.get("search")
     given = spec.params | {name: value for name, value in point.items() if name != "search"}
+    for name in (name for name, value in given.items() if isinstance(value, dict)):
+        if inner := next((other for other in given if other.startswith(f"{name}.")), None):
+            raise Refusal(f"{inner} lies inside {name}, whose values are whole mappings. Change those instead.")
     dimensions = {} if named == NO_SEARCH else spec.search.spaces.get(str(named), {}) | spec.search.space
     fitted = space.fit({name: options for name, options in dimensions.items() if name not in point}, given, resolve)
     axes = {name: value for name, value in point.items() if name in fitted.base.params or name == "search"}

@@ -6,9 +6,8 @@ import functools
 import hashlib
 import inspect
 import sys
-import sysconfig
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,121 +15,128 @@ import cloudpickle
 
 from sweeper import codec, storage
 from sweeper.errors import Refusal
+from sweeper.plan import imports
 from sweeper.trial import Objective
 
-_PACKAGE = Path(__file__).parent.parent
 
-
-def installed(path: Path) -> bool:
-    """Whether a file belongs to Python or a library, rather than to the user."""
-    libraries = (Path(sysconfig.get_path("stdlib")), _PACKAGE)
-    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(path.is_relative_to(f) for f in libraries)
-
-
-def module_files(name: Sequence[str], root: Path) -> Iterator[Path]:
-    """The files under `root` that importing a dotted name would run."""
-    for depth in range(1, len(name) + 1):
-        base = root.joinpath(*name[:depth])
-        for path in (base.with_name(f"{base.name}.py"), base / "__init__.py"):
-            if path.is_file() and not path.is_relative_to(_PACKAGE):
-                yield path
-
-
-def _file_of(item: Any) -> Path | None:
-    module = item if inspect.ismodule(item) else sys.modules.get(getattr(item, "__module__", None) or "")
+def file_of(module: Any) -> Path | None:
+    """Of one of the user's own modules."""
     file = getattr(module, "__file__", None)
-    return Path(file).resolve() if file else None
+    return Path(file).resolve() if file and Path(file).is_file() and not imports.installed(Path(file)) else None
 
 
-def _users_own(item: Any) -> bool:
-    file = _file_of(item)
-    return not installed(file) if file else getattr(item, "__module__", "builtins") not in sys.builtin_module_names
+def _users_own(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return kind.__module__ == "__main__" or module is None or file_of(module) is not None
 
 
-def fingerprint(given: Any, root: Path) -> tuple[str, list[Path]]:
-    """A hash of a function's code and of the values, functions and classes it uses; and the user's modules it uses.
+class Fingerprint:
+    """A hash of a function's code and of the values, functions, classes and modules it uses, as they are in memory.
 
-    The rest of the script or notebook is left out, so changing the call to `sweeper.run` invalidates nothing.
+    The rest of its script or notebook is left out, so changing the call to `sweeper.run` invalidates nothing.
     """
-    seen: dict[int, Any] = {}
-    modules: list[Path] = []
 
-    def code(body: types.CodeType, scope: Mapping[str, Any]) -> Any:
-        used = []
+    def __init__(self, given: Any, home: str, roots: Sequence[Path]) -> None:
+        self.home, self.roots = home, roots
+        self.files: imports.Files = {}
+        self.modules: list[types.ModuleType] = []
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._names: set[str] = set()
+        content = [self._visit(given)]
+        # Of a module, only what the code names counts; that code may name more in turn.
+        done: set[tuple[str, str]] = set()
+        while more := sorted(
+            {(m.__name__, name) for m in self.modules for name in self._names & vars(m).keys()} - done
+        ):
+            done.update(more)
+            by_name = {module.__name__: module for module in self.modules}
+            content += [[name, self._visit(vars(by_name[module])[name])] for module, name in more if name != "__file__"]
+        self.digest = storage.digest(content)
+
+    def _use(self, module: Any) -> None:
+        if (file := file_of(module)) and module.__name__ != self.home and module not in self.modules:
+            self.modules.append(module)
+            self.files[file] = imports.root_of(file, module.__name__)
+
+    def _code(self, body: types.CodeType, scope: Mapping[str, Any]) -> Any:
+        used, importing = [], []
+        self._names.update(body.co_names)
         for instruction in dis.get_instructions(body):
             if instruction.opname == "IMPORT_NAME":
-                modules.extend(module_files(instruction.argval.split("."), root))
+                importing = instruction.argval.split(".")
+                self.files |= imports.module_files(importing, self.roots)
+            elif instruction.opname == "IMPORT_FROM":
+                self.files |= imports.module_files([*importing, instruction.argval], self.roots)
             elif instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and instruction.argval in scope:
-                used.append(visit(scope[instruction.argval]))
-        constants = [code(c, scope) if isinstance(c, types.CodeType) else visit(c) for c in body.co_consts]
+                used.append(self._visit(scope[instruction.argval]))
+        constants = [self._code(c, scope) if isinstance(c, types.CodeType) else self._visit(c) for c in body.co_consts]
         return [body.co_code.hex(), body.co_names, constants, used]
 
-    def visit(item: Any) -> Any:
+    def _visit(self, item: Any) -> Any:
         if item is None or isinstance(item, bool | int | float | str | bytes | complex | range | Path):
             return repr(item)
         if isinstance(item, set | frozenset):
-            return sorted(storage.digest(visit(part)) for part in item)
+            return sorted(storage.digest(self._visit(part)) for part in item)
         if isinstance(item, tuple):
-            return [visit(part) for part in item]
-        if id(item) in seen:
-            return "seen"
-        seen[id(item)] = item
+            return [self._visit(part) for part in item]
+        if id(item) in self._seen:
+            return {"seen": self._seen[id(item)][0]}
+        self._seen[id(item)] = (len(self._seen), item)
         if isinstance(item, list | dict):
-            return [visit(part) for part in (item.items() if isinstance(item, dict) else item)]
+            return [self._visit(part) for part in (item.items() if isinstance(item, dict) else item)]
         if inspect.ismodule(item):
-            if (file := _file_of(item)) and not installed(file):
-                modules.append(file)
+            self._use(item)
             return item.__name__
         if isinstance(item, Objective):
-            return [visit(part) for part in (item.train, item.fit, item.evaluate, item.check)]
+            return self._visit((item.train, item.fit, item.evaluate, item.check))
         if isinstance(item, functools.partial):
-            return visit((item.func, item.args, item.keywords))
+            return self._visit((item.func, item.args, item.keywords))
         if inspect.ismethod(item):
-            return visit((item.__func__, item.__self__))
-        if inspect.isfunction(item) and not installed(Path(item.__code__.co_filename)):
-            if (file := _file_of(item)) and file.is_relative_to(root) and item.__module__ != home:
-                modules.append(file)
-            cells = [cell.cell_contents for cell in item.__closure__ or () if cell != types.CellType()]
-            return [code(item.__code__, item.__globals__), visit((item.__defaults__, item.__kwdefaults__, cells))]
+            return self._visit((item.__func__, item.__self__))
+        if inspect.isfunction(item) and not imports.installed(Path(item.__code__.co_filename)):
+            self._use(sys.modules.get(item.__module__))
+            cells = [cell.cell_contents for cell in item.__closure__ or () if repr(cell).count(": empty>") == 0]
+            return [
+                self._code(item.__code__, item.__globals__),
+                self._visit((item.__defaults__, item.__kwdefaults__, cells)),
+            ]
         if isinstance(item, staticmethod | classmethod | property) or "__wrapped__" in getattr(item, "__dict__", ()):
-            return visit(item.fget if isinstance(item, property) else item.__wrapped__)
+            return self._visit(item.fget if isinstance(item, property) else item.__wrapped__)
         if inspect.isclass(item) and _users_own(item):
-            members = {k: v for k, v in vars(item).items() if not k.startswith("_") or inspect.isfunction(v)}
-            return visit((item.__bases__, members))
-        if inspect.isclass(item) or inspect.isroutine(item):
+            hidden = ("__", "_abc_")
+            members = {k: v for k, v in vars(item).items() if not k.startswith(hidden) or inspect.isfunction(v)}
+            return self._visit((item.__bases__, members))
+        if inspect.isclass(item) or inspect.isroutine(item) or inspect.isdatadescriptor(item):
             return [getattr(item, "__module__", None), getattr(item, "__qualname__", None)]
-        return data(item)
+        return self._data(item)
 
-    def data(item: Any) -> Any:
-        if dataclasses.is_dataclass(item) or (_users_own(type(item)) and hasattr(item, "__dict__")):
-            return visit((type(item), getattr(item, "__dict__", None) or dataclasses.astuple(item)))
+    def _data(self, item: Any) -> Any:
+        if dataclasses.is_dataclass(item):
+            return self._visit((type(item), *(getattr(item, field.name) for field in dataclasses.fields(item))))
+        if _users_own(type(item)) and hasattr(item, "__dict__"):
+            return self._visit((type(item), vars(item)))
         try:
             content = codec.pack(item.state_dict() if hasattr(item, "state_dict") else item)
         except TypeError:
-            content = dumps(item)
+            try:
+                content = cloudpickle.dumps(item)
+            except Exception:  # a lock, a file or a connection, which has no value to depend on
+                return type(item).__qualname__
         return hashlib.sha256(content).hexdigest()
 
-    home = getattr((given.train or given.fit) if isinstance(given, Objective) else given, "__module__", None)
-    return storage.digest(visit(given)), sorted({file for file in modules if file.is_relative_to(root)})
 
-
-def dumps(given: Any) -> bytes:
-    """The function's own module goes by value: a worker may not be able to import it."""
-    function = (given.train or given.fit) if isinstance(given, Objective) else given
-    module = sys.modules.get(getattr(function, "__module__", None) or "")
-    by_value = module is not None and module.__name__ != "__main__" and _users_own(function)
+def dumps(given: Any, by_value: Iterable[types.ModuleType]) -> bytes:
+    """The user's modules go as they are in memory, which is what was fingerprinted."""
+    modules = [module for module in by_value if sys.modules.get(module.__name__) is module]
     try:
-        if by_value:
+        for module in modules:
             cloudpickle.register_pickle_by_value(module)
         return bytes(cloudpickle.dumps(given))
     except Exception as error:
         raise Refusal(
-            f"The objective uses something that cannot be sent to a worker ({error}). Create it inside."
+            f"The objective uses something that cannot be sent to a worker ({error}). Create that, or import the "
+            "module that holds it, inside the function."
         ) from None
     finally:
-        if by_value:
+        for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
-
-
-def loads(pickled: bytes) -> Any:
-    return cloudpickle.loads(pickled)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from sweeper.plan.layers import Draft
 from sweeper.plan.overrides import Axis, Override, Searched
 from sweeper.plan.source import Source
 from sweeper.plan.spec import BUILT_IN_OBJECTIVE, FORMAT, OWN_KEYS, SECTIONS, Spec
+from sweeper.storage import expanded
 from sweeper.trial import Objective
 
 Layer = tuple[dict[str, Any], Path, str]
@@ -61,12 +62,14 @@ def compose(
         Source.of_callable(function) if function else Source.of(reference, draft.origins.get("objective", Path.cwd()))
     )
     objective = source.load()
+    if not function:  # importing it may have put more of the user's folders on the path
+        source = Source.of(reference, draft.origins.get("objective", Path.cwd()))
     _check_keys(draft, layers, typed, objective, preset)
 
     own = draft.own | {"objective": source.reference, "preset": preset}
     start = draft.origins.get("out", Path.cwd())
     start = Path.home() if "runtime_resources" in start.parts else start  # Ray deletes a job's working folder
-    own["out"] = str((start / Path(str(own.get("out", "sweeps"))).expanduser()).resolve())
+    own["out"] = str((start / expanded(str(own.get("out", "sweeps")))).resolve())
     own.setdefault("name", "sweep" if built_in else source.attribute)
     own["zip"] = _zipped(draft)
     content: dict[str, Any] = {"params": draft.params, "grid": draft.grid}
@@ -80,7 +83,7 @@ def compose(
     try:
         spec, written = _locate_files(Spec.model_validate(content), draft, objective)
     except ValidationError as error:
-        raise Refusal(re.sub(r"\.0(?=[:.=])", "", str(explain(error)))) from None
+        raise Refusal(re.sub(r"(?m)^(search\.spaces?\.[^=:]*?)\.0(?=[:.=])", r"\1", str(explain(error)))) from None
     return Composed(spec, source, objective, bool(_preset_file(preset).get("preview")), draft.optional, written)
 
 
@@ -150,6 +153,10 @@ def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | Non
             draft.own["baseline"] = (before if isinstance(before, dict) else {}) | {
                 key.removeprefix("baseline."): value
             }
+        elif key.startswith("grid."):
+            draft.override(replace(override, value=Axis(value if isinstance(value, list) else [value])), key[5:])
+        elif key.startswith("search.space."):
+            draft.edit_dimension(key.removeprefix("search.space."), value)
         elif key not in OWN_KEYS:
             draft.override(override, key.removeprefix("params."))
         elif override.deletes:
@@ -179,6 +186,9 @@ def _check_keys(
         if key != "search" and key not in allowed and (declared or key.partition(".")[0] in SECTIONS):
             adding = "" if objective.keys else f" To add a parameter, write +{key}=VALUE."
             raise Refusal(f"Unknown key {key}. {nearest(key, [*declared, *OWN_KEYS])}{adding}")
+    for key in (key.removeprefix("params.") for key, given in typed.items() if given.deletes and key not in OWN_KEYS):
+        if key not in declared | before.offered | draft.optional | draft.offered:
+            raise Refusal(f"~{key}: there is no such parameter to remove. {nearest(key, declared)}")
     asked = typed.get("search")
     if asked and asked.value not in ("none", None) and not draft.space and not any(draft.spaces.values()):
         raise Refusal("search: none of its dimensions is left to vary; the objective lacks them, or they are pinned.")
@@ -218,9 +228,9 @@ def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> tuple[Spec,
             return value
         name, colon, attribute = value.rpartition(":") if re.search(r"\.py:\w+$", value) else (value, "", "")
         try:
-            path = draft.origins.get(key, Path.cwd()) / Path(name).expanduser()
+            path = draft.origins.get(key, Path.cwd()) / expanded(name)
             found = path.exists()
-        except (OSError, RuntimeError):
+        except OSError:
             raise Refusal(f"{key}={value[:200]} is not a usable path.") from None
         if not found and key in spec.files:
             raise Refusal(f"{key}={value}: there is no file or folder {path}.")

@@ -36,7 +36,7 @@ def points(spec: Spec) -> list[dict[str, Any]]:
         if len({len(spec.grid[name]) for name in group}) > 1:
             sizes = ", ".join(f"{name} has {len(spec.grid[name])}" for name in group)
             raise Refusal(f"Zipped axes need equally many values, but {sizes}.")
-    known = [*spec.grid, *spec.params, *spec.search.space]
+    known = [*spec.grid, *(name for name in spec.params if name not in spec.search.space)]
     for key in (key for rule in spec.exclude for key in rule):
         if key not in known:
             raise Refusal(f"exclude: {key} is not an axis. {nearest(key, known)}")

@@ -1,5 +1,6 @@
 """One configuration as the objective resolved it, and the keys of its trials."""
 
+import copy
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -48,7 +49,13 @@ class Resolver:
         files |= {name: Path(path).resolve() for name, path in checked.files.items()}
         content = {name: self._digest(name, path) for name, path in files.items()}
         fit = checked.fit if checked.fit is not None else params
-        fit_params = dict(fit) if isinstance(fit, Mapping) else {name: params[name] for name in fit if name in params}
+        fit_params = (
+            dict(fit)
+            if isinstance(fit, Mapping)
+            else {
+                name: value for name, value in params.items() if any(f"{name}.".startswith(f"{part}.") for part in fit)
+            }
+        )
 
         def identity(values: Mapping[str, Any], stage: str) -> str:
             keyed = {
@@ -58,7 +65,7 @@ class Resolver:
             return storage.digest([stage, self.version, keyed, dict(checked.fingerprint)])
 
         try:
-            json.dumps([params, fit_params, dict(checked.fingerprint)])
+            json.dumps([params, fit_params, dict(checked.fingerprint)], sort_keys=True)
         except (TypeError, ValueError) as error:
             raise Refusal(f"Parameters must be numbers, strings, or lists and mappings of them: {error}.") from None
         fit_identity = identity(fit_params, "fit") if self.objective.fit else None
@@ -69,7 +76,7 @@ class Resolver:
         if self.objective.check is None:
             return Checked(given)
         try:
-            return self.objective.check(Params(given), self.context) or Checked(given)
+            return self.objective.check(Params(copy.deepcopy(dict(given))), self.context) or Checked(given)
         except ValueError as error:
             raise Refusal(str(error)) from None
 

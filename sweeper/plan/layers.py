@@ -51,7 +51,7 @@ class Draft:
         elif search is not None:
             self.choose_search(search, origin)
         if isinstance(grid.get("search"), list):
-            self.choose_search(grid["search"], origin)
+            self.choose_search(grid["search"], origin, replacing=False)
         for key, value in content.items():
             if key == "metric" and isinstance(value, str):
                 value = {"name": value}
@@ -75,6 +75,8 @@ class Draft:
             elif key in ("space", "spaces") and not isinstance(value, Mapping):
                 raise Refusal(f"{where}: search.{key} must map names to dimensions, such as lr: {{low: 0.1, high: 1}}.")
             elif key == "spaces":
+                if not all(isinstance(space, Mapping) for space in value.values()):
+                    raise Refusal(f"{where}: search.spaces must map each name to a space.")
                 self.spaces |= value
             elif key == "space":
                 self.space |= (space := _dimensions(value))
@@ -84,7 +86,7 @@ class Draft:
             else:
                 self.set_own(f"search.{key}", value, origin, f"{where}: ")
 
-    def choose_search(self, names: Any, origin: Path) -> None:
+    def choose_search(self, names: Any, origin: Path, replacing: bool = True) -> None:
         """A named space replaces the dimensions so far; several names make an axis."""
         names = [
             NO_SEARCH if name in (None, False) else str(name)
@@ -102,11 +104,21 @@ class Draft:
                     self.set_own(f"search.{key}", self.own.get(f"search.{key}", content[key]), origin, f"{path}: ")
             self.optional |= self.spaces.get(name, {}).keys() - self.params.keys() - self.grid.keys()
         if len(names) > 1:
-            self.grid["search"] = names
+            self.grid["search"], self.space = names, {} if replacing else self.space
             self.spaces = {name: self.spaces[name] for name in names if name != NO_SEARCH}
         else:
             self.grid.pop("search", None)
             self.space, self.spaces = dict(self.spaces.get(names[0], {})), {}
+
+    def edit_dimension(self, key: str, value: Any) -> None:
+        """`search.space.lr.high=0.1`, or `search.space.lr={low:0,high:1}`."""
+        name, _, part = key.rpartition(".")
+        if part not in Dimension.model_fields:
+            self.space[key] = value
+        elif isinstance(before := self.space.get(name, {}), Mapping):
+            self.space[name] = {**before, part: value}
+        else:
+            raise Refusal(f"{name} has ranges by model; set a whole one, such as {name}=tag(log,interval(1e-5,1e-3)).")
 
     def _forget(self, key: str) -> None:
         for holder in (self.grid, self.space, *self.spaces.values()):
@@ -124,11 +136,16 @@ class Draft:
             self._forget(key)
             self.grid = position | {key: value.values}
             return
+        before = self.space.get(key)
         self._forget(key)
         if typed.deletes:
             self.params.pop(key, None)
         elif isinstance(value, Searched):
-            self.space[key] = value.dimension
+            self.space[key] = dimension = dict(value.dimension)
+            # Hydra's intervals are of floats, but new bounds for an integer dimension are meant as integers.
+            if isinstance(before, Mapping) and all(isinstance(before.get(end), int) for end in ("low", "high")):
+                whole = {end: int(dimension[end]) for end in ("low", "high") if dimension.get(end, 0.5) % 1 == 0}
+                dimension |= whole if len(whole) == 2 else {}
         else:
             self.params |= catalog.flatten({key: value})
 

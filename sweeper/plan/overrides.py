@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 
 from sweeper.errors import Refusal, redact
 from sweeper.plan.spec import MAX_TRIALS
+from sweeper.storage import expanded
 
 _FUNCTION = re.compile(r"(range|choice|interval|tag|sort|shuffle|glob|int|float|str|bool)\(")
 _VERBATIM = ("out", "ablation", "objective", "name", "description", "ray.address", "mlflow.experiment")
@@ -49,7 +50,7 @@ def parse(argument: str) -> Override:
 
 
 def _value(argument: str, text: str) -> Any:
-    if "\0" not in text and re.search(r"[,\[{(\\]", text) and os.path.exists(os.path.expanduser(text)):  # noqa: PTH110, PTH111
+    if "\0" not in text and re.search(r"[,\[{(\\]", text) and os.path.exists(expanded(text)):  # noqa: PTH110
         return text
     try:
         override = OverridesParser.create().parse_override(f"key={text}")

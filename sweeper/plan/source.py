@@ -1,6 +1,5 @@
 """Where an objective's code is, how to load it in any process, and the hash that stands for it in trial keys."""
 
-import ast
 import importlib
 import importlib.util
 import inspect
@@ -9,15 +8,19 @@ import traceback
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from sweeper import storage
 from sweeper.errors import Refusal, nearest
-from sweeper.plan import closure
+from sweeper.plan import closure, imports
+from sweeper.storage import expanded
 from sweeper.trial import Objective
 
+IN_PYTHON = "<python>"
 _PACKAGE = Path(__file__).parent.parent
 _loaded: dict[Path, str] = {}
 
@@ -29,9 +32,8 @@ class Source:
     module: str
     attribute: str
     version: str
-    root: Path | None = None
-    """The folder that the code and its neighbours are imported from; None for an installed module."""
-    files: tuple[Path, ...] = ()
+    files: imports.Files = field(default_factory=dict)
+    """The code and the neighbours that it imports, its own file first; empty for an installed module."""
     pickled: bytes | None = None
     """A function given in Python. It travels to workers this way, and is never stored."""
     given: Any = None
@@ -39,37 +41,41 @@ class Source:
     @classmethod
     def of(cls, reference: str, origin: Path) -> "Source":
         target, _, attribute = reference.rpartition(":")
+        if target == IN_PYTHON:
+            raise Refusal(f"This sweep's objective is the function {attribute}, given to sweeper.run. Call that again.")
         if not target or not attribute.isidentifier():
             raise Refusal(f"objective={reference}: write file.py:function or package.module:function.")
         if target.partition(".")[0] == _PACKAGE.name and not target.endswith(".py"):
             return cls(reference, target, attribute, "")
         if target.endswith(".py"):
-            path = (origin / Path(target).expanduser()).resolve()
+            path = (origin / expanded(target)).resolve()
             if not path.is_file():
                 raise Refusal(f"objective={reference}: there is no file {path}.")
             root, module, reference = path.parent, "", f"{path}:{attribute}"
         else:
             path, root, module = *_find_module(target, origin), target
-        installed = closure.installed(path) and bool(module)
-        files = neighbours([path], root, module.partition(".")[0] if installed else None)
-        contents = {
-            "" if file == path else file.relative_to(root).as_posix(): storage.content_digest(file) for file in files
-        }
-        version = storage.digest([attribute, contents])
-        return cls(reference, module, attribute, version, None if installed else root, () if installed else files)
+        if module and imports.installed(path):
+            files, shipped = imports.neighbours({path: root}, [root], module.partition(".")[0]), False
+        else:
+            files, shipped = imports.neighbours({path: root}, imports.user_roots(root)), True
+        contents = {"" if file == path else name: storage.content_digest(file) for file, name in _names(files).items()}
+        return cls(reference, module, attribute, storage.digest([attribute, contents]), files if shipped else {})
 
     @classmethod
     def of_callable(cls, given: Callable[..., Any] | Objective) -> "Source":
         function = (given.train or given.fit) if isinstance(given, Objective) else given
-        name = getattr(function, "__name__", "objective").strip("<>")
-        file = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None)
-        home = Path(file).resolve() if file and Path(file).is_file() and not closure.installed(Path(file)) else None
-        root = home.parent if home else Path.cwd()
-        fingerprint, imported = closure.fingerprint(given, root)
-        files = neighbours(imported, root, None)
-        version = storage.digest([fingerprint, sorted(storage.content_digest(file) for file in files)])
-        reference = f"{home}:{name}" if home else f"python:{name}"
-        return cls(reference, "", name, version, root, files, closure.dumps(given), given)
+        name, home = getattr(function, "__name__", "objective").strip("<>"), getattr(function, "__module__", "") or ""
+        file = closure.file_of(sys.modules.get(home))
+        roots = imports.user_roots(file.parent if file else Path.cwd())
+        found = closure.Fingerprint(given, home, roots)
+        files = imports.neighbours(found.files, roots)
+        version = storage.digest([found.digest, sorted(map(storage.content_digest, files))])
+        by_value = found.modules + ([sys.modules[home]] if file and home != "__main__" else [])
+        return cls(f"{IN_PYTHON}:{name}", "", name, version, files, closure.dumps(given, by_value), given)
+
+    @property
+    def names(self) -> dict[Path, str]:
+        return _names(self.files)
 
     @property
     def name(self) -> str:
@@ -77,8 +83,8 @@ class Source:
         return self.reference.rpartition("/")[2]
 
     def load(self) -> Objective:
-        if self.root and str(self.root) not in sys.path[:1]:
-            sys.path.insert(0, str(self.root))
+        for root in map(str, reversed(dict.fromkeys(self.files.values()))):
+            sys.path[:] = [root, *(entry for entry in sys.path if entry != root)]
         try:
             with fresh_bytecode(), redirect_stdout(sys.stderr):
                 found = self._find()
@@ -100,7 +106,7 @@ class Source:
 
     def _find(self) -> Any:
         if self.pickled is not None:
-            return self.given or closure.loads(self.pickled)
+            return self.given or cloudpickle.loads(self.pickled)
         # A long-lived process, such as a notebook's, must not run what it imported before an edit.
         if any(_loaded.get(file, self.version) != self.version for file in self.files):
             stale = {str(file) for file in self.files}
@@ -125,14 +131,14 @@ class Source:
 
     def _evict_namesakes(self) -> None:
         """Another objective's `helpers.py` may have been imported under the same name."""
-        for file in self.files:
-            name = ".".join(file.relative_to(self.root or file.parent).with_suffix("").parts).removesuffix(".__init__")
+        for file, relative in self.names.items():
+            name = relative.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
             other = getattr(sys.modules.get(name), "__file__", None)
             if other and Path(other) != file and Path(other) in _loaded:
                 del sys.modules[name]
 
     def _run_file(self) -> types.ModuleType:
-        path = self.files[0]
+        path = next(iter(self.files))
         name = f"sweeper_objective_{self.version}"
         if getattr(sys.modules.get(name), "__file__", None) != str(path):
             module = sys.modules[name] = types.ModuleType(name)
@@ -171,30 +177,8 @@ def _find_module(name: str, origin: Path) -> tuple[Path, Path]:
             f"objective: there is no module {name}. Install it, or name its file as path/to/file.py:function."
         )
     path = Path(spec.origin)
-    return path, path.parents[name.count(".") + (path.name == "__init__.py")]
+    return path, imports.root_of(path, name)
 
 
-def neighbours(start: list[Path], root: Path, only: str | None) -> tuple[Path, ...]:
-    """`start`, then every file under `root` that they import, directly or not; with `only`, within that package."""
-    found = dict.fromkeys(start)
-    pending = list(start)
-    while pending:
-        file = pending.pop()
-        try:
-            tree = ast.parse(file.read_bytes(), file)
-        except (SyntaxError, ValueError):
-            continue  # importing it will say what is wrong
-        package = file.parent.relative_to(root).parts if file.is_relative_to(root) else ()
-        names = [package]
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Import):
-                names += [tuple(alias.name.split(".")) for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                base = package[: len(package) - node.level + 1] if node.level else ()
-                names += [(*base, *filter(None, (node.module or "").split(".")), alias.name) for alias in node.names]
-        for name in names:
-            for path in closure.module_files(name, root) if only is None or name[:1] == (only,) else ():
-                if path not in found:
-                    found[path] = None
-                    pending.append(path)
-    return tuple(found)
+def _names(files: imports.Files) -> dict[Path, str]:
+    return {file: file.relative_to(root).as_posix() for file, root in files.items()}

@@ -1,5 +1,6 @@
 """One trial as it is sent to a worker, and as it is run there."""
 
+import copy
 import math
 import numbers
 import os
@@ -138,7 +139,9 @@ class Running(Trial):
 
     def params(self, values: Mapping[str, Any]) -> Params:
         files = {name: path for name, path in self.job.files.items() if name in values or name not in self.job.params}
-        return Params({**values, **{name: str(self.channel.local(path)) for name, path in files.items()}})
+        return Params(
+            {**copy.deepcopy(dict(values)), **{name: str(self.channel.local(path)) for name, path in files.items()}}
+        )
 
     def fitted(self, objective: Objective) -> Any:
         """What `fit` returns, always through storage's form, so that a shared fit is the same as one's own."""

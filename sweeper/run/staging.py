@@ -48,11 +48,11 @@ def stage(plan: Plan, folder: Path) -> None:
         return moved[str(path)] + value[len(str(path)) :]
 
     content = relocate("", plan.spec_content())
-    if (source := plan.source).root:
-        for file in source.files:
-            _copy(file, folder / file.relative_to(source.root))
-        if not source.module:
-            content["objective"] = f"{source.files[0].name}:{source.attribute}"
+    source = plan.source
+    for file, name in source.names.items():
+        _copy(file, folder / name)
+    if source.files and not source.module:
+        content["objective"] = source.name
     (folder / "spec.yaml").write_text(catalog.dump_yaml(content), encoding="utf-8")
     size = sum(file.stat().st_size for file in storage.members(folder))
     if size > MAX_UPLOAD:

@@ -66,7 +66,7 @@ class Study:
     def frozen(self, number: int) -> "optuna.trial.FrozenTrial":
         dimensions = self.plan.fitted.dimensions
         return self.past[number].frozen(
-            params={name: _encode(dimensions[name], value) for name, value in self.values[number].items()},
+            params={name: _encode(value) for name, value in self.values[number].items()},
             distributions={name: _distribution(dimension) for name, dimension in dimensions.items()},
         )
 
@@ -97,7 +97,7 @@ def _distribution(dimension: Dimension) -> "optuna.distributions.BaseDistributio
     from optuna import distributions
 
     if dimension.choices is not None:
-        return distributions.CategoricalDistribution([_encode(dimension, choice) for choice in dimension.choices])
+        return distributions.CategoricalDistribution([_encode(choice) for choice in dimension.choices])
     low, high = dimension.ends
     return (distributions.IntDistribution if dimension.integer else distributions.FloatDistribution)(
         low, high, dimension.log
@@ -105,18 +105,16 @@ def _distribution(dimension: Dimension) -> "optuna.distributions.BaseDistributio
 
 
 def _fits(dimension: Dimension, value: Any) -> bool:
-    """A configured number is tried even from outside the range: the search must be able to fall back on it."""
     if dimension.choices is not None:
         return value in dimension.choices
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _encode(dimension: Dimension, value: Any) -> Any:
-    if dimension.choices is not None:
-        return str(value) if isinstance(value, list | dict) else value
     low, high = dimension.ends
-    return type(low)(min(max(value, low), high))
+    number = isinstance(value, int if dimension.integer else int | float) and not isinstance(value, bool)
+    return number and low <= value <= high
+
+
+def _encode(value: Any) -> Any:
+    return str(value) if isinstance(value, list | dict) else value
 
 
 def _decode(dimension: Dimension, value: Any) -> Any:
-    return next((choice for choice in dimension.choices or () if _encode(dimension, choice) == value), value)
+    return next((choice for choice in dimension.choices or () if _encode(choice) == value), value)

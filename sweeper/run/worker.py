@@ -135,10 +135,9 @@ class Worker(tune.Trainable):
         if self.channel.beside_driver:
             with suppress(OSError):
                 os.chdir(self.driver.folder)
-        elif source.root:
-            root = self.channel.mirror(source.root)
-            root.mkdir(parents=True, exist_ok=True)
-            source = replace(source, root=root, files=tuple(self.channel.local(file) for file in source.files))
+        else:
+            files = {self.channel.local(file): self.channel.mirror(root) for file, root in source.files.items()}
+            source = replace(source, files=files)
         return source.load()
 
     def step(self) -> dict[str, Any]:

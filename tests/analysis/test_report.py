@@ -132,3 +132,16 @@ def test_the_search_is_reported_with_a_warning_at_a_bound(toy, cli):
     assert "the chosen lr=0.5 is at the lower bound" in page
     assert (folder / "figures/search_history.pdf").exists()
     assert len(re.findall(r'<td class="number">\d+%</td>', page)) == 2
+
+
+def test_extreme_and_missing_values(launch):
+    write(
+        "o.py",
+        "def train(p, t):\n    return {'loss': min(p['x'], 1e200) * (1 + t.seed / 100), 'aux': float('nan' if t.seed else 2)}\n",
+    )
+    answer = launch("objective=o.py:train", "metric=loss", "x=1,2,inf", "seeds=4")
+    assert [(c["a"]["x"], c["b"]["x"], c["resolved"]) for c in answer.json["comparisons"]] == [
+        (2, 1, True),
+        ("inf", 1, True),
+    ]
+    assert html_rows(answer.dir)[0][2] == "2 (n=1)"

@@ -48,7 +48,7 @@ FILES = {
     "semicolons.csv": delimited(delimiter=";"),
     "declared.csv": "sep=;\n" + delimited(delimiter=";"),
     "title.csv": "Tickets, by text\n\n" + delimited(),
-    "padded_title.csv": "Export of May,\n,\n" + delimited(("what was said", "kind")),
+    "padded_title.csv": "Export of May,2024\n,\n" + delimited(("what was said", "kind")),
     "blank_rows.csv": delimited(rows=[ROWS[0], (), ("", ""), *ROWS[1:]]) + "\n\n",
     "headers.csv": delimited((" TEXT ", "Label\u00a0")),
     "headerless.csv": delimited(ROWS[0], ROWS[1:]),
@@ -57,6 +57,8 @@ FILES = {
     ),
     "decomposed.csv": delimited().replace("é", "e\u0301"),
     "nul_padded.csv": delimited().replace("third text", "third text\0\0"),
+    "mixed.csv": delimited().encode() + b"fifth\xa0text,NA\n",
+    "index.json": pd.DataFrame(RECORDS).to_json(orient="index"),
     "tabs.tsv": delimited(delimiter="\t"),
     "zipped.csv.gz": gzip.compress(delimited().encode()),
     "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
@@ -145,6 +147,13 @@ def test_what_is_dropped_is_counted_aloud(cli):
 
 def test_labels_that_differ_in_case_are_pointed_out():
     assert "stay different classes: Bug, bug." in read("f.csv", "text,label\na,Bug\nb,bug\nc,idea\n").notes[0]
+
+
+def test_no_row_is_taken_for_a_header():
+    rows = [(text, label.replace("topic0", "question")) for text, label in topic_rows(2)]
+    assert [len(texts) for texts in read("f.csv", delimited(rows[0], rows[1:])).members.values()] == [30, 30]
+    assert own.read_texts(write("a.csv", "help me\nrefund\n"), None) == ["help me", "refund"]
+    assert own.read_texts(write("b.csv", "text\nhelp; fast, now\n"), None) == ["help; fast, now"]
 
 
 def test_too_few_classes_says_how_many_are_needed(cli):

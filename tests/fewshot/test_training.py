@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import sweeper
@@ -117,7 +118,10 @@ def test_the_export_is_the_best_on_validation_and_runs_in_a_new_process(train, c
     shutil.copy(tiny / "vectors.txt", "v.txt")
     train("bica", "model.vectors=v.txt", "learner=naive,maml", "episode.support=2,4", "seeds=2")
     assert "Choose one with --cell" in cli("export", expect=2).text
+    cli("export", "--cell", "episode.support=2", "--to", "away")
+    notes = write("away/notes.txt", "mine")
     about = cli("export", "--cell", "episode.support=4", "--to", "away").json
+    assert notes.exists()
     trials = sweeper.load().trials.query("`episode.support` == 4")
     best = trials[trials.learner == trials.groupby("learner")["val/acc"].mean().idxmax()]
     assert (about["axes"]["learner"], about["metrics"]["val/acc"]) == (best.learner.iloc[0], best["val/acc"].max())
@@ -128,6 +132,9 @@ def test_the_export_is_the_best_on_validation_and_runs_in_a_new_process(train, c
         [sys.executable, "-m", "sweeper", "predict", "away", "--test", "--json"], capture_output=True, check=True
     )
     assert json.loads(done.stdout)["test/acc"] == about["metrics"]["test/acc"]
+    frame = pd.DataFrame(topic_rows(2, 3), columns=["Text", "Label"])
+    assert [found.text for found in sweeper.predict("away", frame, frame)] == frame.Text.tolist()
+    assert len(sweeper.predict("away", topic_rows(2, 3), iter(["a", "b"]))) == 2
     assert sweeper.predict("away", {"only": ["t1w0 t1w1"]}, ["t1w0"])[0].scores.keys() == {"only"}
 
 

@@ -52,6 +52,22 @@ def test_one_value_pins_a_dimension(toy):
     assert dimensions("ablation=s.yaml", "depth=1", "search=none") == [[]]
 
 
+def test_typing_over_a_files_search(toy):
+    write("s.yaml", "defaults: [toy.yaml]\nsearch: {space: {lr: {low: 1e-3, high: 1}, steps: {low: 1, high: 5}}}")
+    write("search_spaces/search/wide.yaml", "space: {lr: {low: 10, high: 20}}")
+
+    def bounds(*arguments):
+        cells = plan_sweep(["ablation=s.yaml", "grid.depth=[1]", *arguments]).cells
+        return repr([{name: dimension.ends for name, dimension in cell.fitted.dimensions.items()} for cell in cells])
+
+    assert bounds("search=none,wide") == "[{}, {'lr': [10, 20]}]"
+    assert bounds("steps=interval(1,8)", "search.space.lr.high=0.1") == "[{'lr': [0.001, 0.1], 'steps': [1, 8]}]"
+
+
+def test_settings_of_the_default_model_need_no_model():
+    assert plan_sweep(["model.dropout=0.2", "data.split_seed=1"]).cells[0].base.params["model"] == "bica"
+
+
 def test_the_users_own_named_search(toy):
     write("search_spaces/search/mine.yaml", "trials: 3\nspace: {momentum: {low: 0.0, high: 1.0}}")
     assert dimensions(toy, "search=mine", "depth=1") == [["momentum"]]
@@ -179,6 +195,12 @@ def test_published_scores_need_the_published_protocol(public_data):
         ("model=bica search=lr_steps metric=test/acc", "selects on validation"),
         ("model=distilbert model.layers=interval(1,9)", "reaches a value that cannot run"),
         ("model=bica,sn baseline=ca", "exactly one axis"),
+        ("ablation=toy.yaml ~dept", "Did you mean depth?"),
+        ("ablation=toy.yaml depth={a:1},{a:2} +depth.a=3", "lies inside depth"),
+        ("ablation=toy.yaml seeds=2.5", "seeds=2.5"),
+        ("ablation=toy.yaml search.spaces={a:3}", "must map each name to a space"),
+        ("ablation=~nobody_has_this_name/x.yaml", "there is no file"),
+        ("model=tfidf data=~tickets.csv", "there is no file"),
         ("ablation=toy.yaml dept=2", "Did you mean depth?"),
         ("ablation=toy.yaml objective=toy.py:trian", "Did you mean train?"),
         ("ablation=toy.yaml lr=tag(log,interval(0,1))", "log scale needs low above 0"),

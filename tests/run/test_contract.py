@@ -161,3 +161,21 @@ def test_trials_at_once_respect_cores_memory_and_cards(toy):
     assert shortfall(Share(1, 4, 0), [Node(8, 2, 9)] * 2) == "resources.gpus=4, but no node has more than 2"
     assert share_for(plan_sweep([toy]), [Node(16, 0, 64)], local=True) == Share(4, 0, 0)
     assert share_for(plan_sweep([toy, "seeds=50"]), [Node(16, 2, 64)], local=True) == Share(8, 1, 0)
+
+
+def test_each_trial_gets_parameters_of_its_own(launch):
+    write(
+        "o.py",
+        "def train(p, t):\n    p['layers'].append(1)\n    return {'n': len(p['layers']) + p['weights'][1] + ('opt' in p)}\n",
+    )
+    write("o.yaml", "objective: o.py:train\nparams: {layers: [8], weights: {0: 1, 1: 30}, opt: {lr: 1}}\nseeds: 3")
+    launch("ablation=o.yaml")
+    assert sweeper.load().trials.n.tolist() == [33] * 3
+
+
+def test_a_fit_may_depend_on_a_group_of_parameters():
+    staged = sweeper.Objective(
+        fit=lambda p, t: 0, evaluate=lambda p, s, t: {}, check=lambda p, c: sweeper.Checked(p, ["opt"])
+    )
+    plan = plan_sweep(["opt.lr=0.1,0.9", "option=1"], function=staged)
+    assert [cell.base.fit_params for cell in plan.cells] == [{"opt.lr": 0.1}, {"opt.lr": 0.9}]

@@ -1,5 +1,7 @@
+import importlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,6 +48,46 @@ def test_editing_the_objective_or_a_neighbour_invalidates(launch):
     assert run() == (1, 2)
     write("own.py", "import helper\ndef train(params, trial):\n    return {'score': -helper.VALUE}\n")
     assert run() == (1, -2)
+
+
+def test_the_users_modules_count_wherever_they_lie(launch, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    write("exp/far.py", "import sys\nsys.path.append('src')\nimport shelf, attic\n"
+          "def train(params, trial):\n    return {'score': shelf.A + attic.B}\n")  # fmt: skip
+    for a, b in ((1, 10), (2, 10), (2, 20)):
+        write("shelf.py", f"A = {a}")
+        write("src/attic.py", f"B = {b}")
+        assert launch("objective=exp/far.py:train", "seeds=1").json["cells"][0]["metrics"]["score"]["mean"] == a + b
+
+
+def test_a_notebooks_function_is_keyed_by_what_is_in_memory(launch, monkeypatch, here):
+    monkeypatch.syspath_prepend(here)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    write("knobs.py", "V = 1")
+    knobs, small, large = importlib.import_module("knobs"), [10], [20]
+    active = small
+
+    class Settings:
+        _rate = 100
+
+    def train(params, trial):
+        return {"score": knobs.V + active[0] + Settings._rate + 0 * (small[0] + large[0])}
+
+    def score():
+        return sweeper.run(train, "runner=inline", "mlflow.enabled=false", seeds=1).cells.score[0]
+
+    assert score() == 111
+    write("knobs.py", "V = 2")
+    assert score() == 111
+    importlib.reload(knobs)
+    assert score() == 112
+    knobs.V, active = 3, large
+    assert score() == 123
+    active = small
+    assert score() == 113
+    Settings._rate = 200
+    assert score() == 213
+    assert "given to sweeper.run" in launch(f"ablation={sweeper.load().dir}", expect=2).text
 
 
 def test_fresh_reruns_without_altering_other_sweeps(launch):

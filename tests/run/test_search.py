@@ -119,3 +119,7 @@ def test_nan_keeps_its_slot_and_an_exception_is_tried_again(launch):
     assert second.counts[0] == 2  # the search trial that raised, and the new winner's seed
     assert history(first).x.tolist()[:12] == history(second).x.tolist()[:12]
     assert set(history(second).query("state == 'failed'").x) == {"nan", "inf"}
+
+
+def test_a_configured_value_outside_the_range_is_not_tried(toy, launch):
+    assert launch(toy, "depth=0", "lr=interval(0.001,0.01)", "search.trials=2").json["cells"][0]["params"]["lr"] <= 0.01

@@ -14,6 +14,7 @@ from rich.progress import DownloadColumn, Progress
 
 from sweeper import storage
 from sweeper.errors import Refusal
+from sweeper.storage import expanded
 
 TIMEOUT = (5, 60)
 CHUNK = 1 << 20
@@ -21,7 +22,7 @@ CHUNK = 1 << 20
 
 def data_folder() -> Path:
     chosen = os.environ.get("SWEEPER_DATA")
-    return Path(chosen).expanduser().resolve() if chosen else storage.cache_dir() / "data"
+    return expanded(chosen).resolve() if chosen else storage.cache_dir() / "data"
 
 
 def present(name: str) -> Path | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweeper.errors import Refusal
+from sweeper.storage import expanded
 
 # Architectures that `models/packed.py` runs itself. Any other goes through transformers, at its own shape.
 PACKED = ("bert", "distilbert", "roberta", "xlm-roberta")
@@ -52,7 +53,7 @@ class Encoder:
 
 def _snapshot(name: str, revision: str | None, patterns: list[str], needed: str) -> Path:
     """What the cache has is used without asking the network, so a model's revision stays as first fetched."""
-    if (local := Path(name).expanduser()).is_dir():
+    if (local := expanded(name)).is_dir():
         if not any(local.glob(needed)):
             raise Refusal(f"The model folder {local} lacks {needed}. Write it with save_pretrained.")
         return local.resolve()
@@ -82,7 +83,7 @@ def describe(name: str, revision: str | None) -> Encoder:
         return Encoder(
             name=name,
             folder=folder,
-            revision=None if Path(name).expanduser().is_dir() else folder.name,
+            revision=None if expanded(name).is_dir() else folder.name,
             kind=config["model_type"],
             layers=config.get("n_layers") or config["num_hidden_layers"],
             heads=config.get("n_heads") or config["num_attention_heads"],

@@ -76,7 +76,7 @@ def read_texts(path: Path, column: str | None) -> list[str]:
     """The text column alone, row for row. A .txt file has a text a line."""
     if path.suffix.lower() == ".txt" and column is None:
         return texts_of({"text": list(tables.read_text(path).splitlines())}, "text", path)
-    columns = tables.read_table(path)
+    columns = tables.read_table(path, [column])
     return texts_of(columns, choose(columns, "text", column, path), path)
 
 
@@ -130,7 +130,7 @@ def read(path: Path, config: DataConfig) -> Labelled:
     splits_of: dict[str, set[str | None]] = defaultdict(set)
     dropped: Counter[str] = Counter()
     for file, file_split in _files(path).items():
-        columns = tables.read_table(file)
+        columns = tables.read_table(file, [config.text, config.label])
         text = choose(columns, "text", config.text, file, tables.canonical(config.label))
         label = choose(columns, "label", config.label, file, besides=text)
         if text == label:

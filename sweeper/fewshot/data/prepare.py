@@ -14,6 +14,7 @@ from sweeper.fewshot.data import docstrings, missing_words, named, own
 from sweeper.fewshot.data.corpus import SPLITS, Corpus, Labelled, shuffle_labels, split_classes
 from sweeper.fewshot.data.tables import read_text
 from sweeper.fewshot.defaults import entries, tasks_of
+from sweeper.storage import expanded
 
 RECIPE = 1  # part of the cache key: raise it when preparation changes
 
@@ -34,7 +35,7 @@ def sources(config: DataConfig) -> list[Path]:
         if config.task not in tasks_of(config.name):
             raise Refusal(f"data={config.name} offers only data.task={tasks_of(config.name)[0]}.")
         return [docstrings.cached()] if config.name == "docstrings" else named.fetch(config)
-    path = Path(config.name).expanduser().resolve()
+    path = expanded(config.name).resolve()
     if not path.exists():
         if path.suffix or "/" in config.name:
             raise Refusal(f"data={config.name}: there is no file or folder {path}.")

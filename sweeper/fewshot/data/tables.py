@@ -10,7 +10,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,14 @@ def read_bytes(path: Path) -> bytes:
     return content.getvalue()
 
 
+def _as_windows(error: Any) -> tuple[str, int]:
+    """Bytes that are not UTF-8 are Windows-1252, whether a whole file is or one pasted line."""
+    return error.object[error.start : error.start + 1].decode("cp1252"), error.start + 1
+
+
+codecs.register_error("windows", _as_windows)
+
+
 def decode(content: bytes, path: Path) -> str:
     head = content[:4000]
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
@@ -57,10 +65,10 @@ def decode(content: bytes, path: Path) -> str:
     elif head.count(0) > len(head) / 4:
         encodings = ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
     else:
-        encodings = ["utf-8-sig", "cp1252"]
+        encodings = ["utf-8-sig"]
     for encoding in encodings:
         try:
-            text = content.decode(encoding).rstrip("\0\x1a")
+            text = content.decode(encoding, "windows" if encoding == "utf-8-sig" else "strict").rstrip("\0\x1a")
         except UnicodeDecodeError:
             continue
         if not re.search("[\x01-\x08]", text[:4000]) or "\0" not in text[:4000]:
@@ -72,23 +80,25 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path), path)
 
 
-def read_table(path: Path) -> Columns:
+def read_table(path: Path, expected: Sequence[str | None] = ()) -> Columns:
+    """`expected` holds column names that the user gave, which help to find the header."""
+    hints = {canonical(name) for name in expected if name and not name.isdigit()}
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
     if ending in (".pkl", ".pickle", ".pt", ".npy", ".xls", ".ods"):
         raise Refusal(f"{path}: {ending} files are not read. Save it as CSV, JSON Lines, Parquet or xlsx.")
     content = read_bytes(path)
     if content.startswith((b"PAR1", b"PK\x03\x04")):
-        return _binary(content, path)
+        return _binary(content, path, hints)
     text = decode(content, path)
     del content
     if not text.strip():
         raise Refusal(f"{path} is empty.")
     if "json" in ending or (ending not in (".csv", ".tsv", ".txt") and re.match(r"\s*[\[{]", text)):
         return _json(text, path)
-    return _delimited(text, path, "\t" if ending in (".tsv", ".tab") else ",")
+    return _delimited(text, path, "\t" if ending in (".tsv", ".tab") else ",", hints)
 
 
-def _binary(content: bytes, path: Path) -> Columns:
+def _binary(content: bytes, path: Path, hints: set[str]) -> Columns:
     import pandas as pd
     from pyarrow import ArrowException, parquet
 
@@ -106,10 +116,10 @@ def _binary(content: bytes, path: Path) -> Columns:
     except (ArrowException, OSError, ValueError, KeyError, zipfile.BadZipFile, pd.errors.OptionError) as error:
         raise Refusal(f"{path} is not a readable Parquet or xlsx file: {error}") from None
     grids = {name: [[str(v) for v in row] for row in sheet.to_numpy()] for name, sheet in sheets.items() if sheet.size}
-    headed = [name for name, rows in grids.items() if _named_header(rows) is not None] or list(grids)
+    headed = [name for name, rows in grids.items() if _named_header(rows, hints) is not None] or list(grids)
     if len(headed) != 1:
         raise Refusal(f"{path} should have one sheet with data, but has {len(headed)}: {', '.join(headed)}.")
-    return _grid(grids[headed[0]], path)
+    return _grid(grids[headed[0]], path, hints)
 
 
 def _json(text: str, path: Path) -> Columns:
@@ -143,12 +153,14 @@ _NEXT_VALUE = re.compile(r"[^\s\ufeff]")
 def _records(content: dict[str, Any]) -> list[Any]:
     """The rows of a JSON object: pandas' layouts, a wrapped list, or examples by class as FewAsp has them."""
     if isinstance(content.get("columns"), list) and isinstance(content.get("data"), list):
-        return [dict(zip(content["columns"], row)) for row in content["data"]]
+        return [dict(zip(content["columns"], row)) for row in content["data"] if isinstance(row, list)]
     wrapped = {k: v for k, v in content.items() if isinstance(v, list) and v and isinstance(v[0], dict)}
     if len(wrapped) == 1:
         return list(*wrapped.values())
     if wrapped:
         return [{"split": key, **row} for key, rows in wrapped.items() for row in rows if isinstance(row, dict)]
+    if all(isinstance(row, dict) and {*map(canonical, row)} & {*TEXT_NAMES} for row in content.values()):
+        return list(content.values())
     if not all(isinstance(value, list | dict) for value in content.values()):
         return [content]
     if any(canonical(key) in TEXT_NAMES for key in content) and len({len(v) for v in content.values()}) == 1:
@@ -163,7 +175,7 @@ def _records(content: dict[str, Any]) -> list[Any]:
     ]
 
 
-def _delimited(text: str, path: Path, usual: str) -> Columns:
+def _delimited(text: str, path: Path, usual: str, hints: set[str]) -> Columns:
     csv.field_size_limit(MAX_BYTES - 1)
 
     def reader(delimiter: str, **options: Any) -> Any:
@@ -171,7 +183,7 @@ def _delimited(text: str, path: Path, usual: str) -> Columns:
 
     def fit(delimiter: str) -> tuple[bool, int]:
         rows = list(itertools.islice(reader(delimiter), SAMPLE_ROWS))
-        header = _named_header(rows)
+        header = _named_header(rows, hints)
         widths = Counter(len(row) for row in rows if len(row) > 1)
         return header is not None and len(rows[header]) > 1, max(widths.values(), default=0)
 
@@ -179,6 +191,8 @@ def _delimited(text: str, path: Path, usual: str) -> Columns:
         delimiter, text = declared[1], text[declared.end() :]
     else:
         delimiter = max([usual, "\t", ";", ",", "|"], key=fit)
+        if canonical(text.lstrip().partition("\n")[0]) in {*TEXT_NAMES, *hints}:
+            delimiter = "\x1f"  # a single column, whose texts may hold any separator
     strict = reader(delimiter, strict=True)
     rows: list[list[str]] = []
     line = 0
@@ -197,54 +211,52 @@ def _delimited(text: str, path: Path, usual: str) -> Columns:
                 raise Refusal(
                     f'{path}, line {line + 1}: a quote is not closed, or not doubled ("") inside a text.'
                 ) from None
-    return _grid(rows, path)
+    return _grid(rows, path, hints)
 
 
-def _named_header(rows: list[list[str]]) -> int | None:
-    """The first row that names both a text and a label column; failing that, either."""
-
-    def named(*groups: tuple[str, ...]) -> Iterator[int]:
-        for index, row in enumerate(rows[:20]):
-            if all(any(canonical(cell) in names for cell in row) for names in groups):
-                yield index
-
-    return next(itertools.chain(named(TEXT_NAMES, LABEL_NAMES), named(TEXT_NAMES + LABEL_NAMES)), None)
+def _header_strength(row: list[str], hints: set[str]) -> int:
+    """2 if a row names a text and a label column, or the columns that the user named; 1 if it names either."""
+    cells = set(map(canonical, row))
+    return 2 if hints and hints <= cells else bool(cells & {*TEXT_NAMES}) + bool(cells & {*LABEL_NAMES})
 
 
-def _grid(rows: list[list[str]], path: Path) -> Columns:
+def _named_header(rows: list[list[str]], hints: set[str]) -> int | None:
+    strengths = [_header_strength(row, hints) for row in rows[:20]]
+    return strengths.index(max(strengths)) if any(strengths) else None
+
+
+def _grid(rows: list[list[str]], path: Path, hints: set[str]) -> Columns:
     """Find the header among titles and blank rows. Without one, columns are numbered from 1."""
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows[:SAMPLE_ROWS]]
     if not any(filled):
         raise Refusal(f"{path} has no values in its first {SAMPLE_ROWS} rows.")
     usual = Counter(count for count in filled if count).most_common(1)[0][0]
-    first = next(index for index, count in enumerate(filled) if count >= usual)
-    named = _named_header(rows)
-    both = (
-        named is not None
-        and {*map(canonical, rows[named])} & {*TEXT_NAMES}
-        and {*map(canonical, rows[named])} & {*LABEL_NAMES}
-    )
-    if both and named is not None:
-        first = named
-    header = rows[first]
-    recurs = any(
-        cell.strip() and any(row[column : column + 1] == [cell] and row != header for row in rows[first + 1 :])
-        for column, cell in enumerate(header)
-    )
-    if named != first and (recurs or (usual == 1 and len("".join(header).split()) > 2)):
-        header, first = [""] * len(header), first - 1
+    full = [index for index, count in enumerate(filled) if count >= usual]
+
+    def recurs(index: int) -> bool:
+        """A value that comes again in its column is a label, not a column's name."""
+        return any(
+            cell.strip() and any(row[column : column + 1] == [cell] and row != rows[index] for row in rows[index + 1 :])
+            for column, cell in enumerate(rows[index])
+        )
+
+    first, named = full[0], _named_header(rows, hints)
+    if named is not None and (_header_strength(rows[named], hints) == 2 or (named in full[:2] and not recurs(named))):
+        first, header = named, rows[named]
+    elif usual == 1 or recurs(first):
+        first, header = first - 1, [""] * len(rows[first])
+    else:
+        header = rows[first]
     names = [canonical(cell) or str(column + 1) for column, cell in enumerate(header)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise Refusal(f'{path} has two columns named "{repeated[0]}". Rename one.')
     body = []
     for number, row in enumerate(rows[first + 1 :], first + 2):
         if len(row) > len(names) and any(cell.strip() for cell in row[len(names) :]):
-            if len(names) > 1:
-                raise Refusal(
-                    f"{path}, row {number}: {len(row)} values under {len(names)} columns. Put quotes around texts that "
-                    "hold the separator."
-                )
-            row = [", ".join(row)]
+            raise Refusal(
+                f"{path}, row {number}: {len(row)} values under {len(names)} columns. Put quotes around texts that "
+                "hold the separator."
+            )
         if row != header or not any(header):
             body.append(row)
     return {name: [row[column] if column < len(row) else "" for row in body] for column, name in enumerate(names)}

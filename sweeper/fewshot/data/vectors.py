@@ -17,6 +17,7 @@ from sweeper import codec, storage
 from sweeper.errors import Refusal
 from sweeper.fewshot.data import corpus, download, hub
 from sweeper.fewshot.data.words import MASK, split_words
+from sweeper.storage import expanded
 
 GLOVE = {
     "url": "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip",
@@ -74,7 +75,7 @@ def load(path: str) -> Vectors:
 
 def prepare(name: str) -> Path:
     """The vectors as one file in the cache."""
-    path = Path(name).expanduser()
+    path = expanded(name)
     if name == "glove":
         path = download.fetch(f"glove/{GLOVE['member']}", GLOVE)
     elif not path.exists() and (path.is_absolute() or path.suffix in (".txt", ".gz", ".vec", ".bin")):
