@@ -46,26 +46,20 @@ def main() -> int:
             command = [sys.executable, "-m", "sweeper.launch", "ablation=soak.yaml", f"out={out}", "--json"]
             return subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
 
-        began = time.monotonic()
-        calm_driver = start("calm")
-        while not any(path.stat().st_size for path in Path(scratch).glob("calm/*/trials.jsonl")):
-            if calm_driver.poll() is not None:
-                raise RuntimeError("the undisturbed launch failed")
-            time.sleep(0.1)
-        startup = time.monotonic() - began
-        calm = json.loads(calm_driver.communicate()[0])
-        work = time.monotonic() - began - startup
+        def settled() -> int:
+            return sum(len(path.read_text().splitlines()) for path in Path(scratch).glob("shaken/*/trials.jsonl"))
+
+        calm = json.loads(start("calm").communicate()[0])
         for kill in range(arguments.kills):
-            driver = start("shaken")
-            # One kill in four falls while Ray starts; the others are spread over the work and the report.
-            time.sleep(
-                rng.uniform(0, startup) if kill % 4 == 0 else startup + rng.uniform(0, 1.5 * work / arguments.kills)
-            )
+            before, driver = settled(), start("shaken")
+            # One kill in four falls while Ray starts; the others among running trials.
+            while kill % 4 and settled() <= before and driver.poll() is None:
+                time.sleep(0.02)
+            time.sleep(rng.uniform(0, 1.5 if kill % 4 else 6))
             alive = driver.poll() is None
             driver.kill()
             driver.communicate()
-            done = sum(len(path.read_text().splitlines()) for path in Path(scratch).glob("shaken/*/trials.jsonl"))
-            print(f"kill {kill + 1}: {done} trials settled{'' if alive else ' (it had ended)'}", flush=True)
+            print(f"kill {kill + 1}: {settled()} trials settled{'' if alive else ' (it had ended)'}", flush=True)
         shaken = json.loads(start("shaken").communicate()[0])
         same = all(
             Path(calm["dir"], name).read_bytes() == Path(shaken["dir"], name).read_bytes()

@@ -3,4 +3,4 @@
 set -euo pipefail
 EXTRAS=dev && . "$(dirname "$0")/setup.sh"
 cd "$root"
-exec "$python" -m pytest "$@"
+exec "$python" -m pytest --numprocesses 2 --dist loadfile "$@"

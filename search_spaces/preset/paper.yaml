@@ -1,8 +1,9 @@
 description: The published data, protocol and settings
 seeds: 5
-# The few-shot trainer's defaults. Later sections win: all, the episode kind, the model family.
+# The few-shot trainer's defaults. Later sections win: all, the episode kind, the model family, the model.
 trainer:
   one_class: {data: huffpost, episode.draw: paper}
   nway: {data: wikitext2}
   classical: {model.vectors: glove}
-  matching_published: {episode.query: 1, eval.batches: 300}
+  # It is still improving at 100 epochs; docs/methods.md says why it stops there.
+  matching_published: {episode.query: 1, eval.batches: 300, train.epochs: 100}

@@ -137,7 +137,8 @@ def test_the_search_is_reported_with_a_warning_at_a_bound(toy, cli):
 def test_extreme_and_missing_values(launch):
     write(
         "o.py",
-        "def train(p, t):\n    return {'loss': min(p['x'], 1e200) * (1 + t.seed / 100), 'aux': float('nan' if t.seed else 2)}\n",
+        "def train(p, t):\n    return {'loss': min(p['x'], 1e200) * (1 + t.seed / 100), "
+        "'aux': float('nan' if t.seed else 2)}\n",
     )
     answer = launch("objective=o.py:train", "metric=loss", "x=1,2,inf", "seeds=4")
     assert [(c["a"]["x"], c["b"]["x"], c["resolved"]) for c in answer.json["comparisons"]] == [

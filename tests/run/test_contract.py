@@ -166,7 +166,8 @@ def test_trials_at_once_respect_cores_memory_and_cards(toy):
 def test_each_trial_gets_parameters_of_its_own(launch):
     write(
         "o.py",
-        "def train(p, t):\n    p['layers'].append(1)\n    return {'n': len(p['layers']) + p['weights'][1] + ('opt' in p)}\n",
+        "def train(p, t):\n    p['layers'].append(1)\n"
+        "    return {'n': len(p['layers']) + p['weights'][1] + ('opt' in p)}\n",
     )
     write("o.yaml", "objective: o.py:train\nparams: {layers: [8], weights: {0: 1, 1: 30}, opt: {lr: 1}}\nseeds: 3")
     launch("ablation=o.yaml")
