@@ -122,11 +122,11 @@ class Runs:
     def cell(self, index: int) -> Run:
         return self._open(str(index), self.manifest.cells[index].label, self.sweep(), {"sweeper.level": "cell"})
 
-    def _trial(self, slot: Slot, began: float = 0) -> Run:
+    def _trial(self, slot: Slot, began: float = 0, more: Mapping[str, Any] | None = None) -> Run:
         cell = self.manifest.cells[slot.cell]
         tags = {"sweeper.level": "trial", "sweeper.role": slot.role, "sweeper.data_fingerprint": cell.fingerprint}
         name = f"{cell.label}, {slot.name}" if cell.axes else slot.name
-        return self._open(f"{slot.cell}/{slot.name}", name, self.cell(slot.cell), tags, began)
+        return self._open(f"{slot.cell}/{slot.name}", name, self.cell(slot.cell), {**tags, **(more or {})}, began)
 
     def _replace_if_settled(self, slot: Slot) -> None:
         """A trial that runs again, after a failure or with --fresh, supersedes its run: parameters cannot change."""
@@ -155,19 +155,22 @@ class Runs:
         stamp = storage.digest([entry.key, entry.state, entry.started])
         known = self.runs.get(f"{entry.slot.cell}/{entry.slot.name}")
         ended = outcome.started + outcome.seconds or time.time()
-        if known is None or known.stamp != stamp:
+        if known is None or (known.stamp, known.status) != (stamp, STATUS[entry.state]):  # the status is set last
             self._replace_if_settled(entry.slot)
-            known = self._trial(entry.slot, outcome.started)
-            # MLflow shows a metric's value at its highest step, so the result goes one step past the curve.
-            last = max((point.step + 1 for point in outcome.curve), default=0)
-            finals = [(name, value, ended, last) for name, value in outcome.metrics.items()]
             tags = {"sweeper.key": entry.key, "sweeper.state": entry.state, "sweeper.reused": entry.reused}
             tags |= {f"version.{name}": value for name, value in outcome.environment.items()}
+            tags |= {"sweeper.stamp": stamp} | ({"sweeper.error": entry.error} if entry.error else {})
+            was_open = f"{entry.slot.cell}/{entry.slot.name}" in self.runs
+            known = self._trial(entry.slot, outcome.started, tags)
             if entry.state == "failed":
-                tags["sweeper.error"] = entry.error
                 self.client.log_text(known.id, f"{entry.error}\n\n{outcome.log}", "log.txt")
-            metrics = [*self._unlogged(known, outcome.curve), *finals]
-            self._log(known, metrics, params={"seed": entry.seed, **params}, tags=tags | {"sweeper.stamp": stamp})
+            # MLflow shows a metric's value at its highest step, so the result goes one step past the curve.
+            last = max((point.step + 1 for point in outcome.curve), default=0)
+            metrics = [
+                *self._unlogged(known, outcome.curve),
+                *((n, v, ended, last) for n, v in outcome.metrics.items()),
+            ]
+            self._log(known, metrics, params={"seed": entry.seed, **params}, tags=tags if was_open else {})
             known.stamp, known.logged = stamp, None
         self._set_status(known, STATUS[entry.state], ended)
 

@@ -58,10 +58,23 @@ def connect(workspace: Path) -> Any:
     for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     uri = tracking_uri(workspace)
-    if uri == local_uri(workspace):
-        _create(workspace, mlflow)
-        follow_move(workspace)
-    return mlflow.MlflowClient(uri)
+    if uri != local_uri(workspace):
+        return mlflow.MlflowClient(uri)
+    _create(workspace, mlflow)
+    follow_move(workspace)
+    client = mlflow.MlflowClient(uri)
+    # Waiting for the disk at each commit is a third of a run's cost, and the ledger can fill in what a power cut takes.
+    with suppress(AttributeError):
+        from sqlalchemy import event
+
+        engine = client._tracking_client.store.engine
+        event.listen(engine, "connect", _without_waiting)
+        engine.dispose()
+    return client
+
+
+def _without_waiting(connection: sqlite3.Connection, _record: Any) -> None:
+    connection.execute("PRAGMA synchronous = OFF")
 
 
 def _create(workspace: Path, mlflow: Any) -> None:
