@@ -94,13 +94,20 @@ def estimate(schedule: Schedule, share: Share, slots: int) -> Estimate:
             waiting += [(index, study.search.pruner != "none")] * searches + [(index, False)] * len(plan.seeds)
     cells = sorted({cell for cell, _ in waiting}, key=lambda index: plan.cells[index].base.checked.cost)
     timed: dict[int, tuple[float, float]] = {}
+    warming = 0.0
     with limited_threads(share.threads), _peak_memory() as peak:
-        for index in cells[:: -(len(cells) // -MOST_TIMED) or 1]:
-            timed[index] = _time(plan, plan.cells[index].base, share)
+        for index in dict.fromkeys([*cells[:1], *cells[-1:], *cells[:: -(len(cells) // -MOST_TIMED) or 1]]):
+            # What the first call takes beyond a second one, each worker spends on imports and on reading data.
+            walls = []
+            for _ in range(2 if plan.objective.estimate and index in (cells[0], cells[-1]) else 1):
+                started = time.perf_counter()
+                timed[index] = _time(plan, plan.cells[index].base, share)
+                walls.append(time.perf_counter() - started)
+            warming += max(0.0, walls[0] - walls[-1])
     for before, index in zip(cells, cells[1:]):  # noqa: RUF007
         ratio = plan.cells[index].base.checked.cost / plan.cells[before].base.checked.cost
         timed.setdefault(index, (timed[before][0] * ratio, timed[before][1] * ratio))
-    fixed = RAY_SECONDS * (plan.spec.runner == "ray" and bool(waiting))
+    fixed = warming + RAY_SECONDS * (plan.spec.runner == "ray" and bool(waiting))
     low = fixed + _makespan([timed[cell][0] / (4 if shorter else 1) for cell, shorter in waiting], slots)
     high = fixed + _makespan([timed[cell][1] for cell, _ in waiting], slots)
     memory = min(slots, len(waiting)) * peak[0] / 1e9 + RAY_GB
