@@ -113,7 +113,6 @@ class Runs:
         ]
         view = {
             "selectedColumns": columns,
-            "columnWidths": {"attributes.`Run Name`": 340},
             "searchFilter": f"tags.`sweeper.sweep` = '{manifest.id}'",
         }
         name = f"mlflow.sharedViewState.{store.view_key(self.folder)}"

@@ -48,7 +48,7 @@ def test_the_sweep_is_found_expanded_and_compared(served):
 
     answer, link = served
     shots = Path(os.environ.get("SCREENSHOTS", "."))
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         page = browser.new_page(viewport={"width": 1600, "height": 900})
@@ -68,6 +68,8 @@ def test_the_sweep_is_found_expanded_and_compared(served):
         expect(page.get_by_text("score_low", exact=True)).to_be_visible()
         row("depth=1").get_by_role("button").first.click()
         expect(row("depth=1, seed 0")).to_be_visible()
+        row("depth=1").get_by_role("button").first.click()  # an open cell would be selected with its trials
+        expect(row("depth=1, seed 0")).to_have_count(0)
         for name in ("depth=1", "depth=3"):
             row(name).get_by_role("checkbox").first.check()
         page.screenshot(path=shots / "runs.png")

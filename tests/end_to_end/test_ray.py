@@ -113,6 +113,7 @@ def test_an_interrupt_leaves_nothing_behind(toy, start, cli, launch, number):
 def test_after_a_kill_the_next_launch_finishes_the_same_sweep(toy, start, launch):
     write("held.py", HELD)
     words = (toy, "objective=held.py:train", *SEARCH)
+    write("calls.txt", "")
     calm = launch(*words, "out=calm")
     write("calls.txt", "")
     write("hold", "search")
