@@ -162,8 +162,9 @@ def _publish(runs: Runs, summary: Summary) -> None:
     seeds = len(summary.manifest.seeds)
     differences = {comparison.a.index: comparison.difference for comparison in summary.comparisons}
     for cell in summary.cells:
-        metrics: dict[str, float | None] = {"seeds": len(cell.finals)}
-        for name, found in cell.metrics.items():
+        metrics: dict[str, float | None] = {}
+        # MLflow's plots open on the first metric logged.
+        for name, found in sorted(cell.metrics.items(), key=lambda item: item[0] != summary.metric):
             metrics |= {name: found.mean, f"{name}_low": found.low, f"{name}_high": found.high, f"{name}_sd": found.sd}
         if difference := differences.get(cell.index):
             metrics |= {"diff": difference.diff, "p_adjusted": difference.p_adjusted}
