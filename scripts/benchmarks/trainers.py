@@ -7,7 +7,9 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import torch
 from benchmarks import usual
 from torch.utils.flop_counter import FlopCounterMode
@@ -64,9 +66,13 @@ def _alone(case: str, device: str) -> dict[str, float]:
 def _gflop(work: Callable[[Episodes], object], batch: Episodes) -> float:
     """In dense matrix products."""
     counted = {torch.ops.mkldnn._linear_pointwise: lambda a, b, *_, **__: 2 * a[0] * a[1] * b[0]}
-    with FlopCounterMode(display=False, custom_mapping=counted) as counter:
+    with (
+        FlopCounterMode(display=False, custom_mapping=counted) as counter,
+        mock.patch("numpy.matmul", wraps=np.matmul) as matmul,
+    ):
         work(batch)
-    return counter.get_total_flops() / 1e9
+    in_numpy = sum(2 * len(call.args[0]) * call.args[1].size for call in matmul.call_args_list)
+    return (counter.get_total_flops() + in_numpy) / 1e9
 
 
 def measure(case: str, device: str, rounds: int) -> dict[str, float]:

@@ -4,6 +4,7 @@ import ctypes
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def send(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def _tuned(x: Tensor) -> bool:
+def tuned(x: Tensor) -> bool:
     return x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
@@ -71,7 +72,7 @@ _multiply: Callable[..., Tensor] = _Product.apply
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`F.linear` for `[rows, width]`, differentiable any number of times."""
-    return _multiply(x, weight) + bias if _tuned(x) and len(x) >= ROWS else F.linear(x, weight, bias)
+    return _multiply(x, weight) + bias if tuned(x) and len(x) >= ROWS else F.linear(x, weight, bias)
 
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
@@ -90,7 +91,7 @@ class Layout:
     tasks: int
     bounds: list[int]
     """Task t holds rows `bounds[t]:bounds[t + 1]`."""
-    windows: Tensor  # [P + spare, taps] the rows under the window that starts at each row
+    windows: Tensor  # [P, taps] the rows under the window that starts at each row
     readers: Tensor  # [P, taps] the (window, tap) pairs that read each row, flattened
     slots: Tensor  # [sequences, longest] each sequence's rows, its last repeated
 
@@ -100,8 +101,7 @@ class Layout:
         flat = lengths.ravel()
         ends = np.cumsum(flat)
         rows, tap, total = np.arange(ends[-1])[:, None], np.arange(taps), int(ends[-1])
-        windows = np.full((total + 2 * ROWS, taps), total)
-        windows[:total] = np.where(rows + tap < np.repeat(ends, flat)[:, None], rows + tap, total)
+        windows = np.where(rows + tap < np.repeat(ends, flat)[:, None], rows + tap, total)
         readers = np.where(rows - tap >= np.repeat(ends - flat, flat)[:, None], rows - tap, total) * taps + tap
         slots = (ends - flat)[:, None] + np.minimum(np.arange(flat.max()), flat[:, None] - 1)
         bounds = [0, *ends[lengths.shape[1] - 1 :: lengths.shape[1]].tolist()]
@@ -112,14 +112,19 @@ class Layout:
 
     def convolve(self, columns: Tensor, kernel: Tensor) -> Tensor:
         """`[P, channels]`, each task by its own kernel."""
-        parts = []
-        for task, (start, end) in enumerate(zip(self.bounds, self.bounds[1:])):
-            if _tuned(columns):
-                rounded = start + -((start - end) // (2 * ROWS)) * 2 * ROWS
-                parts.append(_product(columns[start:rounded], kernel[task])[: end - start])
-            else:
-                parts.append(columns[start:end] @ kernel[task].T)
-        return torch.cat(parts)
+        return torch.cat([columns[start:end] @ own.T for own, start, end in zip(kernel, self.bounds, self.bounds[1:])])
+
+    def convolve_used(self, columns: Tensor, kernel: Tensor, used: Tensor) -> Tensor:
+        """The same without a gradient, skipping the zeros that follow each channel's used taps."""
+        reach = used.sum(1).numpy().astype(int)
+        edges = [0, *np.flatnonzero(np.diff(reach)) + 1, len(reach)]
+        windows, filters = columns.detach().numpy(), kernel.detach().numpy()
+        found = np.empty((len(windows), len(reach)), windows.dtype)
+        for own, start, end in zip(filters, self.bounds, self.bounds[1:]):
+            for first, last in pairwise(edges):
+                width = reach[first]
+                np.matmul(windows[start:end, :width], own[first:last, :width].T, out=found[start:end, first:last])
+        return torch.from_numpy(found)
 
 
 def pooled_convolution(x: Tensor, kernel: Tensor, used: Tensor, layout: Layout) -> Tensor:
@@ -129,11 +134,11 @@ def pooled_convolution(x: Tensor, kernel: Tensor, used: Tensor, layout: Layout) 
     """
     if len(kernel) == 1:
         layout = Layout(1, [0, layout.bounds[-1]], layout.windows, layout.readers, layout.slots)
-    if not _tuned(x):
+    if not tuned(x):
         return layout.convolve(layout.unfold(x), kernel * used)[layout.slots].max(1).values
     with torch.no_grad():
         columns = layout.unfold(x)
-        grid = _take(layout.convolve(columns, kernel), layout.slots)
+        grid = _take(layout.convolve_used(columns, kernel, used), layout.slots)
         grid = grid.unsqueeze(2).permute(0, 3, 1, 2)  # channels last: the pooling is vectorised
         peaks, offsets = F.max_pool2d(grid, (layout.slots.shape[1], 1), return_indices=True)
     winners = _Winners(
@@ -164,7 +169,9 @@ class _Winners:
 
     def for_g(self, x: Tensor, kernel: Tensor) -> Tensor:
         peaks, self.peaks = self.peaks, None  # the first call is the forward pass, which found the winners
-        return self.layout.convolve(self.unfold(x), kernel).gather(0, self.rows) if peaks is None else peaks
+        if peaks is None:
+            return self.layout.convolve_used(self.unfold(x), kernel, self.used).gather(0, self.rows)
+        return peaks
 
     def for_kernel(self, x: Tensor, g: Tensor) -> Tensor:
         tasks, channels = self.layout.tasks, g.shape[1]
