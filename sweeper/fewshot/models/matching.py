@@ -55,7 +55,9 @@ class MatchingNetwork(HasWords):
         model = self.config.model
         keys, queries = self.embed(np.hstack([support, query])).split([support.shape[1], query.shape[1]], 1)
         if model.fce:
-            keys = keys + self.across(keys)[0].unflatten(-1, (2, WIDTH)).sum(-2)
+            with torch.autocast("cpu", enabled=False):  # oneDNN has no bf16 LSTM for processors without AVX-512
+                context = self.across(keys.to(self.attend.weight_ih.dtype))[0]
+            keys = keys + context.unflatten(-1, (2, WIDTH)).sum(-2)
             queries = self._process(queries, keys)
         log_attention = (
             distances.similarity(model.metric, queries, keys, model.normalize) / model.temperature
