@@ -76,9 +76,8 @@ def fit(params: Params, trial: Trial) -> dict[str, Any]:
     last_saved = time.monotonic()
     while epoch < config.train.epochs and epoch - best["epochs"] < config.train.patience:
         epoch += 1
-        torch.manual_seed(
-            int(np.random.SeedSequence([trial.seed, epoch]).generate_state(1)[0])
-        )  # so that resuming is exact
+        # Seeded by the epoch, so that resuming is exact.
+        torch.manual_seed(int(np.random.SeedSequence([trial.seed, epoch]).generate_state(1)[0]))
         episodes = draw(corpus, config.episode, "train", config.train.tasks * config.train.batches, trial.seed, epoch)
         loss = float(torch.stack([trainer.step(batch) for batch in episodes.batches(config.train.tasks)]).mean())
         val = measure(trainer, corpus, "val", config.select, trial.seed)[0]
@@ -170,7 +169,8 @@ def estimate(params: Params, trial: Trial) -> tuple[float, float]:
 
     if isinstance(model, Baseline):
         model.fit([corpus.texts[text] for text in corpus.texts_in("train")])
-    scoring = seconds(lambda batch: trainer.scores(batch, config.eval), "val", config.eval.tasks)
+    at_once = trainer.learner.at_once(config.eval)
+    scoring = seconds(lambda batch: trainer.scores(batch, config.eval), "val", at_once) * config.eval.tasks / at_once
     if isinstance(model, Baseline):
         return (fixed + 2 * scoring * config.eval.batches,) * 2
     train, adapts = config.train, "eval.steps" in params

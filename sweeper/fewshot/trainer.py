@@ -89,14 +89,14 @@ class Trainer:
         """Scores `[E, Q, labels]`, and details of the batches that hold the first `inspected` episodes."""
         self.model.eval()
         scores, details = [], []
+        inspected += -inspected % how.tasks
         with self._precision():
-            for index, batch in enumerate(episodes.batches(how.tasks)):
-                if index * how.tasks < inspected:
-                    found, detail = self.learner.inspect(batch, how)
-                    details.append(detail)
-                else:
-                    found = self.learner.predict(batch, how)
+            for batch in episodes[:inspected].batches(how.tasks):
+                found, detail = self.learner.inspect(batch, how)
                 scores.append(found)
+                details.append(detail)
+            for batch in episodes[inspected:].batches(self.learner.at_once(how)):
+                scores.append(self.learner.predict(batch, how))
         joined = {
             name: np.concatenate([detail[name] for detail in details]) for name in (details[0] if details else ())
         }

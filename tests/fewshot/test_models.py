@@ -116,6 +116,16 @@ def test_the_matching_network_equals_a_plain_one(build, settings):
     np.testing.assert_allclose(np.exp(trainer.scores(episodes, trainer.config.eval)[0][0, 0]), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("inspected", [0, 1, 3, 100])
+def test_matching_scores_do_not_depend_on_how_episodes_are_grouped(build, inspected):
+    trainer, episodes = build("matching", model__scale=1.0, eval__tasks=2)
+    episodes, how = episodes[np.arange(7) % 3], trainer.config.eval
+    alone = np.concatenate([trainer.scores(episode, how)[0] for episode in episodes.batches(1)])
+    together, details = trainer.scores(episodes, how, inspected)
+    np.testing.assert_allclose(together, alone, atol=1e-5)
+    assert len(details.get("attention", ())) == {0: 0, 1: 2, 3: 4, 100: 7}[inspected]
+
+
 def test_distances_that_can_be_checked_on_paper():
     u, v = torch.tensor([[[3.0, 0.0]]]), torch.tensor([[[0.0, 4.0]]])
     expected = {"cosine": 0, "euclidean": -5, "minkowski1": -7, "minkowski3": -(91 ** (1 / 3)), "minkowskiinf": -4}

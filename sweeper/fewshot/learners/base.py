@@ -21,6 +21,10 @@ class Learner(ABC):
     def predict(self, episodes: Episodes, how: AdaptConfig) -> Tensor:
         """Scores `[E, Q, labels]` for a batch, leaving the model as it was."""
 
+    def at_once(self, how: AdaptConfig) -> int:
+        """How many episodes `predict` should be given."""
+        return how.tasks
+
     def inspect(self, episodes: Episodes, how: AdaptConfig) -> tuple[Tensor, Details]:
         """The same scores, and arrays for the report with the episodes along their first axis."""
         return self.predict(episodes, how), {}

@@ -9,6 +9,8 @@ from sweeper.fewshot.episodes import Episodes
 from sweeper.fewshot.learners.base import Details, Learner, to_array
 from sweeper.fewshot.models.matching import Matched, MatchingNetwork
 
+TEXTS_AT_ONCE = 2400
+
 
 class Metric(Learner):
     def __init__(self, model: MatchingNetwork) -> None:
@@ -25,6 +27,12 @@ class Metric(Learner):
         loss = F.nll_loss(scores.flatten(0, 1), self.model.send(episodes.query_labels).flatten())
         loss.backward()
         return loss.detach()
+
+    def at_once(self, how: AdaptConfig) -> int:
+        """Episodes do not affect each other's scores, and one batch is too small to keep a core busy."""
+        episode = self.model.config.episode
+        fitting = TEXTS_AT_ONCE // (how.tasks * (episode.ways * episode.shots + episode.query))
+        return how.tasks * max(1, min(fitting, how.batches))
 
     @torch.no_grad()
     def predict(self, episodes: Episodes, how: AdaptConfig) -> Tensor:
