@@ -11,6 +11,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -25,6 +26,7 @@ from sweeper.run.worker import Driver, Mailbox, Parcel, Worker
 
 POLL_SECONDS = 0.2
 RECOUNT_SECONDS = 2.0
+ACTOR_SECONDS = 30.0  # how long a trial waits for the actor that it requested, while later trials pass it
 MOST_AWAITED = 16  # trials left pending beyond today's slots, as a request to the autoscaler
 
 
@@ -143,7 +145,9 @@ class _Searcher(_Unsaved, Searcher):
         Path(checkpoint_path).touch()
 
 
-class _Callback(_Unsaved, tune.Callback):
+class _Callback(_Unsaved, TrialProgressCallback):
+    """It stands in for Tune's own progress callback, which would hold on to every trial."""
+
     failure: BaseException | None = None
 
     def on_step_begin(self, *args: Any, **info: Any) -> None:
@@ -160,16 +164,30 @@ class _Callback(_Unsaved, tune.Callback):
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any) -> None:
         self._end(trial.trial_id, result["parcel"].take())
 
+    def on_trial_complete(self, *args: Any, **info: Any) -> None:
+        pass
+
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._end(trial.trial_id, None, trial.get_pickled_error())
 
 
 class _Scheduler(_Unsaved, FIFOScheduler):
-    """Two things that Tune offers no public way to do. Where its internals differ, the sweep is only slower."""
-
-    warm = 0
+    def __init__(self, coordinator: Coordinator) -> None:
+        super().__init__(coordinator)
+        self.warm = 0
+        self.pending: dict[Any, float] = {}
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """The newest trial takes an idle actor. An older one would cancel the actor that is starting for it, and
+        trials that are shorter than that start would never fill their slots."""
+        self._tend(tune_controller)
+        now, trials = time.monotonic(), tune_controller.get_trials()
+        self.pending = {trial: self.pending.get(trial, now) for trial in trials if trial.status == trial.PENDING}
+        overdue = (trial for trial, since in self.pending.items() if now - since > ACTOR_SECONDS)
+        return next(overdue, next(reversed(self.pending), None))
+
+    def _tend(self, tune_controller: Any) -> None:
+        """Two things that Tune offers no public way to do. Where its internals differ, the sweep is only slower."""
         with suppress(AttributeError):
             controller, coordinator = tune_controller._tune_controller, self.coordinator
             # Keep idle actors while a study waits: Tune would end them, and each costs seconds to start again.
@@ -184,7 +202,6 @@ class _Scheduler(_Unsaved, FIFOScheduler):
                 controller._trials[:] = [trial for trial in controller._trials if trial not in gone]
                 controller._stopped_trials -= gone
                 controller._trials_to_cache -= gone
-        return super().choose_trial_to_run(tune_controller)
 
 
 def run_on_ray(coordinator: Coordinator, scratch: Path) -> None:

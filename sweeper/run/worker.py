@@ -141,7 +141,7 @@ class Worker(tune.Trainable):
         return source.load()
 
     def step(self) -> dict[str, Any]:
-        job: Job = self.config["parcel"].content[1]
+        job: Job = self.config["parcel"].take()[1]  # Tune sends the config back with the result
         try:
             self.objective = self.objective or self._load(job)
         except Refusal as refusal:

@@ -215,3 +215,23 @@ def test_run_twice_from_a_script_on_ray():
     )
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=240)
     assert json.loads(done.stdout or "null") == [[2, 4], 1, []], done.stderr
+
+
+def test_brief_trials_do_not_keep_a_lost_worker_from_being_replaced(start):
+    write(
+        "brief.py",
+        """
+import glob, os, time
+
+def train(params, trial):
+    open(f"worker-{os.getpid()}", "w").close()
+    if len(glob.glob("worker-*")) == 2 and not os.path.exists("died"):
+        os.mkdir("died")
+        os._exit(1)
+    time.sleep(0.2 * (len(glob.glob("worker-*")) < 3))
+    return {"score": 1}
+""",
+    )
+    words = ["objective=brief.py:train", "seeds=200", "resources.cpus=1", "resources.parallel=2"]
+    assert start("launch", *words, "mlflow.enabled=false").answer().counts == (200, 0)
+    assert len(list(Path().glob("worker-*"))) == 3
