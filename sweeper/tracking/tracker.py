@@ -1,6 +1,7 @@
 """Writes to MLflow on a thread of its own: a slow or broken MLflow never stops a sweep."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 from sweeper.errors import redact
 from sweeper.results import Entry, Listener, Outcome, Point, Slot
 from sweeper.tracking.runs import Runs
+
+# Showing a trial as running doubles what it costs in MLflow, so one that ends this soon is written once.
+BRIEF_SECONDS = 0.5
 
 
 class Tracker(Listener):
@@ -18,7 +22,7 @@ class Tracker(Listener):
         self._work: deque[tuple[Slot | None, Callable[[Runs], None]] | None] = deque()
         self._wake = threading.Semaphore(0)
         self._points: dict[Slot, list[Point]] = {}
-        self._live: set[Slot] = set()
+        self._live: dict[Slot, float] = {}
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="mlflow", daemon=True)
 
@@ -33,7 +37,7 @@ class Tracker(Listener):
             self._wake.release()
 
     def started(self, slot: Slot, params: Mapping[str, Any], seed: int) -> None:
-        self._live.add(slot)
+        self._live[slot] = time.monotonic()
         self.put(lambda runs: runs.started(slot, params, seed), slot)
 
     def reported(self, slot: Slot, points: Sequence[Point]) -> None:
@@ -47,7 +51,7 @@ class Tracker(Listener):
             return self._points.pop(slot, [])
 
     def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None:
-        self._live.discard(entry.slot)  # what is still queued of its start and curve is covered by the record
+        self._live.pop(entry.slot, None)  # what is still queued of its start and curve is covered by the record
         self._take(entry.slot)
         self.put(lambda runs: runs.settled(entry, outcome, params))
 
@@ -57,7 +61,7 @@ class Tracker(Listener):
             runs = self._connect()
             self._connected(runs.experiment)
             while self._wake.acquire() and (item := self._work.popleft()):
-                if item[0] is None or item[0] in self._live:
+                if item[0] is None or self._lasts(item[0]):
                     item[1](runs)
         except Exception as error:  # MLflow passes on whatever its database or server raised
             self._fail(error)
@@ -66,6 +70,11 @@ class Tracker(Listener):
                 runs.close()
         except Exception as error:
             self._fail(error)
+
+    def _lasts(self, slot: Slot) -> bool:
+        if (began := self._live.get(slot)) is not None:
+            time.sleep(max(0.0, began + BRIEF_SECONDS - time.monotonic()))
+        return slot in self._live
 
     def _fail(self, error: Exception) -> None:
         self.problem = self.problem or redact(str(error).strip() or type(error).__name__).splitlines()[0][:200]
