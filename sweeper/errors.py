@@ -36,6 +36,11 @@ def explain(error: "ValidationError", prefix: str = "") -> Refusal:
     return Refusal("\n".join(lines.values()))
 
 
+def failure_kind(error: str) -> str:
+    """Errors that differ only in their numbers are alike."""
+    return re.sub(r"[\d.]+", "", error)
+
+
 def redact(text: str) -> str:
     """Hide the credentials of every URI in `text`."""
     text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)

@@ -1,6 +1,5 @@
 """Progress on standard error: one live line in a terminal, plain lines elsewhere."""
 
-import re
 import sys
 import time
 from collections import defaultdict
@@ -13,7 +12,7 @@ from rich.console import Console
 
 from sweeper.analysis.report import duration
 from sweeper.analysis.tables import PREVIEW
-from sweeper.errors import printable
+from sweeper.errors import failure_kind, printable
 from sweeper.results import FOLDER_LINE, Entry, Listener, Manifest, Outcome, Slot
 
 PLAIN_SECONDS = 5.0
@@ -72,7 +71,7 @@ class Progress(Listener):
         self.done += 1
         self.ran += not entry.reused
         self.failed += entry.state == "failed"
-        if entry.state == "failed" and (kind := re.sub(r"[\d.]+", "", entry.error)) not in self.errors:
+        if entry.state == "failed" and (kind := failure_kind(entry.error)) not in self.errors:
             self.errors.add(kind)
             if len(self.errors) <= MOST_ERRORS:
                 self.note(f"Failed ({self.manifest.cells[entry.slot.cell].label}, {entry.slot.name}): {entry.error}")

@@ -22,11 +22,9 @@ from sweeper.run.schedule import Schedule
 
 MOST_TIMED = 48
 PATIENCE = 20.0  # seconds that an objective without an estimate of its own may run
-RAY_SECONDS, TRIAL_SECONDS, RAY_GB = (
-    12.0,
-    0.05,
-    1.0,
-)  # starting Ray and writing the report; per trial; Ray and the driver
+RAY_SECONDS = 12.0  # starting Ray and writing the report
+TRIAL_SECONDS = 0.05
+RAY_GB = 1.0  # Ray and the driver
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 import heapq
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from sweeper.errors import failure_kind
 from sweeper.plan.cells import Plan
 from sweeper.plan.keys import Configuration
 from sweeper.results import Slot, show
@@ -90,7 +90,7 @@ class Queue:
 
     def observe(self, task: Task, error: str) -> None:
         """Give up after `trial.give_up` like failures that cover every axis value, or after twice as many."""
-        kind = re.sub(r"[\d.]+", "", error)
+        kind = failure_kind(error)
         if self._failures is None or not error or (self._failures and kind != self._error):
             self._failures = None
             return

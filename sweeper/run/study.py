@@ -53,9 +53,8 @@ class Study:
         )
         dimensions = self.plan.fitted.dimensions
         trial = self._study.ask({name: _distribution(dimension) for name, dimension in dimensions.items()})
-        self._study.tell(
-            trial, state=optuna.trial.TrialState.FAIL
-        )  # it returns with its result; samplers skip failures
+        # Samplers skip failures; the trial is added again with its result.
+        self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
         values = {name: _decode(dimensions[name], value) for name, value in trial.params.items()}
         if number == 0:
             values |= {
