@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,9 +13,10 @@ from rich.console import Console
 from sweeper.analysis.report import duration
 from sweeper.analysis.tables import PREVIEW
 from sweeper.errors import failure_kind, printable
-from sweeper.results import FOLDER_LINE, Entry, Listener, Manifest, Outcome, Slot
+from sweeper.results import FOLDER_LINE, Entry, Listener, Manifest, Outcome, Point, Slot
 
 PLAIN_SECONDS = 5.0
+SILENT_SECONDS = 60.0
 MOST_ERRORS = 5
 
 
@@ -66,6 +67,10 @@ class Progress(Listener):
                 self.live.start()
         self._show()
 
+    def reported(self, slot: Slot, points: Sequence[Point]) -> None:
+        if time.monotonic() - self.printed > SILENT_SECONDS:
+            self._show()
+
     def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None:
         self.running.discard(entry.slot)
         self.done += 1
@@ -101,7 +106,9 @@ class Progress(Listener):
             shown = f"{best:.2%}" if self.manifest.score(str(self.manifest.metric)).percent else f"{best:.4g}"
             parts.append(f"best {self.manifest.metric} {shown}")
         if self.ran and self.done < total:
-            parts.append(f"about {duration((now - self.first_start) / self.ran * (total - self.done))} left")
+            begun = max(0, len(self.running) - 1) / 2  # one has just started; the others are half done on average
+            each = (now - self.first_start) / (self.ran + begun)
+            parts.append(f"about {duration(each * (total - self.done - begun))} left")
         self.printed = now
         if self.live:
             self.live.update(self.live.task_ids[0], completed=self.done, description=printable(", ".join(parts)))

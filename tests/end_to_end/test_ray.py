@@ -94,9 +94,8 @@ def test_an_interrupt_leaves_nothing_behind(toy, start, cli, launch, number):
     words = (toy, "objective=held.py:train")
     command = start("launch", *words)
     wait_for(lambda: Path("holding").exists() and Path("sweeps/mlflow.db").exists())
-    wait_for(
-        lambda: any("alive" in run.data.metrics for run in runs(level="trial")[1])
-    )  # curves arrive while a trial runs
+    # Curves arrive while a trial runs.
+    wait_for(lambda: any("alive" in run.data.metrics for run in runs(level="trial")[1]))
     status = cli("status").json
     assert (status["status"], status["trials"]["planned"], status["trials"]["running"] > 0) == ("running", 4, True)
     assert cli("report").json["status"] == "running"
