@@ -91,6 +91,23 @@ def test_the_published_heads_grid(public_data, cli):
     assert not answer.dir.parent.exists()
 
 
+@pytest.mark.parametrize(
+    ("study", "trials"),
+    [
+        ("huffpost", 9 * 5),
+        ("independent", 4 * 3),
+        ("acd", 3),
+        ("support", 10 * 3),
+        ("tuning", 2 * 3 + 16),
+        ("metrics_published", 15 * 3),
+        ("metrics_tuned", 15 * (3 + 12)),
+    ],
+)
+def test_every_study_plans(public_data, study, trials):
+    plan = plan_sweep([f"ablation=study_{study}"])
+    assert (plan.manifest.planned, plan.preview) == (trials, False)
+
+
 @pytest.mark.parametrize(("ablation", "cells"), [("heads", 6), ("support", 20), ("metrics", 15), ("methods", 14)])
 def test_every_ablation_plans(ablation, cells):
     plan = plan_sweep([f"ablation={ablation}"])
