@@ -79,7 +79,10 @@ def _group(summary: Summary, group: Group, number: Callable[[float], str]) -> st
         return f"{where}{summary.metric} is {number(top.mean)}{unit}{interval}."
     word = "lowest" if summary.mode == "min" else "highest"
     opening = f"{where}{choice(group.top)} has the {word} mean {summary.metric}, {number(top.mean)}{unit}{interval}."
-    resolved = [c for c in group.comparisons if c.difference.resolved]
+    runs = {entry.key for entry in group.reference.finals}
+    twins = {c.a.index: choice(c.a) for c in group.comparisons if {entry.key for entry in c.a.finals} == runs}
+    others = [c for c in group.comparisons if c.a.index not in twins]
+    resolved = [c for c in others if c.difference.resolved]
     if len(summary.manifest.seeds) == 1:
         return opening
 
@@ -88,6 +91,10 @@ def _group(summary: Summary, group: Group, number: Callable[[float], str]) -> st
         return _listed([f"{choice(c.a)} (by {number(abs(c.difference.diff))})" for c in ordered])
 
     subject = f"The baseline, {choice(group.reference)}," if group.reference.info.baseline else "It"
+    if twins:
+        opening += f" {subject} has the same settings, and so the same runs, as {_listed(list(twins.values()))}."
+    if not others:
+        return opening
     if not resolved:
         return f"{opening} {subject} is not separable from any other cell: the differences are within seed noise."
     parts = [
@@ -95,7 +102,7 @@ def _group(summary: Summary, group: Group, number: Callable[[float], str]) -> st
         for side, sign in (("above", -1), ("below", 1))
         if (found := [c for c in resolved if sign * c.difference.diff > 0])
     ]
-    if rest := [choice(c.a) for c in group.comparisons if not c.difference.resolved]:
+    if rest := [choice(c.a) for c in others if not c.difference.resolved]:
         parts.append(f"It is not separable from {_listed(rest)}.")
     return " ".join([opening, *parts])
 
@@ -109,7 +116,8 @@ def on_bounds(summary: Summary) -> list[str]:
                 scale = math.log if dimension.get("log") and value > 0 else float
                 low, high = scale(dimension["low"]), scale(dimension["high"])
                 position = (scale(value) - low) / (high - low)
-                if not NEAR_BOUND < position < 1 - NEAR_BOUND:
+                least_count = isinstance(value, int) and value == dimension["low"] and value in (0, 1)
+                if not least_count and not NEAR_BOUND < position < 1 - NEAR_BOUND:
                     side, bound = ("lower", dimension["low"]) if position < 0.5 else ("upper", dimension["high"])
                     where = f"{cell.info.label}: " if cell.info.axes else ""
                     warnings.append(

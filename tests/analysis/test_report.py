@@ -134,6 +134,17 @@ def test_the_search_is_reported_with_a_warning_at_a_bound(toy, cli):
     assert len(re.findall(r'<td class="number">\d+%</td>', page)) == 2
 
 
+def test_a_search_that_keeps_the_configured_values_says_so(launch):
+    write("o.py", "def train(p, t):\n    return {'score': t.seed % 7 - p['steps']}\n")
+    write("search_spaces/search/few.yaml", "trials: 3\nspace: {steps: {low: 1, high: 5}}")
+    write("o.yaml", "objective: o.py:train\nmetric: {name: score}\nparams: {steps: 1}")
+    answer = launch("ablation=o.yaml", "search=none,few", "seeds=3")
+    page = (answer.dir / "report.html").read_text()
+    assert "has the same settings, and so the same runs, as search=few." in page
+    assert "seed noise." not in page
+    assert "A wider range" not in page
+
+
 def test_extreme_and_missing_values(launch):
     write(
         "o.py",
