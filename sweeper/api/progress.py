@@ -12,6 +12,7 @@ from rich.console import Console
 
 from sweeper.analysis.report import duration
 from sweeper.analysis.tables import PREVIEW
+from sweeper.api.pace import Pace
 from sweeper.errors import failure_kind, printable
 from sweeper.results import FOLDER_LINE, Entry, Listener, Manifest, Outcome, Point, Slot
 
@@ -41,7 +42,7 @@ class Progress(Listener):
             self.live.stop()
 
     def planned(self, manifest: Manifest, folder: Path) -> None:
-        self.manifest = manifest
+        self.manifest, self.pace = manifest, Pace(manifest)
         self.note(f"{manifest.name}: {describe(manifest)}")
         self.note(f"{FOLDER_LINE}{folder}")
         for note in [PREVIEW] * manifest.preview + manifest.notes:
@@ -73,6 +74,7 @@ class Progress(Listener):
 
     def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None:
         self.running.discard(entry.slot)
+        self.pace.add(entry)
         self.done += 1
         self.ran += not entry.reused
         self.failed += entry.state == "failed"
@@ -105,10 +107,8 @@ class Progress(Listener):
         if best is not None and self.manifest.mode != "none":
             shown = f"{best:.2%}" if self.manifest.score(str(self.manifest.metric)).percent else f"{best:.4g}"
             parts.append(f"best {self.manifest.metric} {shown}")
-        if self.ran and self.done < total:
-            begun = max(0, len(self.running) - 1) / 2  # one has just started; the others are half done on average
-            each = (now - self.first_start) / (self.ran + begun)
-            parts.append(f"about {duration(each * (total - self.done - begun))} left")
+        if left := self.pace.seconds_left(now - self.first_start, len(self.running)):
+            parts.append(f"about {duration(left)} left")
         self.printed = now
         if self.live:
             self.live.update(self.live.task_ids[0], completed=self.done, description=printable(", ".join(parts)))

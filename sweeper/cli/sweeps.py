@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sweeper.api.pace import Pace
 from sweeper.cli.output import Outcome, near, say, table
 from sweeper.results import MANIFEST, Recorded, find_sweep, label
 from sweeper.run.workspace import Workspace
@@ -21,7 +22,9 @@ def _progress(folder: Path) -> dict[str, Any]:
     manifest, state = recorded.manifest, recorded.status.get("state", "running")
     live = Workspace(folder.parent).running() == folder.name
     states = Counter(entry.state for entry in recorded.entries)
-    ran, left = sum(not entry.reused for entry in recorded.entries), manifest.planned - len(recorded.entries)
+    running, pace = recorded.status.get("running", 0) * live, Pace(manifest)
+    for entry in recorded.entries:
+        pace.add(entry)
     return {
         "status": "running" if live else "interrupted" if state == "running" else state,
         "dir": str(folder),
@@ -29,11 +32,12 @@ def _progress(folder: Path) -> dict[str, Any]:
         "trials": {
             "planned": manifest.planned,
             "done": len(recorded.entries),
-            "running": recorded.status.get("running", 0) * live,
-        }
-        | {"failed": states["failed"], "pruned": states["pruned"]},
-        "seconds_left": (time.time() - recorded.status["began"]) / ran * left
-        if live and ran and recorded.status
+            "running": running,
+            "failed": states["failed"],
+            "pruned": states["pruned"],
+        },
+        "seconds_left": pace.seconds_left(time.time() - recorded.status["began"], running)
+        if live and recorded.status
         else None,
     }
 
