@@ -1,7 +1,6 @@
 description: Metrics × shots on WikiText-2, with every cell tuned
 defaults: [{search: matching}, _self_]
 preset: paper
-seeds: 3
 params: {model: matching}
 grid:
   episode.shots: [1, 2, 3]

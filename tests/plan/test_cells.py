@@ -99,8 +99,8 @@ def test_the_published_heads_grid(public_data, cli):
         ("acd", 3),
         ("support", 10 * 3),
         ("tuning", 2 * 3 + 16),
-        ("metrics_published", 15 * 3),
-        ("metrics_tuned", 15 * (3 + 12)),
+        ("metrics_published", 15 * 5),
+        ("metrics_tuned", 15 * (5 + 12)),
     ],
 )
 def test_every_study_plans(public_data, study, trials):
