@@ -34,7 +34,7 @@ def send(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def tuned(x: Tensor) -> bool:
+def _tuned(x: Tensor) -> bool:
     return x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
@@ -72,7 +72,7 @@ _multiply: Callable[..., Tensor] = _Product.apply
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`F.linear` for `[rows, width]`, differentiable any number of times."""
-    return _multiply(x, weight) + bias if tuned(x) and len(x) >= ROWS else F.linear(x, weight, bias)
+    return _multiply(x, weight) + bias if _tuned(x) and len(x) >= ROWS else F.linear(x, weight, bias)
 
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
@@ -134,7 +134,7 @@ def pooled_convolution(x: Tensor, kernel: Tensor, used: Tensor, layout: Layout) 
     """
     if len(kernel) == 1:
         layout = Layout(1, [0, layout.bounds[-1]], layout.windows, layout.readers, layout.slots)
-    if not tuned(x):
+    if not _tuned(x):
         return layout.convolve(layout.unfold(x), kernel * used)[layout.slots].max(1).values
     with torch.no_grad():
         columns = layout.unfold(x)

@@ -78,7 +78,7 @@ def test_the_dense_path_that_gpus_take_gives_the_same_gradients(build, monkeypat
         trainer, episodes = build(model, double=True)
         tuned = gradients(trainer, episodes)
         with monkeypatch.context() as patch:
-            patch.setattr(kernels, "tuned", lambda x: False)
+            patch.setattr(kernels, "_tuned", lambda x: False)
             torch.testing.assert_close(gradients(trainer, episodes), tuned)
 
 
