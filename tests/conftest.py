@@ -17,6 +17,11 @@ PUBLIC_DATA = Path(os.environ.get("SWEEPER_DATA") or REPOSITORY.parent / "shared
 TOPICS = 12
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must collect the same names, and bytes can differ between them: a gzip header holds the time."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SWEEPER_DATA"):

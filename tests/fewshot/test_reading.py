@@ -119,7 +119,7 @@ def test_several_labels_a_row(labels):
         ("f.parquet", b"PAR1 broken", "not a readable"),
         ("f.csv.gz", gzip.compress(b"text,label\n" * 99)[:30], "Cannot read"),
     ],
-    ids=lambda value: str(value)[:20],
+    ids=lambda value: value[:20] if isinstance(value, str) else None,
 )
 def test_what_cannot_be_read_is_refused(name, content, message):
     with pytest.raises(Refusal, match=message):
