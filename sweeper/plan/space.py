@@ -43,9 +43,10 @@ class StudyPlan:
         """The key leaves out the number of trials, so that a longer search continues a shorter one."""
         space = {name: dimension.model_dump(exclude={"when"}) for name, dimension in fitted.dimensions.items()}
         searched = [fitted.base.identity, sorted(fitted.probes), space, fitted.configured]
+        pruning = [search.pruner, search.warmup] if search.warmup and search.pruner != "none" else search.pruner
         key, seed = (
             storage.digest([*searched, [search.sampler, pruner, search.width, metric, maximize]])
-            for pruner in (search.pruner, "none")
+            for pruner in (pruning, "none")
         )
         return cls(key, seed, cell, given, fitted, search, metric, maximize)
 

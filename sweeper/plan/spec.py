@@ -66,6 +66,7 @@ class Search(Section):
     scope: Literal["cell", "shared"] = "cell"
     sampler: Literal["tpe", "random"] = "tpe"
     pruner: Literal["median", "hyperband", "none"] = "median"
+    warmup: Annotated[Whole, Field(ge=0)] = 0
     width: Positive = 4
     space: Space = {}
     spaces: dict[str, Space] = {}

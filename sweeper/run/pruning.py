@@ -47,6 +47,8 @@ class Pruner:
     maximize: bool
     number: int
     history: list[Past]
+    warmup: int = 0
+    """How many of a trial's reports cannot prune it. Optuna's own warm-up counts in the objective's unit of steps."""
     _trial: "optuna.Trial | None" = None
 
     def _start(self) -> "optuna.Trial":
@@ -72,7 +74,7 @@ class Pruner:
             return False
         self._steps.add(point.step)
         self._trial.report(value, point.step)
-        return self._trial.should_prune()
+        return len(self._steps) > self.warmup and self._trial.should_prune()
 
     def replay(self, curve: Iterable[Point]) -> tuple[int | None, dict[str, Any]]:
         """How many points the trial gets before it is pruned (None: all), and the Hyperband rungs it reached."""

@@ -73,7 +73,8 @@ class Study:
         if self.search.pruner == "none":
             return None
         history = [self.past[earlier] for earlier in range(self._seen_by(number))]
-        return Pruner(self.plan.key, self.search.pruner, self.plan.metric, self.plan.maximize, number, history)
+        plan = self.plan
+        return Pruner(plan.key, self.search.pruner, plan.metric, plan.maximize, number, history, self.search.warmup)
 
     def tell(self, number: int, outcome: Outcome, rungs: dict[str, Any]) -> None:
         curve: dict[int, float] = {}

@@ -123,3 +123,54 @@ def test_nan_keeps_its_slot_and_an_exception_is_tried_again(launch):
 
 def test_a_configured_value_outside_the_range_is_not_tried(toy, launch):
     assert launch(toy, "depth=0", "lr=interval(0.001,0.01)", "search.trials=2").json["cells"][0]["params"]["lr"] <= 0.01
+
+
+@pytest.fixture
+def starters():
+    """Curves whose steps are hundreds apart, as a Hugging Face `Trainer`'s are."""
+    write(
+        "starters.py",
+        """
+        CURVES = {"fast": [5, 6, 7, 7, 7], "slow": [1, 2, 8, 9, 9], "poor": [1, 1, 1, 1, 1]}
+        def train(params, trial):
+            for number, score in enumerate(CURVES[params["x"]], 1):
+                trial.report(500 * number, {"score": score})
+            return {"score": score}
+        """,
+    )
+    write(
+        "starters.yaml",
+        """
+        objective: starters.py:train
+        metric: score
+        seeds: 1
+        params: {x: fast}
+        search: {trials: 12, width: 1, sampler: random, space: {x: {choices: [fast, slow, poor]}}}
+        """,
+    )
+    return "ablation=starters.yaml"
+
+
+def test_a_warm_up_lets_a_slow_starter_win(starters, launch):
+    """In one workspace, so that a verdict under one warm-up would show if it were taken for another's."""
+    for warmup, winner, reports in [
+        (0, "fast", {("fast", 5), ("slow", 1), ("poor", 1)}),
+        (1, "fast", {("fast", 5), ("slow", 2), ("poor", 2)}),
+        (2, "slow", {("fast", 5), ("slow", 5), ("poor", 3)}),
+    ]:
+        answer = launch(starters, f"search.warmup={warmup}")
+        assert answer.json["cells"][0]["params"] == {"x": winner}
+        search = history(answer).query("role == 'search'").drop_duplicates("x")
+        assert set(zip(search.x, search.steps_reported, strict=True)) == reports
+
+
+def test_a_warm_up_holds_hyperband_back_too(starters, launch):
+    def shortest(warmup):
+        trials = history(launch(starters, "search.pruner=hyperband", "search.trials=40", f"search.warmup={warmup}"))
+        return trials.query("state == 'pruned'").steps_reported.min()
+
+    assert (shortest(0), shortest(2)) == (1, 3)
+
+
+def test_a_warm_up_changes_nothing_without_a_pruner(starters, launch):
+    assert launch(starters, "search.pruner=none").dir == launch(starters, "search.pruner=none", "search.warmup=2").dir
