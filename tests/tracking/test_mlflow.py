@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
+from sweeper.tracking.runs import Runs
 from tests.conftest import write
 
 
@@ -110,3 +111,30 @@ def test_artifacts_follow_a_moved_workspace(toy, tracked):
     client, (sweep,) = runs(f"sqlite:///{Path('new place é/mlflow.db').resolve()}", "sweep")
     assert "report.html" in {item.path for item in client.list_artifacts(sweep.info.run_id)}
     assert not Path("sweeps").exists()
+
+
+def test_a_trial_shows_as_running_unless_it_is_brief(tracked, monkeypatch):
+    """The long trial waits until it finds itself in MLflow."""
+    shown, started = [], Runs.started
+
+    def note(self, slot, params, seed):
+        started(self, slot, params, seed)
+        shown.append((params["long"], [run.info.status for run in runs(level="trial")[1]].count("RUNNING")))
+        Path("shown").touch()
+
+    monkeypatch.setattr(Runs, "started", note)
+    monkeypatch.setattr("sweeper.tracking.tracker.BRIEF_SECONDS", 3.0)
+    write(
+        "o.py",
+        """
+        import os, time
+        def train(params, trial):
+            time.sleep(0.2)
+            while params["long"] and not os.path.exists("shown"):
+                time.sleep(0.05)
+            return {"score": 1}
+        """,
+    )
+    tracked("objective=o.py:train", "long=true,false", "seeds=1", "trial.timeout=120")
+    assert shown == [(True, 1)]
+    assert [run.info.status for run in runs(level="trial")[1]] == ["FINISHED"] * 2

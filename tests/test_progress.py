@@ -4,6 +4,7 @@ import pytest
 
 from sweeper.api.pace import Pace
 from sweeper.results import Entry, Slot
+from tests.conftest import write
 
 
 def pace_after(*trials):
@@ -27,3 +28,23 @@ def test_trials_side_by_side_share_the_time():
 
 def test_reused_trials_say_nothing_of_the_pace():
     assert pace_after(("final", "complete", 60, True)).seconds_left(elapsed=5, running=1) is None
+
+
+@pytest.mark.parametrize(("seconds_apart", "lines"), [(1, 1), (25, 3)])
+def test_a_long_trial_shows_a_line_a_minute(launch, monkeypatch, seconds_apart, lines):
+    """Six reports, on a clock that the trial moves: at 25 s apart, lines are due at 0, 75 and 150 s."""
+    clock = SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("sweeper.api.progress.time", clock)
+    write(
+        "long.py",
+        """
+        import sys
+        def train(params, trial):
+            for step in range(6):
+                sys.modules["sweeper.api.progress"].time.now += params["apart"]
+                trial.report(step, {"score": step})
+            return {"score": 6}
+        """,
+    )
+    answer = launch("objective=long.py:train", f"apart={seconds_apart}", "seeds=1")
+    assert answer.text.count("0/1 done, 1 running") == lines
