@@ -103,4 +103,4 @@ def _cost(config: Config, resolved: dict[str, Any]) -> float:
     passes = 3 * (1 + 3 * config.train.inner_steps) if resolved.get("learner") in META_LEARNERS else 6
     training = config.train.tasks * config.train.batches * min(config.train.epochs, 10) if "train.lr" in resolved else 0
     testing = config.eval.tasks * config.eval.batches * (1 + 3 * resolved.get("eval.steps", 0))
-    return float(size * (passes * training + testing) * (config.episode.support + config.episode.query) / 20)
+    return float(size * (passes * training + testing) * config.episode.texts / 20)

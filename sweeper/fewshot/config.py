@@ -59,6 +59,11 @@ class EpisodeConfig(Section):
     def classes(self) -> int:
         return self.ways if self.kind == "nway" else 2
 
+    @property
+    def texts(self) -> int:
+        """Of the support and the queries together."""
+        return (self.ways * self.shots if self.kind == "nway" else self.support) + self.query
+
 
 class ModelConfig(Section):
     name: str = "bica"

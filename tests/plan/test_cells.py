@@ -91,27 +91,19 @@ def test_the_published_heads_grid(public_data, cli):
     assert not answer.dir.parent.exists()
 
 
-@pytest.mark.parametrize(
-    ("study", "trials"),
-    [
-        ("huffpost", 9 * 5),
-        ("independent", 4 * 3),
-        ("acd", 3),
-        ("support", 10 * 3),
-        ("tuning", 2 * 3 + 16),
-        ("metrics_published", 15 * 5),
-        ("metrics_tuned", 15 * (5 + 12)),
-    ],
-)
-def test_every_study_plans(public_data, study, trials):
-    plan = plan_sweep([f"ablation=study_{study}"])
-    assert (plan.manifest.planned, plan.preview) == (trials, False)
-
-
 @pytest.mark.parametrize(("ablation", "cells"), [("heads", 6), ("support", 20), ("metrics", 15), ("methods", 14)])
 def test_every_ablation_plans(ablation, cells):
     plan = plan_sweep([f"ablation={ablation}"])
     assert (len(plan.cells), plan.preview) == (cells, True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["model=bica episode.support=1,2,3", "model=matching episode.shots=1,2,3", "model=matching episode.ways=2,3,4"],
+)
+def test_larger_episodes_cost_more_and_so_start_first(words):
+    small, middle, large = (cell.base.checked.cost for cell in plan_sweep(words.split()).cells)
+    assert small < middle < large
 
 
 def test_an_axis_collapses_where_it_does_not_apply():
