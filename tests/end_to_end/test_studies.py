@@ -1,0 +1,63 @@
+"""The studies of docs/results.md, with a few steps each, on generated files in the public data sets' formats."""
+
+import json
+import random
+import re
+import shutil
+import string
+
+import pytest
+
+from sweeper.api.launching import plan_sweep
+from tests.conftest import REPOSITORY, topic_rows, write
+
+# Cells, seeds and search trials, as the page states them.
+STUDIES = {
+    "huffpost": (9, 5, 0),
+    "acd": (1, 3, 0),
+    "independent": (4, 3, 0),
+    "support": (10, 3, 0),
+    "tuning": (2, 3, 16),
+    "metrics_published": (15, 5, 0),
+    "metrics_tuned": (15, 5, 15 * 12),
+    "heads": (9, 3, 0),
+}
+FEW_STEPS = ("seeds=1", "train.epochs=1", "train.batches=1", "select.batches=1", "eval.batches=1", "search.trials=1")
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory, tiny):
+    import transformers as hf
+
+    folder, rng = tmp_path_factory.mktemp("public"), random.Random(0)
+    rows = [(text, int(label.removeprefix("topic"))) for text, label in topic_rows(41)]
+    write(folder / "huffpost/huffpost.json", "\n".join(json.dumps({"raw": text, "label": n}) for text, n in rows))
+    for first, split in enumerate(("train", "val", "test")):
+        aspects = {f"a{n}": [[text.split(), [f"a{n}"]] for text, m in rows if m == n] for n in range(first, 12, 3)}
+        for pool in ("single", "multi"):
+            write(folder / f"acd/{pool}/{split}.json", json.dumps(aspects))
+    words = ["".join(rng.sample(string.ascii_lowercase, 6)) for _ in range(100)]
+    for split in ("train", "valid", "test"):
+        write(folder / f"wikitext2/wiki.{split}.tokens", "\n".join(" ".join(rng.sample(words, 5)) for _ in range(500)))
+    write(folder / "glove/glove.6B.50d.txt", (tiny / "vectors.txt").read_text())
+    encoder = shutil.copytree(tiny / "distilbert", folder / "encoder")
+    config = hf.DistilBertConfig.from_pretrained(encoder, dim=24, n_layers=6, n_heads=12)
+    hf.DistilBertForMaskedLM(config).save_pretrained(encoder)
+    return folder
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_study_runs(study, stand_ins, launch, monkeypatch):
+    monkeypatch.setenv("SWEEPER_DATA", str(stand_ins))
+    words = [f"ablation=study_{study}"] + [f"model.encoder={stand_ins / 'encoder'}"] * (study in ("huffpost", "heads"))
+    cells, seeds, searched = STUDIES[study]
+    plan = plan_sweep(words)
+    assert (plan.manifest.planned, plan.preview) == (cells * seeds + searched, False)
+    scores = [cell["metrics"]["test/acc"]["mean"] for cell in launch(*words, *FEW_STEPS).json["cells"]]
+    assert len(scores) == cells
+    assert all(0 <= score <= 1 for score in scores)
+
+
+def test_every_study_is_reported_and_tested():
+    specs = {path.stem.removeprefix("study_") for path in (REPOSITORY / "search_spaces/ablation").glob("study_*")}
+    assert specs == set(STUDIES) == set(re.findall(r"study_(\w+)", (REPOSITORY / "docs/results.md").read_text()))
