@@ -3,10 +3,11 @@
 import functools
 import json
 import logging
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from sweeper.errors import Refusal
+from sweeper.errors import Refusal, printable
 from sweeper.storage import expanded
 
 # Architectures that `models/packed.py` runs itself. Any other goes through transformers, at its own shape.
@@ -62,6 +63,8 @@ def _snapshot(name: str, revision: str | None, patterns: list[str], needed: str)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     cause = f"it has no {needed}"
     for offline in (True, False):
+        if not offline:  # the hub client's own progress bar names no model
+            print(f"Downloading {printable(name)} ({needed}) from huggingface.co.", file=sys.stderr)
         try:
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns, local_files_only=offline))
         except Exception as error:  # the hub client's errors share no base class
