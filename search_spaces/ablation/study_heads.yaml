@@ -2,7 +2,7 @@ description: Cov_Score over layers × heads for DistilBERT+MAML on HuffPost, on 
 defaults: [heads, _self_]
 preset: paper
 seeds: 3
-params: {train.epochs: 1, train.batches: 30, train.tasks: 2, train.lr: 1e-4, select.batches: 1, eval.batches: 12}
+params: {train.epochs: 1, train.batches: 24, train.tasks: 2, train.lr: 1e-4, select.batches: 1, eval.batches: 6}
 grid:
   model.layers: [1, 3, 6]
   model.heads: [1, 4, 12]
