@@ -18,7 +18,7 @@ STUDIES = {
     "independent": (4, 3, 0),
     "support": (10, 3, 0),
     "tuning": (2, 3, 16),
-    "metrics_published": (15, 5, 0),
+    "metrics_published": (15, 3, 0),
     "metrics_tuned": (15, 5, 15 * 12),
     "heads": (9, 3, 0),
 }
