@@ -94,6 +94,8 @@ class CellInfo:
     """The cell whose search trials chose this one's values."""
     space: dict[str, dict[str, Any]] = field(default_factory=dict)
     baseline: bool = False
+    cost: float = 1.0
+    """Of a trial, relative to the other cells'."""
 
     @property
     def label(self) -> str:

@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from sweeper.api.launching import plan_sweep
 from sweeper.api.pace import Pace
 from sweeper.results import Entry, Slot
 from tests.conftest import write
@@ -9,7 +10,7 @@ from tests.conftest import write
 
 def pace_after(*trials):
     """Of one cell with 3 seeds and 6 search trials."""
-    pace = Pace(SimpleNamespace(cells=[0], seeds=[0, 1, 2], planned=9))
+    pace = Pace(SimpleNamespace(cells=[SimpleNamespace(cost=7.0, tuned_on=0)], seeds=[0, 1, 2], planned=9))
     for role, state, seconds, reused in trials:
         pace.add(Entry(Slot(0, role, 0), "", 0, {}, state, reused, {}, "", 0.0, seconds, 0, None))
     return pace
@@ -24,6 +25,20 @@ def test_trials_side_by_side_share_the_time():
     """Two workers have finished two trials of 10 s and half of a third."""
     pace = pace_after(*[("search", "complete", 10, False)] * 2)
     assert pace.seconds_left(elapsed=12.5, running=2) == pytest.approx(6.5 * 10 / 2)
+
+
+def test_cheap_cells_are_not_expected_to_take_as_long_as_the_dear_ones_before_them():
+    """Three layers took 30 s; two more seeds of them and three seeds of one layer are left."""
+    write(
+        "deep.py",
+        """
+        from sweeper import Checked, Objective
+        deep = Objective(lambda p, trial: {"score": 1}, check=lambda p, context: Checked(p, cost=p["layers"]))
+        """,
+    )
+    pace = Pace(plan_sweep(["objective=deep.py:deep", "layers=1,3", "seeds=3"]).manifest)
+    pace.add(Entry(Slot(1, "final", 0), "", 0, {}, "complete", False, {}, "", 0.0, 30, 0, None))
+    assert pace.seconds_left(elapsed=30, running=1) == pytest.approx(2 * 30 + 3 * 10)
 
 
 def test_reused_trials_say_nothing_of_the_pace():

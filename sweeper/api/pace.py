@@ -1,34 +1,48 @@
 """How long a running sweep has left."""
 
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 
 from sweeper.results import Entry, Manifest
 
 
 class Pace:
-    """Pruned trials are short, so a final trial is expected to take as long as those that ran to their end."""
+    """Trials count by their cell's cost, since the dearest start first.
+
+    Pruned trials are short, so a final trial is expected to take as long as those that ran to their end.
+    """
 
     def __init__(self, manifest: Manifest) -> None:
-        finals = len(manifest.cells) * len(manifest.seeds)
-        self.left = {"final": finals, "search": manifest.planned - finals}
+        self._costs = [cell.cost if 0 < cell.cost < math.inf else 1.0 for cell in manifest.cells]
+        searched = [self._costs[index] for index, cell in enumerate(manifest.cells) if cell.tuned_on == index]
+        searches = manifest.planned - len(manifest.cells) * len(manifest.seeds)
+        self._left = {
+            "final": sum(self._costs) * len(manifest.seeds),
+            "search": sum(searched) * searches / max(1, len(searched)),
+        }
         self._seconds: dict[str, float] = defaultdict(float)
-        self._counts: Counter[str] = Counter()
+        self._done: dict[str, float] = defaultdict(float)
+        self._trials = 0
 
     def add(self, entry: Entry) -> None:
-        self.left[entry.slot.role] -= 1
+        cost = self._costs[entry.slot.cell]
+        self._left[entry.slot.role] -= cost
         if not entry.reused:
+            self._trials += 1
             for kind in ("any", entry.slot.role, *["whole"] * (entry.state == "complete")):
                 self._seconds[kind] += max(entry.seconds, 1e-3)
-                self._counts[kind] += 1
+                self._done[kind] += cost
 
-    def _mean(self, *kinds: str) -> float:
-        """Of the first kind that has run."""
-        return next(self._seconds[kind] / self._counts[kind] for kind in (*kinds, "any") if self._counts[kind])
+    def _rate(self, *kinds: str) -> float:
+        """Seconds for a unit of cost, in the first kind that has run."""
+        return next(self._seconds[kind] / self._done[kind] for kind in (*kinds, "any") if self._done[kind])
 
     def seconds_left(self, elapsed: float, running: int) -> float | None:
-        if not self._counts["any"]:
+        if not self._trials:
             return None
-        work = self.left["final"] * self._mean("final", "whole") + self.left["search"] * self._mean("search")
+        work = self._left["final"] * self._rate("final", "whole") + self._left["search"] * self._rate("search")
+        if work < 1e-6:  # all is done, but for rounding
+            return 0.0
         # One running trial has just started; the others are half done on average.
-        begun = min(max(0, running - 1) / 2 * self._mean(), work / 2)
+        begun = min(max(0, running - 1) / 2 * self._seconds["any"] / self._trials, work / 2)
         return elapsed * (work - begun) / (self._seconds["any"] + begun)

@@ -86,6 +86,7 @@ class Plan:
                     n: d.model_dump(exclude_defaults=True, exclude={"when"}) for n, d in cell.fitted.dimensions.items()
                 },
                 baseline=cell.baseline,
+                cost=float(cell.base.checked.cost),
             )
             for cell in self.cells
         ]
