@@ -14,7 +14,7 @@ import torch
 from benchmarks import usual
 from torch.utils.flop_counter import FlopCounterMode
 
-from sweeper.fewshot import kernels, objective
+from sweeper.fewshot import compiled, kernels, objective
 from sweeper.fewshot.config import Config
 from sweeper.fewshot.data import corpus
 from sweeper.fewshot.data.words import Texts
@@ -69,6 +69,9 @@ def _gflop(work: Callable[[Episodes], object], batch: Episodes) -> float:
     with (
         FlopCounterMode(display=False, custom_mapping=counted) as counter,
         mock.patch("numpy.matmul", wraps=np.matmul) as matmul,
+        # The counter sees into neither the compiled LSTMs nor oneDNN's; the plain ones have the same products.
+        mock.patch.object(compiled, "serves", return_value=False),
+        torch.backends.mkldnn.flags(enabled=False),
     ):
         work(batch)
     in_numpy = sum(2 * len(call.args[0]) * call.args[1].size for call in matmul.call_args_list)

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from sweeper.fewshot.config import AdaptConfig
 from sweeper.fewshot.episodes import Episodes
@@ -23,8 +22,9 @@ class Metric(Learner):
         return matched
 
     def backward(self, episodes: Episodes) -> Tensor:
-        scores = self._match(episodes).log_probabilities
-        loss = F.nll_loss(scores.flatten(0, 1), self.model.send(episodes.query_labels).flatten())
+        log_attention = self.model.match(episodes.support, episodes.query)[0]
+        wrong = self.model.send(episodes.query_labels[:, :, None] != episodes.support_labels[:, None])
+        loss = -log_attention.masked_fill(wrong, -torch.inf).logsumexp(-1).mean()
         loss.backward()
         return loss.detach()
 

@@ -10,12 +10,12 @@ EDGE = 1 - 1e-5
 def similarity(metric: str, query: Tensor, support: Tensor, normalize: bool) -> Tensor:
     """`[E, Q, d]` against `[E, S, d]` gives `[E, Q, S]`; a distance counts with a minus sign."""
     query, support = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (query, support))
-    if normalize or metric == "cosine":
+    if metric == "cosine":  # dividing the products costs less than normalising the vectors
+        return query @ support.mT / _length(query) / _length(support).mT
+    if normalize:
         query, support = F.normalize(query, dim=-1), F.normalize(support, dim=-1)
     elif metric == "poincare":
         query, support = into_ball(query), into_ball(support)
-    if metric == "cosine":
-        return query @ support.mT
     if metric == "poincare":
         return -poincare(query, support)
     return -minkowski(query, support, 2.0 if metric == "euclidean" else float(metric.removeprefix("minkowski")))
@@ -38,5 +38,10 @@ def poincare(u: Tensor, v: Tensor) -> Tensor:
 
 def into_ball(x: Tensor) -> Tensor:
     """The exponential map at the origin."""
-    length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp_min(1e-12)
+    length = _length(x)
     return x * (torch.tanh(length) / length)
+
+
+def _length(x: Tensor) -> Tensor:
+    length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return length.clamp_min(1e-12)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sweeper.fewshot import compiled
+from sweeper.fewshot.compiled import lstm, words
 from sweeper.fewshot.config import Config
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts
@@ -42,33 +44,47 @@ class MatchingNetwork(HasWords):
         if self.encodings:
             pooled = self.send(self.encodings.rows(texts.ravel(), self.device))
         else:
-            ids, begins = self.tokens.packed(texts.ravel())
-            mode = self.config.model.pooling
-            pooled = F.embedding_bag(
-                self.send(ids), self.word_table, self.send(begins), mode=mode, sparse=mode != "max"
-            )
+            pooled = self._pool(texts.ravel())
         embedded: Tensor = self.project(pooled).view(*texts.shape, WIDTH)
         return embedded
 
+    def _pool(self, texts: Ints) -> Tensor:
+        (ids, begins), mode = self.tokens.packed(texts), self.config.model.pooling
+        if mode == "max" or not compiled.serves(self.word_table):
+            return F.embedding_bag(self.send(ids), self.word_table, self.send(begins), mode=mode, sparse=mode != "max")
+        sums = words.summed(self.word_table, ids, begins)
+        return sums if mode == "sum" else sums / self.send(self.tokens.lengths(texts))[:, None]
+
     def forward(self, support: Ints, labels: Ints, query: Ints, ways: int) -> Matched:
         """Texts `[E, S]` with their labels, and texts `[E, Q]`."""
-        model = self.config.model
-        keys, queries = self.embed(np.hstack([support, query])).split([support.shape[1], query.shape[1]], 1)
-        if model.fce:
-            with torch.autocast("cpu", enabled=False):  # oneDNN has no bf16 LSTM for processors without AVX-512
-                context = self.across(keys.to(self.attend.weight_ih.dtype))[0]
-            keys = keys + context.unflatten(-1, (2, WIDTH)).sum(-2)
-            queries = self._process(queries, keys)
-        log_attention = (
-            distances.similarity(model.metric, queries, keys, model.normalize) / model.temperature
-        ).log_softmax(-1)
+        log_attention, queries, keys = self.match(support, query)
         absent = self.send(labels)[:, None, None] != torch.arange(ways, device=self.device)[:, None]
         by_class = log_attention[:, :, None].masked_fill(absent, -torch.inf).logsumexp(-1)
         return Matched(by_class, log_attention.exp(), queries, keys)
 
+    def match(self, support: Ints, query: Ints) -> tuple[Tensor, Tensor, Tensor]:
+        """The logarithm of the attention, and the vectors of the queries and of the support set that gave it."""
+        model = self.config.model
+        keys, queries = self.embed(np.hstack([support, query])).split([support.shape[1], query.shape[1]], 1)
+        if model.fce:
+            keys = keys + self._context(keys)
+            queries = self._process(queries, keys)
+        similarity = distances.similarity(model.metric, queries, keys, model.normalize)
+        return (similarity / model.temperature).log_softmax(-1), queries, keys
+
+    def _context(self, keys: Tensor) -> Tensor:
+        """An LSTM over the support set, with its two directions summed."""
+        if compiled.serves(keys):
+            return lstm.both_ways(self.across, keys)
+        with torch.autocast("cpu", enabled=False):  # oneDNN has no bf16 LSTM for processors without AVX-512
+            context: Tensor = self.across(keys.to(self.attend.weight_ih.dtype))[0]
+        return context[..., :WIDTH] + context[..., WIDTH:]
+
     def _process(self, query: Tensor, keys: Tensor) -> Tensor:
         """An LSTM that reads the query at every step, with its state plus what it attends to as hidden input."""
         cell = self.attend
+        if compiled.serves(keys):
+            return lstm.attending(cell, query, keys, self.config.model.steps)
         from_query = F.linear(query, cell.weight_ih, cell.bias_ih + cell.bias_hh)
         state = memory = torch.zeros_like(query)
         for _ in range(self.config.model.steps):

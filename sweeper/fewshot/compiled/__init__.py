@@ -1,0 +1,32 @@
+"""Fast CPU paths for the matching network, whose step is otherwise bound by hundreds of small operations.
+
+Matrix products go to NumPy, and the rest to loops that Numba compiles on first use. Gradients are written out, and of
+first order only. The plain equivalents are in `models/matching.py`, and `torch.optim.Adam`.
+"""
+
+import functools
+import importlib
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+
+@functools.cache
+def loops() -> ModuleType:
+    """Imported late, so that other models do not pay for Numba."""
+    return importlib.import_module(f"{__name__}.numba_loops")
+
+
+@functools.cache
+def _installed() -> bool:
+    try:
+        importlib.import_module("numba")
+    except ImportError:  # a cluster's workers get sweeper from the driver, but keep their own libraries
+        return False
+    return True
+
+
+def serves(x: Tensor) -> bool:
+    """Whether `x` can take these paths."""
+    return x.device.type == "cpu" and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu") and _installed()
