@@ -1,14 +1,17 @@
 """The arithmetic that training spends its time in. Each function has a plain equivalent, which GPUs use."""
 
 import ctypes
+import functools
 import platform
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -26,6 +29,17 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
         ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
+
+
+@functools.cache
+def _numpy_blas() -> ThreadpoolController:
+    return ThreadpoolController().select(prefix="libscipy_openblas")
+
+
+def one_numpy_thread() -> AbstractContextManager[Any]:
+    """NumPy's threads and torch's both spin while idle, so a step that uses both pools is slower than on one core."""
+    limit: AbstractContextManager[Any] = _numpy_blas().limit(limits=1)
+    return limit
 
 
 def send(array: np.ndarray, device: torch.device) -> Tensor:

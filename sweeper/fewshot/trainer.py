@@ -83,7 +83,7 @@ class Trainer:
         if not self.model.training:
             self.model.train()
         self.optimizer.zero_grad(set_to_none=False)
-        with self._precision():
+        with self._precision(), kernels.one_numpy_thread():
             loss = self.learner.backward(episodes)
         self.optimizer.step()
         return loss
@@ -93,7 +93,7 @@ class Trainer:
         self.model.eval()
         scores, details = [], []
         inspected += -inspected % how.tasks
-        with self._precision():
+        with self._precision(), kernels.one_numpy_thread():
             for batch in episodes[:inspected].batches(how.tasks):
                 found, detail = self.learner.inspect(batch, how)
                 scores.append(found)

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import ThreadpoolController, threadpool_limits
 from torch.func import functional_call
 
 from sweeper.fewshot import kernels
@@ -140,6 +141,13 @@ def test_adaptation_equals_tuning_a_copy_and_leaves_the_model_alone(build, model
     assert all(parameter.grad is None for parameter in trainer.model.parameters())
 
 
+def test_a_matching_step_never_reads_from_the_device(build):
+    trainer, episodes = build("matching", device="meta")
+    trainer.model.word_table.requires_grad_(False)  # the meta device has no sparse gradients
+    assert trainer.learner.backward(episodes).device.type == "meta"
+    assert trainer.learner.predict(episodes, trainer.config.eval).shape == (3, 3, 3)
+
+
 @pytest.mark.parametrize("model", ["bica", "distilbert", "matching"])
 def test_bf16_trains_close_to_fp32(build, model):
     losses = []
@@ -149,3 +157,17 @@ def test_bf16_trains_close_to_fp32(build, model):
         assert np.isfinite(trainer.scores(episodes, trainer.config.eval)[0]).all()
     assert losses[1] == pytest.approx(losses[0], rel=0.05)
     assert losses[1] != losses[0]
+
+
+@pytest.mark.parametrize("model", ["bica", "matching"])
+def test_numpy_multiplies_on_one_thread_in_a_step_and_gets_its_threads_back(build, monkeypatch, model):
+    numpys = [blas for blas in ThreadpoolController().lib_controllers if "numpy.libs" in blas.filepath]
+    if not numpys:
+        pytest.skip("this NumPy does not bring its own OpenBLAS")
+    trainer, episodes = build(model)
+    seen, matmul = set(), np.matmul
+    monkeypatch.setattr(np, "matmul", lambda *a, **k: seen.add(numpys[0].num_threads) or matmul(*a, **k))
+    with threadpool_limits(2, "blas"):
+        trainer.step(episodes)
+        trainer.scores(episodes, trainer.config.eval)
+        assert (seen, numpys[0].num_threads) == ({1}, 2)
