@@ -1,9 +1,11 @@
+import re
 from types import SimpleNamespace
 
 import pytest
 
 from sweeper.api.launching import plan_sweep
 from sweeper.api.pace import Pace
+from sweeper.api.progress import Progress
 from sweeper.results import Entry, Slot
 from tests.conftest import write
 
@@ -63,3 +65,16 @@ def test_a_long_trial_shows_a_line_a_minute(launch, monkeypatch, seconds_apart, 
     )
     answer = launch("objective=long.py:train", f"apart={seconds_apart}", "seeds=1")
     assert answer.text.count("0/1 done, 1 running") == lines
+
+
+def test_trials_that_report_nothing_still_show_a_true_line_a_minute(toy, monkeypatch, capsys):
+    clock = SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("sweeper.api.progress.time", clock)
+    plan, progress = plan_sweep([toy]), Progress(animated=False)
+    progress.planned(plan.manifest, plan.folder)
+    for seed in (0, 1):
+        progress.started(Slot(0, "final", seed), {}, seed)
+    for _ in range(130):
+        clock.now += 1
+        progress.waiting()
+    assert re.findall(r"(\d) running", capsys.readouterr().err) == ["1", "2", "2", "2"]  # at 0, 5, 66 and 127 s

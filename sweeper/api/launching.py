@@ -80,7 +80,7 @@ def launch(plan: Plan, watcher: Listener, fresh: bool = False) -> Launched:
             launched.counts = schedule.counts
             recorder.open()
             try:
-                _run(schedule, local and local[0], interrupts, tracker.start if tracked else lambda: None)
+                _run(schedule, local and local[0], interrupts, watcher, tracker.start if tracked else lambda: None)
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
                     raise
@@ -115,11 +115,14 @@ def _mirror(schedule: Schedule) -> None:
             )
 
 
-def _run(schedule: Schedule, share: Share | None, interrupts: Interrupts, ready: Callable[[], None]) -> None:
+def _run(
+    schedule: Schedule, share: Share | None, interrupts: Interrupts, watcher: Listener, ready: Callable[[], None]
+) -> None:
     mirrored = time.monotonic()
 
     def tick() -> None:
         nonlocal mirrored
+        watcher.waiting()
         if time.monotonic() - mirrored > MIRROR_SECONDS:
             _mirror(schedule)
             mirrored = time.monotonic()

@@ -33,6 +33,7 @@ class Progress(Listener):
         self.sums: dict[int, list[float]] = defaultdict(lambda: [0.0, 0])
         self.best_search: float | None = None
         self.first_start = self.printed = 0.0
+        self.held_back = False
 
     def __enter__(self) -> Self:
         return self
@@ -72,6 +73,10 @@ class Progress(Listener):
         if time.monotonic() - self.printed > SILENT_SECONDS:
             self._show()
 
+    def waiting(self) -> None:
+        if self.running and (self.held_back or time.monotonic() - self.printed > SILENT_SECONDS):
+            self._show()
+
     def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None:
         self.running.discard(entry.slot)
         self.pace.add(entry)
@@ -97,10 +102,9 @@ class Progress(Listener):
 
     def _show(self) -> None:
         now, total = time.monotonic(), self.manifest.planned
-        if (
-            now - self.printed < (0.1 if self.live and self.ran > 200 else 0 if self.live else PLAIN_SECONDS)
-            and self.done < total
-        ):
+        gap = 0.1 if self.live and self.ran > 200 else 0 if self.live else PLAIN_SECONDS
+        self.held_back = now - self.printed < gap and self.done < total
+        if self.held_back:
             return
         parts = [f"{self.done}/{total} done", f"{len(self.running)} running", f"{self.failed} failed"]
         best = self._best([added / count for added, count in self.sums.values()]) if self.sums else self.best_search
