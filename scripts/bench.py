@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 TRAINERS = ("bica_train", "bica_eval", "distilbert_train", "distilbert_eval", "matching_train")
 SWEEPS = ("sweep", "sweep_reuse", "sweep_hydra")
-ON_REQUEST = ("overhead", "pruning", "estimate", "reading")
+ON_REQUEST = ("overhead", "pruning", "pruning_long", "estimate", "reading")
 
 
 def main() -> None:

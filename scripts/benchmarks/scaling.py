@@ -13,7 +13,7 @@ import psutil
 import sweeper
 
 PRUNED = ["model=bica", "learner=maml", "preset=paper", "search=lr_steps", "search.trials=20", "seeds=1",
-          "train.batches=50", "select.batches=30", "eval.batches=30", "train.epochs=12"]  # fmt: skip
+          "eval.batches=30", "train.epochs=12"]  # fmt: skip
 
 
 def _run(*arguments: str, cwd: str) -> tuple[dict, float, float]:
@@ -58,18 +58,27 @@ def overhead() -> dict:
     }
 
 
-def pruning() -> dict:
-    """Epochs trained by a pruned search on BiCA+MAML; `baseline` is the unpruned search. Epochs are short here."""
+def _pruned(*sizes: str) -> dict:
+    """Epochs trained by a pruned search on BiCA+MAML; `baseline` is the unpruned search.
+
+    They share a workspace: where both suggest the same, the pruned search replays the stored curve up to its cut.
+    """
     found = {}
-    for name, pruner in (("ours", "median"), ("baseline", "none")):
-        with tempfile.TemporaryDirectory() as folder:
-            trials = sweeper.load(_run("launch", *PRUNED, f"search.pruner={pruner}", cwd=folder)[0]["dir"]).trials
-        search = trials[trials.role == "search"]
-        found |= {
-            name: int(search.steps_reported.sum()),
-            f"{name}_val_acc": search[search.state == "complete"]["val/acc"].max(),
-        }
-    return {"pruning": found}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, pruner in (("baseline", "none"), ("ours", "median")):
+            launched = _run("launch", *PRUNED, *sizes, f"search.pruner={pruner}", cwd=folder)[0]
+            search = sweeper.load(launched["dir"]).trials.query("role == 'search'")
+            found[name] = int(search.steps_reported.sum())
+            found[f"{name}_val_acc"] = search[search.state == "complete"]["val/acc"].max()
+    return found
+
+
+def pruning() -> dict:
+    return {"pruning": _pruned("train.batches=50", "select.batches=30")}
+
+
+def pruning_long() -> dict:
+    return {"pruning_long": _pruned("train.batches=200", "select.batches=100")}
 
 
 def estimate() -> dict:
