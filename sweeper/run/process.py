@@ -15,7 +15,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 LOG_CHARACTERS = 50_000
-_LIBRARIES = ("sweeper", "torch", "transformers", "ray", "optuna", "numpy")
+_LIBRARIES = ("sweeper", "torch", "transformers", "ray", "optuna", "numpy", "numba")
 
 
 def reseed(seed: int, threads: int) -> None:
