@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -16,16 +17,25 @@ PRUNED = ["model=bica", "learner=maml", "preset=paper", "search=lr_steps", "sear
           "eval.batches=30", "train.epochs=12"]  # fmt: skip
 
 
-def _run(*arguments: str, cwd: str) -> tuple[dict, float, float]:
-    """A command's JSON, its seconds, and its own process's peak memory in GB."""
+def _with_children(process: psutil.Process) -> int:
+    """Resident bytes, with the libraries that the processes share counted once."""
+    found = []
+    for member in [process, *process.children(recursive=True)]:
+        with suppress(psutil.Error):
+            found.append(member.memory_info())
+    return sum(info.rss - info.shared for info in found) + max((info.shared for info in found), default=0)
+
+
+def _run(*arguments: str, cwd: str, children: bool = False) -> tuple[dict, float, float]:
+    """A command's JSON, its seconds, and its peak memory in GB."""
     with tempfile.TemporaryFile() as output:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(
             [sys.executable, "-m", "sweeper", *arguments, "--json"], cwd=cwd, stdout=output, stderr=subprocess.DEVNULL
         )
         while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.05)
+            peak = max(peak, _with_children(process) if children else process.memory_info().rss)
+            time.sleep(0.25 if children else 0.05)
         output.seek(0)
         found = json.load(output)
     if process.returncode:
@@ -88,8 +98,10 @@ def estimate() -> dict:
         with tempfile.TemporaryDirectory() as folder:
             predicted = _run("launch", f"ablation={name}", "--dry-run", "--estimate", cwd=folder)[0]["estimate"]
             middle = (predicted["seconds_low"] + predicted["seconds_high"]) / 2
-            took, again = (_run("launch", f"ablation={name}", cwd=folder)[1] for _ in range(2))
-        found[f"estimate_{name}"] = {"ours": middle, "baseline": took, "relaunch": again}
+            _, took, peak = _run("launch", f"ablation={name}", cwd=folder, children=True)
+            again = _run("launch", f"ablation={name}", cwd=folder)[1]
+        memory = {"ours_gb": predicted["memory_gb"], "baseline_gb": peak}
+        found[f"estimate_{name}"] = {"ours": middle, "baseline": took, "relaunch": again, **memory}
     return found
 
 

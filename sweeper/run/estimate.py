@@ -2,12 +2,14 @@
 
 import heapq
 import math
+import subprocess
+import sys
 import threading
 import time
+import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
-from sys import stderr
 
 import psutil
 
@@ -17,12 +19,15 @@ from sweeper.plan.keys import Configuration
 from sweeper.run.inline import Direct, time_limit
 from sweeper.run.job import Job, Running, TimedOut
 from sweeper.run.process import limited_threads
-from sweeper.run.resources import Share
+from sweeper.run.resources import Share, this_machine
 from sweeper.run.schedule import Schedule
 
 MOST_TIMED = 48
 PATIENCE = 20.0  # seconds that an objective without an estimate of its own may run
-RAY_SECONDS = 12.0  # starting Ray and writing the report
+# A launch's fixed time is mostly imports, in a dozen processes, so it is counted in this machine's imports of Tune.
+RAY_IMPORTS = 8  # a launch of empty trials, from start to report
+FIGURE_IMPORTS = 2  # an objective's own figures
+DRIVER_CORES = 0.15  # what the driver and Ray take while trials run
 TRIAL_SECONDS = 0.05
 RAY_GB = 1.0  # Ray and the driver
 
@@ -59,7 +64,7 @@ def _time(plan: Plan, configuration: Configuration, share: Share) -> tuple[float
     job.threads, job.gpus = share.threads, share.gpus
     trial, started = Running(job, Direct()), time.perf_counter()
     try:
-        with redirect_stdout(stderr):
+        with redirect_stdout(sys.stderr):
             if plan.objective.estimate:
                 return plan.objective.estimate(trial.params(job.params), trial)
             with time_limit(PATIENCE):
@@ -69,6 +74,12 @@ def _time(plan: Plan, configuration: Configuration, share: Share) -> tuple[float
     except Exception as error:
         raise Refusal(f"The objective failed while it was timed: {type(error).__name__}: {error}") from None
     return (time.perf_counter() - started,) * 2
+
+
+def _import_seconds() -> float:
+    """The better of two, since the first may wait for the disk."""
+    command = [sys.executable, "-P", "-c", "import ray.tune"]
+    return min(timeit.repeat(lambda: subprocess.run(command, capture_output=True, check=False), number=1, repeat=2))
 
 
 def _makespan(seconds: list[float], slots: int) -> float:
@@ -105,8 +116,11 @@ def estimate(schedule: Schedule, share: Share, slots: int) -> Estimate:
     for before, index in zip(cells, cells[1:]):  # noqa: RUF007
         ratio = plan.cells[index].base.checked.cost / plan.cells[before].base.checked.cost
         timed.setdefault(index, (timed[before][0] * ratio, timed[before][1] * ratio))
-    fixed = warming + RAY_SECONDS * (plan.spec.runner == "ray" and bool(waiting))
-    low = fixed + _makespan([timed[cell][0] / (4 if shorter else 1) for cell, shorter in waiting], slots)
-    high = fixed + _makespan([timed[cell][1] for cell, _ in waiting], slots)
+    fixed, crowding = warming, 1.0
+    if plan.spec.runner == "ray" and waiting:
+        fixed += _import_seconds() * (RAY_IMPORTS + FIGURE_IMPORTS * bool(plan.objective.figures))
+        crowding = max(1.0, (min(slots, len(waiting)) * share.cpus + DRIVER_CORES) / this_machine().cpus)
+    low = fixed + crowding * _makespan([timed[cell][0] / (4 if shorter else 1) for cell, shorter in waiting], slots)
+    high = fixed + crowding * _makespan([timed[cell][1] for cell, _ in waiting], slots)
     memory = min(slots, len(waiting)) * peak[0] / 1e9 + RAY_GB
     return Estimate(low, high if math.isfinite(high) else None, memory, timed)

@@ -154,6 +154,21 @@ def test_the_estimate_adds_up_what_the_objective_predicts(launch):
     assert found["memory_gb"] > 0
 
 
+def test_the_estimate_on_ray_adds_its_start_and_the_drivers_share_of_a_full_machine(launch, monkeypatch):
+    write(
+        "timed.py", "from sweeper import Objective\nobjective = Objective(dict, estimate=lambda p, t: (1000, 1000))\n"
+    )
+    monkeypatch.setattr("sweeper.run.estimate._import_seconds", lambda: 5)
+    for module in ("estimate", "resources"):
+        monkeypatch.setattr(f"sweeper.run.{module}.this_machine", lambda: Node(2, 0, 8))
+
+    def seconds(parallel):
+        arguments = "runner=ray", "seeds=2", "resources.cpus=1", f"resources.parallel={parallel}"
+        return launch("objective=timed.py:objective", *arguments, "--estimate").json["estimate"]["seconds_high"]
+
+    assert (seconds(1), seconds(2)) == pytest.approx((40 + 2000, 40 + 1075), abs=1)
+
+
 def test_trials_at_once_respect_cores_memory_and_cards(toy):
     assert Share(1, 0, 4).slots(Node(16, 0, 13)) == 3
     assert Share(1, 0.4, 0).slots(Node(16, 2, 64)) == 4
