@@ -17,9 +17,9 @@ from torch.nn import functional as F
 
 from sweeper.fewshot.data.corpus import Ints
 
-# On x86 oneDNN's product is up to twice as fast as torch's default one (measured on AMD). It compiles a kernel for
-# each shape, so callers round row counts up to a multiple of ROWS.
-_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+# On AMD processors, oneDNN's product is up to twice as fast as torch's default one with AVX-512, and slower without.
+# It compiles a kernel for each shape, so callers round row counts up to a multiple of ROWS.
+_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 ROWS = 16
 
 
@@ -61,7 +61,7 @@ def _take(x: Tensor, rows: Tensor) -> Tensor:
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b.T`."""
-    if _ONEDNN and a.dtype == torch.float32:
+    if a.dtype == torch.float32:
         return torch.ops.mkldnn._linear_pointwise(a.detach(), b.detach(), None, "none", [], "")  # type: ignore[no-any-return]
     return a @ b.T
 
@@ -86,7 +86,7 @@ _multiply: Callable[..., Tensor] = _Product.apply
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`F.linear` for `[rows, width]`, differentiable any number of times."""
-    return _multiply(x, weight) + bias if _tuned(x) and len(x) >= ROWS else F.linear(x, weight, bias)
+    return _multiply(x, weight) + bias if _ONEDNN and _tuned(x) and len(x) >= ROWS else F.linear(x, weight, bias)
 
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:

@@ -74,13 +74,14 @@ def test_gradients_equal_the_plain_version(build, model, learner, double):
     )
 
 
-def test_the_dense_path_that_gpus_take_gives_the_same_gradients(build, monkeypatch):
-    for model in ("bica", "distilbert"):
-        trainer, episodes = build(model, double=True)
-        tuned = gradients(trainer, episodes)
-        with monkeypatch.context() as patch:
-            patch.setattr(kernels, "_tuned", lambda x: False)
-            torch.testing.assert_close(gradients(trainer, episodes), tuned)
+@pytest.mark.parametrize("model", ["bica", "distilbert"])
+@pytest.mark.parametrize("double", [True, False])
+def test_the_dense_path_that_gpus_take_gives_the_same_gradients(build, monkeypatch, model, double):
+    trainer, episodes = build(model, double)
+    monkeypatch.setattr(kernels, "_ONEDNN", torch.backends.mkldnn.is_available())  # also where it would be slower
+    tuned = gradients(trainer, episodes)
+    monkeypatch.setattr(kernels, "_tuned", lambda x: False)
+    torch.testing.assert_close(gradients(trainer, episodes), tuned, **({} if double else {"atol": 2e-5, "rtol": 1e-3}))
 
 
 @pytest.mark.parametrize("model", ["bica", "owp", "distilbert", "bert_prompt"])
