@@ -4,7 +4,7 @@ import ctypes
 import functools
 import platform
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -38,8 +38,8 @@ def _numpy_blas() -> ThreadpoolController:
 
 def one_numpy_thread() -> AbstractContextManager[Any]:
     """NumPy's threads and torch's both spin while idle, so a step that uses both pools is slower than on one core."""
-    limit: AbstractContextManager[Any] = _numpy_blas().limit(limits=1)
-    return limit
+    blas = _numpy_blas()
+    return blas.limit(limits=1) if any(library.num_threads > 1 for library in blas.lib_controllers) else nullcontext()
 
 
 def send(array: np.ndarray, device: torch.device) -> Tensor:

@@ -38,19 +38,17 @@ class _Unrolled:
         """`x` is `[steps, rows, d]`, or `[1, rows, d]` for the same input at every step."""
         self.inward, self.recurrent, bias, other_bias = weights
         self.x, (_, rows, width) = x, x.shape
-        self.from_x = _rows(x) @ self.inward.T
-        self.from_x += bias + other_bias
-        self.from_x = self.from_x.reshape(-1, rows, 4, width)
-        self.across = self.recurrent.T.copy()
+        self.from_x = (_rows(x) @ self.inward.T).reshape(-1, rows, 4, width)
+        self.bias = (bias + other_bias).reshape(4, width)
         self.gates = np.empty((steps, rows, 4, width), np.float32)
         self.shown = np.empty((steps, rows, width), np.float32)
         self.memory, self.hidden = np.zeros((2, steps + 1, rows, width), np.float32)
 
     def forward(self, step: int, out: np.ndarray) -> None:
         gates = self.gates[step]
-        np.matmul(self.hidden[step], self.across, out=gates.reshape(len(out), -1))
+        np.matmul(self.hidden[step], self.recurrent.T, out=gates.reshape(len(out), -1))
         added = self.from_x[step % len(self.x)]
-        loops().cell(gates, added, self.memory[step], self.memory[step + 1], self.shown[step], out)
+        loops().cell(gates, added, self.bias, self.memory[step], self.memory[step + 1], self.shown[step], out)
 
     def backward(self, step: int, grad: np.ndarray) -> np.ndarray:
         """From the gradient of a step's output to that of its hidden input; the last step first."""
@@ -104,9 +102,10 @@ class _Attending(torch.autograd.Function):
     def forward(ctx: Any, steps: int, *given: Tensor) -> Tensor:
         query, keys, *weights = map(_array, given)
         cells, states = _Unrolled(weights, _rows(query)[None], steps), np.zeros((steps + 1, *query.shape), np.float32)
-        attention = []
+        attention = [np.full((*query.shape[:2], keys.shape[1]), 1 / keys.shape[1], np.float32)]  # of a zero state
         for step in range(steps):
-            attention.append(torch.from_numpy(states[step] @ keys.mT).softmax(-1).numpy())
+            if step:
+                attention.append(torch.from_numpy(states[step] @ keys.mT).softmax(-1).numpy())
             np.add(_rows(states[step]), _rows(attention[step] @ keys), out=cells.hidden[step])
             cells.forward(step, _rows(states[step + 1]))
             states[step + 1] += query
@@ -119,17 +118,19 @@ class _Attending(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         keys, cells, states, attention = ctx.kept
         to_state, to_query = _array(grad), np.zeros_like(states[0])
-        left, right = [], []  # the gradient of the keys is the sum of `left.mT @ right`
+        pairs = []  # the gradient of the keys is the sum of their `left.mT @ right`
         for step in reversed(range(len(attention))):
             to_query += to_state
             to_hidden = cells.backward(step, _rows(to_state)).reshape(to_state.shape)
-            to_logits = (to_hidden @ keys.mT) * attention[step]
-            to_logits -= attention[step] * to_logits.sum(-1, keepdims=True)
-            to_state = to_hidden + to_logits @ keys
-            left += [attention[step], to_logits]
-            right += [to_hidden, states[step]]
+            pairs.append((attention[step], to_hidden))
+            if step:
+                to_logits = (to_hidden @ keys.mT) * attention[step]
+                to_logits -= attention[step] * to_logits.sum(-1, keepdims=True)
+                to_state = to_hidden + to_logits @ keys
+                pairs.append((to_logits, states[step]))
         to_x, to_weights = cells.gradients()
-        to_keys = np.concatenate(left, 1).mT @ np.concatenate(right, 1)
+        left, right = (np.concatenate(side, 1) for side in zip(*pairs))
+        to_keys = left.mT @ right
         return None, *map(torch.from_numpy, (to_query + to_x.reshape(to_query.shape), to_keys, *to_weights))
 
 

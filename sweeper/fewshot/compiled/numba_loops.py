@@ -43,17 +43,18 @@ def tanh(x: np.float32) -> np.float32:
 
 
 @_compile
-def cell(gates: Array, added: Array, before: Array, memory: Array, shown: Array, out: Array) -> None:
-    """An LSTM cell after its products, `gates` and `added`, which are `[rows, 4, d]`; the rest are `[rows, d]`.
+def cell(gates: Array, added: Array, bias: Array, before: Array, memory: Array, shown: Array, out: Array) -> None:
+    """An LSTM cell after its products, `gates` and `added`, which are `[rows, 4, d]`.
 
-    It reads the memory `before`, leaves the activations in `gates`, and writes the last three.
+    It leaves the activations in `gates`, reads the memory `before`, and writes the last three; each is `[rows, d]`.
     """
     rows, width = out.shape
     for row in range(rows):
         for gate in range(4):
             scale = ONE if gate == 2 else HALF  # sigmoid(x) = tanh(x / 2) / 2 + 1 / 2
             for i in range(width):
-                gates[row, gate, i] = scale * tanh(scale * (gates[row, gate, i] + added[row, gate, i])) + (ONE - scale)
+                summed = gates[row, gate, i] + added[row, gate, i] + bias[gate, i]
+                gates[row, gate, i] = scale * tanh(scale * summed) + (ONE - scale)
         for i in range(width):
             memory[row, i] = gates[row, 1, i] * before[row, i] + gates[row, 0, i] * gates[row, 2, i]
         for i in range(width):
