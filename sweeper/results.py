@@ -156,7 +156,7 @@ class Listener:
     def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None: ...
 
     def waiting(self) -> None:
-        """Several times a second while trials run on Ray, whether or not they report."""
+        """On Ray, several times a second while trials run, whether or not they report."""
 
 
 def read_versioned(path: Path) -> dict[str, Any]:

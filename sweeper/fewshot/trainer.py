@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sweeper import storage
 from sweeper.errors import Refusal
-from sweeper.fewshot import compiled, kernels
+from sweeper.fewshot import kernels
 from sweeper.fewshot.compiled import adam
 from sweeper.fewshot.config import AdaptConfig, Config, ModelConfig
 from sweeper.fewshot.data.words import Texts
@@ -67,7 +67,7 @@ class Trainer:
     @functools.cached_property
     def optimizer(self) -> torch.optim.Optimizer:
         parameters = [p for p in self.model.parameters() if p.requires_grad]
-        if isinstance(self.model, MatchingNetwork) and compiled.serves(parameters[0]):
+        if isinstance(self.model, MatchingNetwork) and self.model.compiles(parameters[0]):
             return adam.Adam(parameters, self.config.train.lr, fused=True)
         for parameter in parameters:  # the word table's sparse gradients add into a dense one that stays
             parameter.grad = torch.zeros_like(parameter)

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from sweeper.fewshot import compiled
 from sweeper.fewshot.compiled import adam
+from sweeper.fewshot.models.matching import MatchingNetwork
 
 
 def plain_loss(net, episodes):
@@ -61,6 +62,19 @@ def test_the_loss_and_gradients_equal_a_loop_over_queries(build, tiny, monkeypat
     for (name, found), wanted in zip(trainer.model.named_parameters(), plain.parameters()):
         if found.requires_grad:
             assert (found.grad.to_dense() - wanted.grad).abs().max() < 1e-3 * wanted.grad.abs().max() + 1e-9, name
+
+
+def test_a_subclass_trains_through_its_own_layers_and_forward(build):
+    class Deeper(MatchingNetwork):
+        def forward(self, *arguments):
+            matched = super().forward(*arguments)
+            return matched._replace(log_probabilities=matched.log_probabilities - 100)
+
+    trainer, episodes = build("matching")
+    trainer.model.__class__ = Deeper
+    trainer.model.across = torch.nn.LSTM(64, 64, 2, batch_first=True, bidirectional=True)
+    assert trainer.step(episodes) > 100
+    assert trainer.model.across.weight_hh_l1.grad.any()
 
 
 def test_adam_equals_torchs_and_either_resumes_the_other():

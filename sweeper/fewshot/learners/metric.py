@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from sweeper.fewshot.config import AdaptConfig
 from sweeper.fewshot.episodes import Episodes
@@ -22,9 +23,13 @@ class Metric(Learner):
         return matched
 
     def backward(self, episodes: Episodes) -> Tensor:
-        log_attention = self.model.match(episodes.support, episodes.query)[0]
-        wrong = self.model.send(episodes.query_labels[:, :, None] != episodes.support_labels[:, None])
-        loss = -log_attention.masked_fill(wrong, -torch.inf).logsumexp(-1).mean()
+        model = self.model
+        if model.compiles(model.anchor):  # only the right class's share of the attention is needed
+            wrong = model.send(episodes.query_labels[:, :, None] != episodes.support_labels[:, None])
+            loss = -model.match(episodes.support, episodes.query)[0].masked_fill(wrong, -torch.inf).logsumexp(-1).mean()
+        else:
+            scores = self._match(episodes).log_probabilities
+            loss = F.nll_loss(scores.flatten(0, 1), model.send(episodes.query_labels).flatten())
         loss.backward()
         return loss.detach()
 

@@ -40,6 +40,10 @@ class MatchingNetwork(HasWords):
             self.across = nn.LSTM(WIDTH, WIDTH, batch_first=True, bidirectional=True)
             self.attend = nn.LSTMCell(WIDTH, WIDTH)
 
+    def compiles(self, x: Tensor) -> bool:
+        """The fast paths know this class's layers and `forward`, and a subclass may have others."""
+        return type(self) is MatchingNetwork and compiled.serves(x)
+
     def embed(self, texts: Ints) -> Tensor:
         if self.encodings:
             pooled = self.send(self.encodings.rows(texts.ravel(), self.device))
@@ -50,7 +54,7 @@ class MatchingNetwork(HasWords):
 
     def _pool(self, texts: Ints) -> Tensor:
         (ids, begins), mode = self.tokens.packed(texts), self.config.model.pooling
-        if mode == "max" or not compiled.serves(self.word_table):
+        if mode == "max" or not self.compiles(self.word_table):
             return F.embedding_bag(self.send(ids), self.word_table, self.send(begins), mode=mode, sparse=mode != "max")
         sums = words.summed(self.word_table, ids, begins)
         return sums if mode == "sum" else sums / self.send(self.tokens.lengths(texts))[:, None]
@@ -74,7 +78,7 @@ class MatchingNetwork(HasWords):
 
     def _context(self, keys: Tensor) -> Tensor:
         """An LSTM over the support set, with its two directions summed."""
-        if compiled.serves(keys):
+        if self.compiles(keys):
             return lstm.both_ways(self.across, keys)
         with torch.autocast("cpu", enabled=False):  # oneDNN has no bf16 LSTM for processors without AVX-512
             context: Tensor = self.across(keys.to(self.attend.weight_ih.dtype))[0]
@@ -83,7 +87,7 @@ class MatchingNetwork(HasWords):
     def _process(self, query: Tensor, keys: Tensor) -> Tensor:
         """An LSTM that reads the query at every step, with its state plus what it attends to as hidden input."""
         cell = self.attend
-        if compiled.serves(keys):
+        if self.compiles(keys):
             return lstm.attending(cell, query, keys, self.config.model.steps)
         from_query = F.linear(query, cell.weight_ih, cell.bias_ih + cell.bias_hh)
         state = memory = torch.zeros_like(query)
