@@ -8,14 +8,16 @@ if TYPE_CHECKING:
     from sweeper.analysis.frames import Results
     from sweeper.api.python import export, load, load_model, predict, run
     from sweeper.errors import Refusal
+    from sweeper.fewshot.learners.base import Learner
     from sweeper.fewshot.models.word_model import WordModel
     from sweeper.trial import Checked, Context, Objective, Plot, Score, Trial
 
 __all__ = [
-    "Checked", "Context", "Objective", "Plot", "Refusal", "Results", "Score", "Trial", "WordModel",
+    "Checked", "Context", "Learner", "Objective", "Plot", "Refusal", "Results", "Score", "Trial", "WordModel",
     "export", "load", "load_model", "predict", "run",
 ]  # fmt: skip
 _HOMES = {"Results": "analysis.frames", "Refusal": "errors", "WordModel": "fewshot.models.word_model"}
+_HOMES["Learner"] = "fewshot.learners.base"
 
 
 class _CallablePackage(types.ModuleType):

@@ -12,6 +12,7 @@ from sweeper.storage import expanded
 from sweeper.trial import Mode, Role, Score
 
 FORMAT = 1
+MANIFEST_FORMAT = 2
 MANIFEST, ENTRIES, STATUS = "sweep.json", "trials.jsonl", "status.json"
 FOLDER_LINE = "Sweep folder: "  # how a job's log says where its results are
 
@@ -121,6 +122,9 @@ class Manifest:
     scores: dict[str, Score]
     notes: list[str]
     has_figures: bool
+    also_compare: dict[str, Mode] = field(default_factory=dict)
+    """The scores of `metric.compare` after the first."""
+    caption: list[str] = field(default_factory=list)
 
     @property
     def planned(self) -> int:
@@ -159,16 +163,20 @@ class Listener:
         """On Ray, several times a second while trials run, whether or not they report."""
 
 
+def _format(path: Path) -> int:
+    return MANIFEST_FORMAT if path.name == MANIFEST else FORMAT
+
+
 def read_versioned(path: Path) -> dict[str, Any]:
     content: dict[str, Any] = json.loads(path.read_bytes())
     if not isinstance(content, dict):
         raise ValueError(f"{path} is damaged")
-    storage.check_format(content.pop("format", None), FORMAT, path)
+    storage.check_format(content.pop("format", None), _format(path), path)
     return content
 
 
 def write_versioned(path: Path, content: Mapping[str, Any], durable: bool = True) -> None:
-    storage.write(path, json.dumps({"format": FORMAT, **content}), durable)
+    storage.write(path, json.dumps({"format": _format(path), **content}), durable)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 The simple form is one function, `train(params, trial) -> {"score": ...}`. `Objective` adds the optional parts.
 """
 
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 Role = Literal["search", "final"]
 Mode = Literal["max", "min", "none"]
 Metrics = Mapping[str, float]
+SPEC_FORMAT = 2
 
 
 class Params(dict[str, Any]):
@@ -78,6 +81,8 @@ class Context:
 
     axes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     preset: str = "full"
+    format: int = SPEC_FORMAT
+    """Of the spec. One that an earlier release stored must keep the meaning that it had there."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,10 @@ class Checked:
     """What a reader of the results must know."""
     published: Metrics = field(default_factory=dict)
     """Scores from the literature under this very protocol."""
+    caption: Sequence[str] = ()
+    """Notes that every copy of the table carries too."""
+    ranges: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """What is worth searching here, as `{low, high, log}` or `{choices}`; for dimensions that say `suggested`."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +123,14 @@ class Score:
     held_out: str | None = None
     """The metric that cells are compared on when this one selects."""
     tabled: bool = True
+    least: float | None = None
+    most: float | None = None
+    """No interval is shown beyond these. For a `percent` score they are 0 and 1 unless given."""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        least, most = (0.0, 1.0) if self.percent else (-math.inf, math.inf)
+        return least if self.least is None else self.least, most if self.most is None else self.most
 
 
 @dataclass(frozen=True)
@@ -147,7 +164,7 @@ class Objective:
     check: Callable[[Params, Context], Checked | None] | None = None
     """Raises `Refusal` or `ValueError` for parameters that cannot work. Called often: cache what is slow."""
     keys: Sequence[str] = ()
-    """Parameters that may be set without being declared in the spec."""
+    """Parameters that may be set without being declared in the spec. `group.*` stands for any name in that group."""
     paths: Sequence[str] = ()
     """Parameters that may name a file, which is then looked for beside the spec that names it."""
     version: str | int | None = None
@@ -160,6 +177,11 @@ class Objective:
     figures: Callable[[Sequence[CellResult]], Iterable[Plot]] | None = None
     export: Callable[[Params, Any, Trial, Path], None] | None = None
     """Writes what `fit` returned into a folder, as a model to take away."""
+    classes: Sequence[str] = ()
+    """Like `paths`, for parameters that name a file only in the form `file.py:Class`."""
+
+    def may_name_file(self, key: str, value: str) -> bool:
+        return key in ("data", *self.paths) or (key in self.classes and bool(re.search(r"\.py:\w+$", value)))
 
     def __post_init__(self) -> None:
         if (self.train is None) == (self.fit is None) or (self.fit is None) != (self.evaluate is None):

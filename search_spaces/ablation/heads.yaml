@@ -1,11 +1,15 @@
 description: DistilBERT+MAML over layers × heads (Hu et al., Figure 6)
 params: {model: distilbert, learner: maml}
-metric: {compare: test/cov_score}
+metric: {compare: [test/acc, test/cov_score]}
 grid:
   model.layers: [1, 2, 3, 4, 5, 6]
   model.heads: [1, 2, 3, 4, 6, 8, 12]
 presets:
   quick:
-    grid:
-      model.layers: [1, 2]
-      model.heads: [1, 4, 12]
+    - description: What DistilBERT's layers and heads carry before any training, read out by prototypes
+      unless: [learner, search*, train.*, "select.[!b]*", eval.lr, eval.steps, eval.optimizer, eval.adapt, model.dropout]
+      params: {learner: proto, train.epochs: 0, eval.tasks: 3, eval.batches: 6, select.batches: 1}
+      grid: {model.heads: [1, 4, 12]}
+      seeds: 6
+    # Whoever asks about training gets a few steps of it, on the cells where that is affordable.
+    - grid: {model.layers: [1, 2], model.heads: [1, 4, 12]}

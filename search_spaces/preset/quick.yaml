@@ -10,3 +10,4 @@ trainer:
     {model.layers: 1, train.epochs: 2, train.batches: 3, train.tasks: 2, train.lr: 1e-4,
      select.batches: 1, eval.batches: 4, eval.tasks: 3, eval.lr: 1e-4}
   matching: {train.epochs: 3, train.batches: 50}
+  encoder: {train.epochs: 2, train.batches: 10, select.batches: 4, eval.batches: 10}

@@ -10,7 +10,7 @@ The interval holds the differences that neither route rejects. Two cells get the
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -38,6 +38,12 @@ class Difference:
     """The smallest true difference that this design finds 80% of the time."""
     seeds_needed: int | None = None
     """About how many seeds would find the observed difference, were it true; None beyond 1,000."""
+
+    def within(self, span: float) -> "Difference":
+        """Two scores cannot lie farther apart than their range is wide."""
+        if self.low is None or self.high is None or abs(self.diff) > span:
+            return self
+        return replace(self, low=max(self.low, -span), high=min(self.high, span))
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,7 @@ def compare(scores: np.ndarray, reference: int, chosen: bool, families: int = 1)
     """Every other row of `scores` (`[cells, seeds]`, NaN where missing) against the row `reference`.
 
     `chosen` says that the reference was picked after the fact, so that any pair might have been reported.
-    The 5% is shared among `families` such calls: a sweep's conditions.
+    The 5% is shared among `families` such calls: a sweep's conditions and compared scores.
     """
     if scores.ndim != 2 or np.isinf(scores).any() or np.isnan(scores).all(1).any():
         raise ValueError("scores must be cells × seeds, finite or NaN, with a value in every row")

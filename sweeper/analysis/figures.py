@@ -9,7 +9,7 @@ import numpy as np
 
 from sweeper import plots
 from sweeper.analysis.summary import CellSummary, Summary
-from sweeper.analysis.tables import formatter
+from sweeper.analysis.tables import formatter, spread
 from sweeper.plots import COLOURS, Estimate, short
 from sweeper.results import label, show
 from sweeper.trial import Plot
@@ -74,8 +74,8 @@ def _heat_map(summary: Summary, cells: list[CellSummary], names: list[str]) -> P
     image = axes.imshow(means, cmap="cividis", aspect="auto", interpolation="nearest")
     annotated = len(levels[0]) <= 10 and len(levels[1]) <= 8
     for (row, column), cell in zip(places, cells) if annotated else ():
-        mean, _, high = _estimate(summary, cell)
-        text = number(mean) + (f"\n± {number(high - mean)}" if high is not None else "")
+        found = cell.metrics[summary.metric]
+        text = f"{number(found.mean)}\n{spread(found, number)}".rstrip()
         colour = "black" if np.asarray(image.norm(means[row, column])) > 0.55 else "white"
         axes.text(column, row, text, ha="center", va="center", fontsize=7, color=colour)
     for axis, name, level in zip((axes.yaxis, axes.xaxis), names, levels):

@@ -1,7 +1,6 @@
 """What a sweep shows, in plain sentences."""
 
 import math
-from collections.abc import Callable
 
 from sweeper.analysis import effects
 from sweeper.analysis.summary import CellSummary, Comparison, Group, Summary
@@ -32,17 +31,18 @@ def findings(summary: Summary) -> list[str]:
     number = formatter(summary, summary.metric)
     if len(summary.manifest.seeds) == 1:
         sentences.append("One seed cannot tell a difference from noise, so none is claimed. Use seeds=5 or more.")
-    for group in summary.groups[:MOST_GROUPS]:
-        sentences.append(_group(summary, group, number))
+    for name in summary.compared:
+        sentences += [_group(summary, group) for group in summary.all_groups if group.metric == name][:MOST_GROUPS]
     if len(summary.groups) > MOST_GROUPS:
         sentences.append(f"The table has {len(summary.groups) - MOST_GROUPS} more conditions.")
     open_ones = [c for c in summary.comparisons if c.difference.detectable]
     if open_ones:
         widest = max(open_ones, key=lambda c: abs(c.difference.diff) / (c.difference.detectable or 1))
         needed = f"about {widest.difference.seeds_needed}" if widest.difference.seeds_needed else "over 1,000"
+        on = f" on {summary.metric}" * (len(summary.compared) > 1)
         sentences.append(
-            f"Unresolved is not equal. The nearest to resolved is {widest.a.info.label} against {choice(widest.b)}, "
-            f"{number(abs(widest.difference.diff))} apart: this design detects "
+            f"Unresolved is not equal. The nearest to resolved{on} is {widest.a.info.label} against "
+            f"{choice(widest.b)}, {number(abs(widest.difference.diff))} apart: this design detects "
             f"{number(widest.difference.detectable or 0)} or more, and {needed} seeds would settle it. {CAUTION}"
         )
     shares = summary.effects
@@ -66,19 +66,20 @@ def _gaps(summary: Summary) -> list[str]:
     return [f"{len(short)} of {len(summary.cells)} cells lack seeds: {_listed(short)}.{why}"] if short else []
 
 
-def _group(summary: Summary, group: Group, number: Callable[[float], str]) -> str:
+def _group(summary: Summary, group: Group) -> str:
+    metric, number = group.metric, formatter(summary, group.metric)
     where = f"At {label(group.condition)}: " if group.condition else ""
-    top = group.top.metrics[summary.metric]
-    unit = "%" * summary.manifest.score(summary.metric).percent
+    top = group.top.metrics[metric]
+    unit = "%" * summary.manifest.score(metric).percent
     interval = (
         f" (95% interval {number(top.low)} to {number(top.high)})"
         if top.low is not None and top.high is not None
         else ""
     )
     if len(group.cells) == 1:
-        return f"{where}{summary.metric} is {number(top.mean)}{unit}{interval}."
-    word = "lowest" if summary.mode == "min" else "highest"
-    opening = f"{where}{choice(group.top)} has the {word} mean {summary.metric}, {number(top.mean)}{unit}{interval}."
+        return f"{where}{metric} is {number(top.mean)}{unit}{interval}."
+    word = "lowest" if summary.compared[metric] == "min" else "highest"
+    opening = f"{where}{choice(group.top)} has the {word} mean {metric}, {number(top.mean)}{unit}{interval}."
     runs = {entry.key for entry in group.reference.finals}
     twins = {c.a.index: choice(c.a) for c in group.comparisons if {entry.key for entry in c.a.finals} == runs}
     others = [c for c in group.comparisons if c.a.index not in twins]

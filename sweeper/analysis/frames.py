@@ -62,9 +62,9 @@ def trial_rows(summary: Summary) -> Rows:
 
 def comparison_rows(summary: Summary) -> Rows:
     return [
-        {"metric": summary.metric, "a": c.a.info.label, "b": c.b.info.label, "a_cell": c.a.index, "b_cell": c.b.index}
+        {"metric": c.metric, "a": c.a.info.label, "b": c.b.info.label, "a_cell": c.a.index, "b_cell": c.b.index}
         | {name: value for name, value in vars(c.difference).items() if name != "cell"}
-        for c in summary.comparisons
+        for c in summary.all_comparisons
     ]
 
 

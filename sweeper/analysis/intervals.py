@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -17,6 +17,14 @@ class Interval:
     low: float | None
     high: float | None
     n: int
+    clipped: bool = False
+
+    def within(self, least: float, most: float) -> "Interval":
+        """Without the values that the score cannot take. The true mean is never among those, so coverage is kept."""
+        if self.low is None or self.high is None or not least <= self.mean <= most:
+            return self
+        low, high = max(self.low, least), min(self.high, most)
+        return replace(self, low=low, high=high, clipped=(low, high) != (self.low, self.high))
 
 
 def t_quantile(df: float, tail: float) -> float:

@@ -163,7 +163,6 @@ def _content(summary: Summary) -> dict[str, Any]:
         "findings": findings.findings(summary),
         "caution": findings.CAUTION,
         "table": tables.build(summary),
-        "number": tables.formatter(summary, summary.metric) if summary.groups else str,
         "format_of": functools.cache(
             lambda name: tables.formatter(summary, name) if name in summary.metric_names else "{:.4g}".format
         ),

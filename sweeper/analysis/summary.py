@@ -34,12 +34,14 @@ class Comparison:
     a: CellSummary
     b: CellSummary
     difference: Difference
+    metric: str
 
 
 @dataclass(frozen=True)
 class Group:
-    """The cells of one condition."""
+    """The cells of one condition, on one score."""
 
+    metric: str
     condition: dict[str, Any]
     cells: list[CellSummary]
     top: CellSummary
@@ -62,16 +64,19 @@ class Summary:
                 cell.finals += [entry] * (entry.state == "complete")
         for cell in self.cells:
             for name in dict.fromkeys(name for entry in cell.finals for name in entry.metrics):
-                cell.metrics[name] = intervals.over_seeds([e.metrics[name] for e in cell.finals if name in e.metrics])
+                values = [entry.metrics[name] for entry in cell.finals if name in entry.metrics]
+                cell.metrics[name] = intervals.over_seeds(values).within(*self.manifest.score(name).bounds)
         found = list(dict.fromkeys(name for cell in self.cells for name in cell.metrics))
         self.metric = self.manifest.compare or next(iter(found), "")
-        declared = [name for name in self.manifest.scores if name in found]
-        ordered = sorted(
-            dict.fromkeys(declared + found), key=lambda name: (name != self.metric, name.startswith("val/"))
-        )
-        self.metric_names = ordered
         self.mode = self.manifest.compare_mode
-        self.groups = self._groups()
+        self.compared = {self.metric: self.mode, **self.manifest.also_compare}
+        """Each compared score with its direction, the leading one first."""
+        declared = [name for name in (*self.compared, *self.manifest.scores) if name in found]
+        self.metric_names = sorted(
+            dict.fromkeys(declared + found), key=lambda name: name not in self.compared and name.startswith("val/")
+        )
+        self.all_groups = self._groups()
+        self.groups = [group for group in self.all_groups if group.metric == self.metric]
 
     @property
     def complete(self) -> bool:
@@ -79,7 +84,12 @@ class Summary:
 
     @property
     def comparisons(self) -> list[Comparison]:
+        """On the leading score."""
         return [comparison for group in self.groups for comparison in group.comparisons]
+
+    @property
+    def all_comparisons(self) -> list[Comparison]:
+        return [comparison for group in self.all_groups for comparison in group.comparisons]
 
     def scale(self, name: str) -> float:
         return 100.0 if self.manifest.score(name).percent else 1.0
@@ -87,11 +97,11 @@ class Summary:
     def titled(self, name: str) -> str:
         return f"{name} (%)" if self.manifest.score(name).percent else name
 
-    def matrix(self, cells: list[CellSummary]) -> np.ndarray:
+    def matrix(self, cells: list[CellSummary], name: str) -> np.ndarray:
         scores = np.full((len(cells), len(self.manifest.seeds)), np.nan)
         for row, cell in enumerate(cells):
             for entry in cell.finals:
-                scores[row, entry.seed - self.manifest.seeds[0]] = entry.metrics.get(self.metric, np.nan)
+                scores[row, entry.seed - self.manifest.seeds[0]] = entry.metrics.get(name, np.nan)
         return scores
 
     def best_of(self, cells: list[CellSummary], name: str, mode: str) -> CellSummary:
@@ -107,28 +117,29 @@ class Summary:
         return list(grouped.values())
 
     def _groups(self) -> list[Group]:
-        grouped = self.by_condition(self.metric)
-        families = max(1, sum(len(cells) > 1 for cells in grouped))
+        grouped = [(name, cells) for name in self.compared for cells in self.by_condition(name)]
+        families = max(1, sum(len(cells) > 1 for _, cells in grouped))
         groups = []
-        for cells in grouped:
-            top, scores = self.best_of(cells, self.metric, self.mode), self.matrix(cells)
+        for name, cells in grouped:
+            top, scores = self.best_of(cells, name, self.compared[name]), self.matrix(cells, name)
             reference = next((cell for cell in cells if cell.info.baseline), top)
             row = {cell.index: position for position, cell in enumerate(cells)}
             found = against_top = comparisons.compare(scores, row[top.index], True, families)
             if reference.info.baseline:
                 found = comparisons.compare(scores, row[reference.index], False, families)
-            if self.mode != "none" and len(cells) > 1:
+            if name == self.metric and self.mode != "none" and len(cells) > 1:
                 top.mark = "best"
                 for difference in against_top:
                     cells[difference.cell].mark = "" if difference.resolved else "tied"
-            listed = [Comparison(cells[difference.cell], reference, difference) for difference in found]
-            groups.append(Group(cells[0].info.condition, cells, top, reference, listed))
+            least, most = self.manifest.score(name).bounds
+            listed = [Comparison(cells[d.cell], reference, d.within(most - least), name) for d in found]
+            groups.append(Group(name, cells[0].info.condition, cells, top, reference, listed))
         return groups
 
     @cached_property
     def effects(self) -> dict[str, float]:
         """Over the cells that have every seed."""
-        scores = self.matrix(self.cells)
+        scores = self.matrix(self.cells, self.metric)
         whole = ~np.isnan(scores).any(1)
         cells = [cell for cell, kept in zip(self.cells, whole) if kept]
         axes = {name: [show(cell.info.axes.get(name)) for cell in cells] for name in self.manifest.axes}
@@ -149,11 +160,8 @@ class Summary:
                             sums[str(title)] += (pair[0] * pair[1], pair[1])
             if sums:
                 scores = {title: float(total / count) for title, (total, count) in sorted(sums.items())}
-                found[cell.index] = (
-                    name,
-                    scores,
-                    intervals.over_classes(list(scores.values()), [sums[t][1] for t in scores]),
-                )
+                interval = intervals.over_classes(list(scores.values()), [sums[t][1] for t in scores])
+                found[cell.index] = name, scores, interval.within(*self.manifest.score(name).bounds)
         return found
 
     def as_json(self) -> dict[str, Any]:
@@ -170,8 +178,8 @@ class Summary:
             for cell in self.cells
         ]
         listed = [
-            {"metric": self.metric, "a": c.a.info.axes, "b": c.b.info.axes}
+            {"metric": c.metric, "a": c.a.info.axes, "b": c.b.info.axes}
             | {name: value for name, value in vars(c.difference).items() if name != "cell"}
-            for c in self.comparisons
+            for c in self.all_comparisons
         ]
         return {"preview": self.manifest.preview, "cells": cells, "comparisons": listed}

@@ -11,7 +11,7 @@ from sweeper.analysis.intervals import Interval
 from sweeper.analysis.summary import CellSummary, Summary
 from sweeper.results import show
 
-PREVIEW = "Preview: the quick preset trains for a few steps only. Use preset=full or preset=paper for results."
+PREVIEW = "Preview: the quick preset trains little or not at all. Use preset=full or preset=paper for results."
 TIED = "†"
 ABSENT = "–"
 ROWS_A_PAGE = 45
@@ -42,14 +42,21 @@ def formatter(summary: Summary, name: str) -> Callable[[float], str]:
     return lambda value: f"{value:.{decimals}f}"
 
 
+def spread(found: Interval, number: Callable[[float], str]) -> str:
+    """An interval that ends with its score's range is not symmetric, and is written out."""
+    if found.low is None or found.high is None:
+        return ""
+    return f"({number(found.low)} to {number(found.high)})" if found.clipped else f"± {number(found.high - found.mean)}"
+
+
 def setting(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else show(value)
 
 
 def build(summary: Summary, most_metrics: int = 8) -> Table:
     manifest, cells = summary.manifest, summary.cells
-    tabled = [name for name in summary.metric_names if name == summary.metric or manifest.score(name).tabled]
-    names = tabled[:most_metrics]
+    tabled = [name for name in summary.metric_names if name in summary.compared or manifest.score(name).tabled]
+    names = tabled[: max(most_metrics, len(summary.compared))]
     chosen = list(dict.fromkeys(name for cell in cells for name in cell.chosen))
     published = [name for name in names if any(name in cell.info.published for cell in cells)][:1]
     formats = {name: formatter(summary, name) for name in names}
@@ -57,13 +64,9 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
     def estimate(name: str, found: Interval | None, finals: int) -> str:
         if found is None:
             return ABSENT
-        spread = found.high is not None and (name == summary.metric or bool(found.sd))
         fewer = f" (n={found.n})" if name != summary.metric and found.n < finals else ""
-        return (
-            formats[name](found.mean)
-            + (f" ± {formats[name]((found.high or 0) - found.mean)}" if spread else "")
-            + fewer
-        )
+        shown = name == summary.metric or bool(found.sd)
+        return formats[name](found.mean) + f" {spread(found, formats[name])}".rstrip() * shown + fewer
 
     def seeds(cell: CellSummary) -> str:
         count = cell.metrics[summary.metric].n if summary.metric in cell.metrics else len(cell.finals)
@@ -85,9 +88,10 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
         *(f"published {name}" for name in published),
         "seeds",
     ]
-    caption = [PREVIEW] * manifest.preview + [
-        "Mean ± half the 95% t-interval over seeds, which covers reruns on these data."
-    ]
+    caption = [*[PREVIEW] * manifest.preview, *manifest.caption]
+    caption.append("Mean ± half the 95% t-interval over seeds, which covers reruns on these data.")
+    if any(cell.metrics[name].clipped for cell in cells for name in names if name in cell.metrics):
+        caption.append("An interval in brackets is cut at the end of the score's range.")
     if any(cell.mark for cell in cells):
         within = " of each condition" * (len(summary.groups) > 1)
         caption.append(f"Bold: the best mean{within}. {TIED}: not separable from it at 5% over all comparisons.")
@@ -112,7 +116,7 @@ def _markdown_text(text: str) -> str:
 def markdown(table: Table) -> str:
     rule = ["---"] * table.lead + ["---:"] * (len(table.header) - table.lead)
     rows = [list(map(_markdown_text, table.header)), rule, *marked(table, _markdown_text, "**%s**")]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{table.caption}\n"
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{_markdown_text(table.caption)}\n"
 
 
 _LATEX = {

@@ -13,7 +13,7 @@ from sweeper.results import Recorded, find_sweep
 from sweeper.trial import Objective
 
 if TYPE_CHECKING:
-    from sweeper.fewshot.exported import Prediction, Predictor
+    from sweeper.fewshot.predictor import Prediction, Predictor
 
 
 def _plain(value: Any) -> Any:
@@ -62,11 +62,12 @@ def export(sweep: str | Path | Results, to: str | Path | None = None, cell: str 
 
 
 def load_model(folder: str | Path) -> "Predictor":
-    from sweeper.fewshot.exported import Predictor
+    """An exported model; or a hub encoder or its folder, as it is."""
+    from sweeper.fewshot.predictor import Predictor
 
     return Predictor(folder)
 
 
 def predict(model: str | Path, support: Any, texts: Any) -> list["Prediction"]:
-    """Adapt an exported model to `support` (a file, `{label: texts}` or `(text, label)` pairs), and label `texts`."""
+    """Adapt a model to `support` (a file, `{label: texts}` or `(text, label)` pairs), and label `texts`."""
     return load_model(model).predict(support, texts)

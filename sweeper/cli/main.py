@@ -79,10 +79,12 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     export = command("export", "write the model that was best on validation", of_sweep=True)
     export.add_argument("--cell", action="append", default=[], metavar="AXIS=VALUE", help="choose among the cells")
     export.add_argument("--to", "-o", type=Path, help="default: model/ in the sweep's folder")
-    predict = command("predict", "adapt an exported model to a few labelled examples, and label texts")
-    predict.add_argument("model", type=Path, help="a folder written by `sweeper export`")
-    predict.add_argument("texts", nargs="?", help="a table with a text column, or a .txt file with a text a line")
-    predict.add_argument("--support", type=Path, help="a table of labelled examples")
+    predict = command("predict", "adapt a model to a few labelled examples, and label texts")
+    predict.add_argument("model", help="a folder written by `sweeper export`, or a hub encoder's name or folder")
+    predict.add_argument(
+        "texts", nargs="?", help="a table with a text column, or a .txt file with a text a line; labels are scored"
+    )
+    predict.add_argument("--support", type=Path, help="a table of labelled examples; a classifier has its own")
     predict.add_argument("--test", action="store_true", help="score the trial's test episodes again instead")
     for parser in (data, predict):
         parser.add_argument(

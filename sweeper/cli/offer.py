@@ -8,18 +8,12 @@ from typing import Any
 from sweeper import catalog
 from sweeper.cli.output import Outcome, say, table
 from sweeper.errors import Refusal, nearest
+from sweeper.fewshot import learners
 from sweeper.fewshot.config import KEYS, METRICS
 from sweeper.fewshot.data.describe import describe
 from sweeper.plan.overrides import Axis, Searched, parse
 from sweeper.plan.spec import OWN_KEYS
 
-LEARNERS = {
-    "naive": "Train on support and query pooled; no adaptation",
-    "finetune": "The naive model, adapted to each test task",
-    "maml": "Second-order MAML",
-    "fomaml": "First-order MAML",
-    "anil": "MAML that adapts the head alone",
-}
 MOST_CLASSES = 50
 
 
@@ -30,7 +24,7 @@ def list_command(arguments: Namespace) -> Outcome:
         }
         for group in ("ablation", "search", "preset", "data", "model")
     }
-    offered["learner"] = LEARNERS
+    offered["learner"] = {name: learner.summary for name, learner in learners.built_in().items()}
     for group, names in offered.items():
         table([f"{group}=", ""], names.items())
         say()

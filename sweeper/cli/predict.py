@@ -7,14 +7,14 @@ from dataclasses import asdict
 from sweeper.analysis.frames import csv_text
 from sweeper.cli.offer import data_settings
 from sweeper.cli.output import Outcome, say
-from sweeper.errors import Refusal
+from sweeper.errors import Refusal, printable
 from sweeper.fewshot.config import Config
 
 
 def predict_command(arguments: Namespace) -> Outcome:
-    if not arguments.test and not (arguments.support and arguments.texts):
+    if not arguments.test and not arguments.texts:
         raise Refusal("Give examples and texts: sweeper predict MODEL --support labelled.csv texts.csv")
-    from sweeper.fewshot.exported import Predictor
+    from sweeper.fewshot.predictor import Predictor, quality
 
     model = Predictor(arguments.model)
     if arguments.test:
@@ -28,4 +28,12 @@ def predict_command(arguments: Namespace) -> Outcome:
             for p in found
         ]
         sys.stdout.write(csv_text(rows))
-    return 0, {"predictions": [asdict(prediction) for prediction in found]}
+    if measured := quality(found):
+        said = "Accuracy {accuracy:.2%} and macro-F1 {f1:.2%}, on {labelled:,} labelled texts.".format(**measured)
+        if new := sorted(
+            {label for p in found if len(p.scores) > 1 for label in p.expected or () if label not in p.scores}
+        ):
+            said += f" The support set has no example of: {', '.join(new[:10])}{', …' * (len(new) > 10)}."
+        print(printable(said), file=sys.stderr)
+    listed = [{key: value for key, value in asdict(p).items() if key != "expected" or value is not None} for p in found]
+    return 0, {"predictions": listed, **measured}

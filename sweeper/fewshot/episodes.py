@@ -14,6 +14,8 @@ from sweeper.fewshot.config import EpisodeConfig
 from sweeper.fewshot.data.corpus import SPLITS, Corpus, Ints
 
 _REDRAWS = 200
+FOLDS = 4
+MOST_VALIDATED = 100  # of each class
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,22 @@ class Episodes:
     def __getitem__(self, index: slice | Ints) -> "Episodes":
         return Episodes(*(getattr(self, field.name)[index] for field in fields(self)))
 
+    def texts(self, one_class: bool) -> Ints:
+        return np.unique(np.concatenate([self.support.ravel(), self.query.ravel(), *[self.reference] * one_class]))
+
+    def support_with_reference(self) -> tuple[Ints, Ints]:
+        """A one-class support set and its labels, with the reference as one more positive."""
+        positive = np.ones_like(self.reference)
+        return np.column_stack([self.support, self.reference]), np.column_stack([self.support_labels, positive])
+
     def batches(self, size: int) -> Iterator["Episodes"]:
         return (self[start : start + size] for start in range(0, len(self), size))
 
 
 def draw(corpus: Corpus, config: EpisodeConfig, split: str, count: int, seed: int, epoch: int = 0) -> Episodes:
     """Episodes that break a rule, as overlapping classes can make them, are replaced by later draws."""
+    if config.kind == "classify":
+        return _classify(corpus, config.shots, split, seed)
     sample = _nway if config.kind == "nway" else _one_class
     kept: Episodes | None = None
     missing = np.arange(count)
@@ -133,3 +145,28 @@ def _nway(
     support = np.take_along_axis(texts[:, :, -config.shots :].reshape(count, -1), order, 1)
     episodes = Episodes(classes, np.zeros(count, np.int64), support, order // config.shots, query, query_labels)
     return episodes, np.ones(count, bool)
+
+
+def _classify(corpus: Corpus, shots: int, split: str, seed: int) -> Episodes:
+    """One episode, whose support is the seed's draw of the training examples and whose queries are a whole split.
+
+    Without validation data, the examples that were not drawn serve. Where a class has none left, the draw is
+    cross-validated, an episode a fold.
+    """
+    classes = corpus.splits["train"]
+    shuffled = [np.random.default_rng([seed, c]).permutation(corpus.members[c]) for c in classes.tolist()]
+    drawn = np.stack([texts[:shots] for texts in shuffled])
+    asked = [corpus.members[c] for c in corpus.splits[split]]
+    parts = [(drawn, asked)]
+    if not any(map(len, asked)):
+        spare = [texts[shots:][-MOST_VALIDATED:] for texts in shuffled]
+        parts = [(drawn, spare)]
+        if shots > 1 and not all(map(len, spare)):
+            folds = np.arange(shots - shots % min(shots, FOLDS)).reshape(min(shots, FOLDS), -1)
+            parts = [(np.delete(drawn, fold, 1), list(drawn[:, fold])) for fold in folds]
+
+    def labels(groups: Sequence[Ints]) -> Ints:
+        return np.repeat(np.arange(len(classes)), list(map(len, groups)))
+
+    rows = [(classes, 0, known.ravel(), labels(list(known)), np.concatenate(new), labels(new)) for known, new in parts]
+    return Episodes(*map(np.array, zip(*rows)))

@@ -60,23 +60,24 @@ def _by_axis(cells: Sequence[CellResult], axis: str, metrics: Sequence[str], nam
 def _adaptation(cells: Sequence[CellResult]) -> Iterator[Plot]:
     from scipy.special import stdtrit
 
-    def estimate(values: np.ndarray) -> Estimate:
+    def estimate(values: np.ndarray, most: float) -> Estimate:
         if (n := len(values)) == 1:
             return float(values[0]), None, None
         half = stdtrit(n - 1, 0.975) * values.std(ddof=1) / n**0.5
-        return float(values.mean()), float(values.mean() - half), float(values.mean() + half)
+        return float(values.mean()), max(0.0, float(values.mean() - half)), min(most, float(values.mean() + half))
 
     found = {cell.label: seeds for cell in cells if (seeds := cell.attachments("adaptation"))}
     if not found:
         return
     canvas = plots.figure(9.0, 3.2)
-    for axes, (name, title, scale) in zip(
-        canvas.subplots(1, 2), (("loss", "query loss", 1), ("accuracy", "query accuracy (%)", 100))
+    for axes, (name, title, scale, most) in zip(
+        canvas.subplots(1, 2), (("loss", "query loss", 1, np.inf), ("accuracy", "query accuracy (%)", 100, 1.0))
     ):
         curves = {label: np.array([seed[name] for seed in seeds]).T for label, seeds in found.items()}
-        handles = plots.lines(
-            axes, {label: dict(enumerate(map(estimate, steps))) for label, steps in curves.items()}, scale
-        )
+        series: dict[str, dict[float, Estimate]] = {
+            label: {i: estimate(step, most) for i, step in enumerate(steps)} for label, steps in curves.items()
+        }
+        handles = plots.lines(axes, series, scale)
         axes.set(xlabel="adaptation step", ylabel=title)
     plots.legend(canvas, handles, [label if label != "all" else "" for label in found])
     caption = (

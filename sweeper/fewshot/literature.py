@@ -56,6 +56,6 @@ def published(params: Mapping[str, Any]) -> dict[str, float]:
     protocol |= {"model.layers": PRETRAINED_LAYERS.get(model), "model.heads": 12}
     if params.get("learner") == "finetune":  # the released code adapts one copy on a whole batch's support
         protocol["eval.adapt"] = "batch"
-    if any(protocol[key] != value for key, value in params.items() if key not in FREE):
+    if any(protocol.get(key) != value for key, value in params.items() if key not in FREE):
         return {}
     return {name: round(value / 100, 4) for name, value in scores.items()}

@@ -4,6 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from sweeper.fewshot.config import AdaptConfig, Config
 from sweeper.fewshot.data import corpus as corpora
 from sweeper.fewshot.data.corpus import Corpus
 from sweeper.fewshot.data.words import Texts
-from sweeper.fewshot.episodes import Episodes, draw
+from sweeper.fewshot.episodes import FOLDS, Episodes, draw
 from sweeper.fewshot.learners.base import Details
 from sweeper.fewshot.models.baseline import Baseline
 from sweeper.fewshot.trainer import Trainer
@@ -27,17 +28,24 @@ TIMED_SECONDS = 0.5
 
 @functools.lru_cache(maxsize=2)
 def texts_of(corpus: Corpus) -> Texts:
-    return Texts(corpus.texts)
+    return Texts.of(corpus)
+
+
+def configure(params: Mapping[str, Any]) -> Config:
+    """From checked parameters, which leave out `train.epochs` where nothing can be trained."""
+    return Config.of({"train.epochs": 0, **params})
 
 
 def build(params: Mapping[str, Any], trial: Trial) -> tuple[Trainer, Corpus]:
-    config = Config.of(params)
+    config = configure(params)
     corpus = corpora.load(config.data.name)
     torch.set_num_threads(trial.threads)
     device = "cuda" if trial.gpus and torch.cuda.is_available() else "cpu"
     if trial.gpus and device == "cpu":
         trial.warn("Trials hold a GPU that torch cannot use, and run on the CPU. Install a CUDA build of torch.")
-    return Trainer(config, texts_of(corpus), trial.seed, device), corpus
+    trainer = Trainer(config, texts_of(corpus), trial.seed, device)
+    trainer.model.notify = trial.warn
+    return trainer, corpus
 
 
 def measure(
@@ -60,8 +68,11 @@ def measure(
 
 def fit(params: Params, trial: Trial) -> dict[str, Any]:
     """Train until validation stops improving, and return the best epoch."""
+    config = configure(params)
+    if not config.train.epochs and config.model.family not in ("frozen", "tfidf"):
+        return {"model": {"weights": {}}, "epochs": 0}  # the seed makes it again
     trainer, corpus = build(params, trial)
-    config, model = trainer.config, trainer.model
+    model = trainer.model
     if isinstance(model, Baseline):
         model.fit([corpus.texts[text] for text in corpus.texts_in("train")])
         return {"model": model.snapshot(), "epochs": 0}
@@ -79,10 +90,11 @@ def fit(params: Params, trial: Trial) -> dict[str, Any]:
         # Seeded by the epoch, so that resuming is exact.
         torch.manual_seed(int(np.random.SeedSequence([trial.seed, epoch]).generate_state(1)[0]))
         episodes = draw(corpus, config.episode, "train", config.train.tasks * config.train.batches, trial.seed, epoch)
+        model.expect(episodes.texts(config.episode.kind == "one_class"))
         loss = float(torch.stack([trainer.step(batch) for batch in episodes.batches(config.train.tasks)]).mean())
-        val = measure(trainer, corpus, "val", config.select, trial.seed)[0]
+        val = measure(trainer, corpus, "val", _selecting(trainer), trial.seed)[0]
         trial.report(epoch, {"train/loss": loss, **val})
-        if not best["epochs"] or val[watched] > best["val"][watched]:
+        if not best["epochs"] or _rank(val[watched]) > _rank(best["val"][watched]):
             best = {"epochs": epoch, "val": val, "model": model.snapshot()}
         if not math.isfinite(loss):
             break
@@ -94,15 +106,25 @@ def fit(params: Params, trial: Trial) -> dict[str, Any]:
     return best
 
 
+def _rank(score: float) -> float:
+    return -math.inf if math.isnan(score) else score
+
+
+def _selecting(trainer: Trainer) -> AdaptConfig:
+    config = trainer.config
+    return config.select if trainer.learner.selects_adapted(config) else replace(config.select, steps=0)
+
+
 def evaluate(params: Params, state: dict[str, Any], trial: Trial) -> dict[str, float]:
     trainer, corpus = build(params, trial)
     config = trainer.config
     trainer.model.load(state["model"])
-    rescoring = _rescoring(params, config)
+    rescoring = _rescoring(params, trainer)
     metrics = measure(trainer, corpus, "val", rescoring, trial.seed)[0] if rescoring else dict(state["val"])
     if trial.role == "search":
         return metrics
-    inspected = -(-FEATURES // config.episode.query) if config.episode.kind == "one_class" else 1
+    inspected = -(-FEATURES // config.episode.query) if config.episode.kind == "one_class" else 0
+    inspected = inspected or int(config.model.family == "matching")
     test, episodes, right, details = measure(trainer, corpus, "test", config.eval, trial.seed, inspected)
     metrics |= test | {"parameters": trainer.model.size(), "epochs": state["epochs"]}
     _attach_scores(trial, corpus, episodes, right, config)
@@ -119,17 +141,19 @@ def evaluate(params: Params, state: dict[str, Any], trial: Trial) -> dict[str, f
     return metrics
 
 
-def _rescoring(params: Params, config: Config) -> AdaptConfig | None:
+def _rescoring(params: Params, trainer: Trainer) -> AdaptConfig | None:
     """How to score validation again, where choosing the epoch did not score it the way the test will be."""
+    config, learner = trainer.config, trainer.learner
     if "select.batches" not in params:
         return config.eval
-    how = config.eval.model_copy(update={"batches": config.select.batches})
-    return how if how != config.select or config.learner == "finetune" else None
+    how = replace(config.eval, batches=config.select.batches)
+    same = config.train.epochs and how == config.select and learner.adapts == learner.selects_adapted(config)
+    return None if same else how
 
 
 def _attach_scores(trial: Trial, corpus: Corpus, episodes: Episodes, right: np.ndarray, config: Config) -> None:
     trial.attach("episode_accuracy", right.mean(1, dtype=np.float32))
-    asked = episodes.query_labels if config.episode.kind == "nway" else np.ones_like(episodes.query_labels)
+    asked = np.ones_like(episodes.query_labels) if config.episode.kind == "one_class" else episodes.query_labels
     classes = np.take_along_axis(episodes.classes, asked, 1).ravel()
     counts, hits = np.bincount(classes), np.bincount(classes, right.ravel())
     by_class = {corpus.classes[c]: (hits[c] / counts[c], counts[c]) for c in np.flatnonzero(counts)}
@@ -159,9 +183,9 @@ def estimate(params: Params, trial: Trial) -> tuple[float, float]:
 
     def seconds(work: Any, split: str, tasks: int) -> float:
         batches = draw(corpus, config.episode, split, 64 * tasks, trial.seed).batches(tasks)
-        work(next(batches))
+        work(first := next(batches))
         count, start = 0, time.perf_counter()
-        for count, batch in enumerate(batches, 1):  # noqa: B007
+        for count, batch in enumerate(list(batches) or [first], 1):  # noqa: B007
             work(batch)
             if time.perf_counter() - start > TIMED_SECONDS:
                 break
@@ -169,17 +193,18 @@ def estimate(params: Params, trial: Trial) -> tuple[float, float]:
 
     if isinstance(model, Baseline):
         model.fit([corpus.texts[text] for text in corpus.texts_in("train")])
+    if config.episode.kind == "classify":
+        return (fixed + 2 * seconds(lambda batch: trainer.scores(batch, config.eval), "val", FOLDS),) * 2
     at_once = trainer.learner.at_once(config.eval)
     scoring = seconds(lambda batch: trainer.scores(batch, config.eval), "val", at_once) * config.eval.tasks / at_once
-    if isinstance(model, Baseline):
-        return (fixed + 2 * scoring * config.eval.batches,) * 2
-    train, adapts = config.train, "eval.steps" in params
+    train, adapts, rescoring = config.train, "eval.steps" in params, _rescoring(params, trainer)
     inspected = min(config.eval.batches, FEATURES / config.episode.query / config.eval.tasks) if adapts else 0
-    rescored = config.select.batches if _rescoring(params, config) else 0
+    rescored = rescoring.batches if rescoring else 0
     fixed += scoring * (config.eval.batches + rescored + inspected * config.eval.steps / (1 + 3 * config.eval.steps))
-    if config.learner == "finetune":  # its epoch is chosen without adapting
-        unadapted = config.select.model_copy(update={"steps": 0})
-        scoring = seconds(lambda batch: trainer.scores(batch, unadapted), "val", config.select.tasks)
+    if not train.epochs:
+        return fixed, fixed
+    if adapts and not trainer.learner.selects_adapted(config):
+        scoring = seconds(lambda batch: trainer.scores(batch, _selecting(trainer)), "val", config.select.tasks)
     epoch = train.batches * seconds(lambda batch: float(trainer.step(batch)), "train", train.tasks)
     epoch += config.select.batches * scoring
     return fixed + epoch * min(train.epochs, train.patience + 1), fixed + epoch * train.epochs

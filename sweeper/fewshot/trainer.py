@@ -2,51 +2,49 @@
 
 import functools
 import importlib
-import importlib.util
-import sys
-from contextlib import AbstractContextManager
-from pathlib import Path
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sweeper import storage
 from sweeper.errors import Refusal
-from sweeper.fewshot import kernels
+from sweeper.fewshot import kernels, user_code
 from sweeper.fewshot.compiled import adam
 from sweeper.fewshot.config import AdaptConfig, Config, ModelConfig
 from sweeper.fewshot.data.words import Texts
+from sweeper.fewshot.defaults import chosen_learner
 from sweeper.fewshot.episodes import Episodes
-from sweeper.fewshot.learners.base import Details, Learner, to_array
+from sweeper.fewshot.learners.base import Details
 from sweeper.fewshot.learners.metric import Metric
-from sweeper.fewshot.learners.one_class import OneClass
 from sweeper.fewshot.learners.untrained import Untrained
-from sweeper.fewshot.models.base import Model, PairModel
+from sweeper.fewshot.models.base import Adaptable, Model, to_array
 from sweeper.fewshot.models.baseline import Baseline
 from sweeper.fewshot.models.matching import MatchingNetwork
+from sweeper.fewshot.models.word_model import WordModel
+
+_MODELS = (Adaptable, MatchingNetwork, Baseline)
 
 
 def _model_class(config: ModelConfig) -> type[Model]:
+    found: Any
     if config.source:
-        module, name = _load_source(config.source, storage.content_digest(Path(config.source))), config.code
+        found = user_code.load(config.source, config.code, _MODELS, "sweeper.WordModel")
     else:
         path, _, name = config.code.partition(":")
-        module = importlib.import_module(path)
-    found = getattr(module, name, None)
-    if not (isinstance(found, type) and issubclass(found, PairModel | MatchingNetwork | Baseline)):
-        raise Refusal(f"{module.__file__} has no class {name} that derives from sweeper.WordModel.")
+        found = getattr(importlib.import_module(path), name, None)
+    if not (isinstance(found, type) and issubclass(found, _MODELS)):
+        raise Refusal(f"{config.code} is not a class that derives from sweeper.WordModel.")
     return found
 
 
-@functools.cache
-def _load_source(path: str, version: str) -> Any:
-    spec = importlib.util.spec_from_file_location(f"sweeper_model_{version}", path)
-    assert spec is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
-    return module
+def has_untrained_state(config: Config) -> bool:
+    kind = _model_class(config.model)
+    # A model that cannot be built fails in its trial, which keeps the traceback.
+    with suppress(Exception), torch.random.fork_rng(devices=[]):
+        return issubclass(kind, WordModel) and bool(kind(config, Texts(["a"])).untrained_state())
+    return False
 
 
 class Trainer:
@@ -56,13 +54,8 @@ class Trainer:
         torch.manual_seed(seed)
         self.config = config
         self.model = model = _model_class(config.model)(config, texts).to(device)
-        self.learner: Learner
-        if isinstance(model, PairModel):
-            self.learner = OneClass(model, config)
-        elif isinstance(model, MatchingNetwork):
-            self.learner = Metric(model)
-        elif isinstance(model, Baseline):
-            self.learner = Untrained(model)
+        own = Metric if isinstance(model, MatchingNetwork) else Untrained if isinstance(model, Baseline) else None
+        self.learner = (own or chosen_learner(config))(model, config)
 
     @functools.cached_property
     def optimizer(self) -> torch.optim.Optimizer:
@@ -91,6 +84,7 @@ class Trainer:
     def scores(self, episodes: Episodes, how: AdaptConfig, inspected: int = 0) -> tuple[np.ndarray, Details]:
         """Scores `[E, Q, labels]`, and details of the batches that hold the first `inspected` episodes."""
         self.model.eval()
+        self.model.expect(episodes.texts(self.config.episode.kind == "one_class"))
         scores, details = [], []
         inspected += -inspected % how.tasks
         with self._precision(), kernels.one_numpy_thread():

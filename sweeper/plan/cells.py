@@ -1,5 +1,6 @@
 """The plan: every cell of a sweep, checked, with its study."""
 
+import fnmatch
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,9 +18,10 @@ from sweeper.plan.source import Source
 from sweeper.plan.space import Fitted, StudyPlan
 from sweeper.plan.spec import Metric, Spec
 from sweeper.results import CellInfo, Manifest, label, show
-from sweeper.trial import Context, Objective, Score
+from sweeper.trial import Context, Mode, Objective, Score
 
 _LOWER_IS_BETTER = re.compile(r"(?i)(?<![a-z])(loss|error|err|perplexity|ppl|r?mse|mae|wer|nll)(?![a-z])")
+_HIGHER_IS_BETTER = re.compile(r"(?i)(?<![a-z])(acc|accuracy|f1|auc|precision|recall|bleu|rouge)(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,23 @@ class Plan:
     def _shown(values: Mapping[str, Any], paths: Mapping[str, str]) -> dict[str, Any]:
         return {name: paths.get(value, value) if isinstance(value, str) else value for name, value in values.items()}
 
+    def _direction(self, name: str, selecting: Mode) -> Mode:
+        """Of a compared score: the selecting one's, unless it is another kind of score."""
+        scores, metric = self.objective.scores, self.spec.metric.name or ""
+        if name in (metric, scores.get(metric, Score()).held_out):
+            return selecting
+        if name in scores:
+            return scores[name].mode
+        return _by_name(name) or selecting if _by_name(name) != _by_name(metric) else selecting
+
     @cached_property
     def manifest(self) -> Manifest:
         spec, scores = self.spec, dict(self.objective.scores)
         mode = spec.metric.mode or "max" if spec.metric.name else "none"
-        follows = spec.metric.compare in (spec.metric.name, scores.get(spec.metric.name or "", Score()).held_out)
+        compared = {name: self._direction(name, mode) for name in spec.metric.compared}
+        lead = next(iter(compared), None)
+        checked = [cell.base.checked for cell in self.cells]
+        caption = list(dict.fromkeys(sentence for found in checked for sentence in found.caption))
         cells = [
             CellInfo(
                 axes=self._shown(cell.axes, self.written),
@@ -112,12 +126,18 @@ class Plan:
             search_trials=trials,
             metric=spec.metric.name,
             mode=mode,
-            compare=spec.metric.compare,
-            compare_mode=mode if follows else scores.get(spec.metric.compare or "", Score(mode)).mode,
+            compare=lead,
+            compare_mode=compared.pop(lead or "", mode),
             scores=scores,
-            notes=list(dict.fromkeys(note for cell in self.cells for note in cell.base.checked.notes)),
+            notes=list(dict.fromkeys([*caption, *(note for found in checked for note in found.notes)])),
             has_figures=self.objective.figures is not None,
+            also_compare=compared,
+            caption=caption,
         )
+
+
+def _by_name(name: str) -> Mode | None:
+    return "min" if _LOWER_IS_BETTER.search(name) else "max" if _HIGHER_IS_BETTER.search(name) else None
 
 
 def make_plan(composed: Composed) -> Plan:
@@ -126,7 +146,8 @@ def make_plan(composed: Composed) -> Plan:
     for name in spec.conditions:
         if name not in spec.grid and name not in spec.params:
             raise Refusal(f"conditions: {name} is not an axis. {nearest(name, spec.grid)}")
-    context = Context({name: values for name, values in spec.grid.items() if name != "search"}, spec.preset or "full")
+    axes = {name: values for name, values in spec.grid.items() if name != "search"}
+    context = Context(axes, spec.preset or "full", spec.format)
     resolve = Resolver(objective, composed.source.version, composed.source.name, context, spec.files)
     cells: dict[str, Cell] = {}
     for point in grid.points(spec):
@@ -141,12 +162,12 @@ def make_plan(composed: Composed) -> Plan:
 
 def _metric(spec: Spec, objective: Objective) -> Metric:
     name, scores = spec.metric.name or objective.metric, objective.scores
-    for key, value in (("name", name), ("compare", spec.metric.compare)):
+    for key, value in (("name", name), *(("compare", compared) for compared in spec.metric.compared)):
         if scores and value and value not in scores:
             raise Refusal(f"metric.{key}={value}: the objective has no such score. {nearest(value, scores)}")
     if name is None:
-        return Metric(name=spec.metric.compare, mode=spec.metric.mode, compare=spec.metric.compare)
-    score = scores.get(name, Score("min" if _LOWER_IS_BETTER.search(name) else "max"))
+        return Metric(name=next(iter(spec.metric.compared), None), mode=spec.metric.mode, compare=spec.metric.compare)
+    score = scores.get(name, Score(_by_name(name) or "max"))
     return Metric(name=name, mode=spec.metric.mode or score.mode, compare=spec.metric.compare or score.held_out or name)
 
 
@@ -186,7 +207,9 @@ def _without_idle_settings(spec: Spec, cells: list[Cell], optional: set[str]) ->
         raise Refusal(f"The search has no dimension that applies to any cell{': ' + reasons[0] if reasons else ''}.")
 
     def kept(dimensions: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: options for name, options in dimensions.items() if name in searched}
+        return {
+            name: options for name, options in dimensions.items() if name in searched or fnmatch.filter(searched, name)
+        }
 
     spaces = {name: kept(dimensions) for name, dimensions in spec.search.spaces.items()}
     search = spec.search.model_copy(update={"space": kept(spec.search.space), "spaces": spaces})

@@ -13,9 +13,8 @@ from typing import Any
 
 import cloudpickle
 
-from sweeper import codec, storage
+from sweeper import codec, imports, storage
 from sweeper.errors import Refusal
-from sweeper.plan import imports
 from sweeper.trial import Objective
 
 

@@ -1,5 +1,6 @@
 """From a preset, an ablation file and typed overrides to one checked spec."""
 
+import fnmatch
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from sweeper.errors import Refusal, explain, nearest
 from sweeper.plan.layers import Draft
 from sweeper.plan.overrides import Axis, Override, Searched
 from sweeper.plan.source import Source
-from sweeper.plan.spec import BUILT_IN_OBJECTIVE, FORMAT, OWN_KEYS, SECTIONS, Spec
+from sweeper.plan.spec import BUILT_IN_OBJECTIVE, FORMAT, OWN_KEYS, SECTIONS, Spec, listed
 from sweeper.storage import expanded
 from sweeper.trial import Objective
 
@@ -39,7 +40,7 @@ def compose(
     """`settings` has the form of an ablation file; it and `function` come from Python."""
     typed = {override.key: override for override in overrides}
     for override in overrides:
-        single = override.key in OWN_KEYS and override.key not in ("search", "conditions", "files")
+        single = override.key in OWN_KEYS and override.key not in ("search", "conditions", "files", "metric.compare")
         if single and isinstance(override.value, Axis | Searched):
             raise Refusal(f"{override.key} takes one value; only the objective's parameters and search can vary.")
     layers: list[Layer] = []
@@ -118,7 +119,9 @@ def _preset_file(preset: str | None) -> dict[str, Any]:
 def _sections(layers: list[Layer]) -> list[Layer]:
     found = [(content.get("presets") or {}, origin, where) for content, origin, where in layers]
     for presets, _, where in found:
-        if not isinstance(presets, dict) or not all(isinstance(section, dict) for section in presets.values()):
+        if not isinstance(presets, dict) or not all(
+            isinstance(section, dict) for sections in presets.values() for section in listed(sections)
+        ):
             raise Refusal(f"{where}: presets must map each preset's name to settings.")
     return found
 
@@ -131,6 +134,15 @@ def _default_preset(draft: Draft, layers: list[Layer], built_in: bool) -> str | 
     return "quick" if all(str(name) in named for name in (data if isinstance(data, list) else [data])) else "full"
 
 
+def _section(sections: Any, later: Sequence[str]) -> dict[str, Any]:
+    """Of a preset's alternatives, the first whose `unless` matches no key that is typed or set by a later file."""
+    keys = [re.sub(r"^(presets\.[^.]+\.)?((params|grid)\.)?", "", key) for key in later]
+    for section in listed(sections):
+        if not any(fnmatch.filter(keys, str(pattern)) for pattern in listed(section.get("unless", []))):
+            return {key: value for key, value in section.items() if key != "unless"}
+    return {}
+
+
 def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | None) -> Draft:
     draft = Draft()
     known = {*catalog.entries("preset"), *(name for presets, _, _ in _sections(layers) for name in presets)}
@@ -138,9 +150,10 @@ def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | Non
         raise Refusal(f"preset={preset}: unknown name. {nearest(preset, known)}")
     shared = {k: v for k, v in _preset_file(preset).items() if k not in ("description", "preview", "trainer")}
     draft.merge(shared, Path.cwd(), f"preset={preset}", optional=True)
-    for content, origin, where in layers:
+    for index, (content, origin, where) in enumerate(layers):
         draft.merge({key: value for key, value in content.items() if key != "presets"}, origin, where)
-        draft.merge((content.get("presets") or {}).get(preset, {}), origin, where, optional=True)
+        later = [*typed, *(key for other, _, _ in layers[index + 1 :] for key in catalog.flatten(other))]
+        draft.merge(_section((content.get("presets") or {}).get(preset, {}), later), origin, where, optional=True)
     if search := typed.get("search"):
         if isinstance(search.value, Mapping):
             draft.merge({"search": search.value}, Path.cwd(), "search")
@@ -183,7 +196,8 @@ def _check_keys(
     allowed = declared if objective.keys else declared | added | draft.optional
     for key in (*draft.params, *draft.grid, *(key for space in spaces for key in space)):
         # An objective that comes without a file declares nothing, and takes any name but the sweep's own.
-        if key != "search" and key not in allowed and (declared or key.partition(".")[0] in SECTIONS):
+        known = key == "search" or key in allowed or ("." in key and f"{key.partition('.')[0]}.*" in allowed)
+        if not known and (declared or key.partition(".")[0] in SECTIONS):
             adding = "" if objective.keys else f" To add a parameter, write +{key}=VALUE."
             raise Refusal(f"Unknown key {key}. {nearest(key, [*declared, *OWN_KEYS])}{adding}")
     for key in (key.removeprefix("params.") for key, given in typed.items() if given.deletes and key not in OWN_KEYS):
@@ -222,7 +236,7 @@ def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> tuple[Spec,
     written: dict[str, str] = {}
 
     def located(key: str, value: Any) -> Any:
-        if key not in ("data", *spec.files, *objective.paths) or not isinstance(value, str) or not value:
+        if not isinstance(value, str) or not value or not (key in spec.files or objective.may_name_file(key, value)):
             return value
         if key not in spec.files and (value in catalog.entries(key) or "://" in value or value == "glove"):
             return value

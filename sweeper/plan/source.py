@@ -14,9 +14,9 @@ from typing import Any
 
 import cloudpickle
 
-from sweeper import storage
+from sweeper import imports, storage
 from sweeper.errors import Refusal, nearest
-from sweeper.plan import closure, imports
+from sweeper.plan import closure
 from sweeper.storage import expanded
 from sweeper.trial import Objective
 

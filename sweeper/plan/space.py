@@ -1,11 +1,14 @@
 """A search space fitted to one cell, and the study that will search it."""
 
+import fnmatch
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import ValidationError
+
 from sweeper import storage
-from sweeper.errors import Refusal
+from sweeper.errors import Refusal, explain
 from sweeper.plan.grid import matches
 from sweeper.plan.keys import Configuration, Resolver
 from sweeper.plan.spec import Dimension, Search, Space
@@ -41,7 +44,7 @@ class StudyPlan:
         cls, cell: int, given: dict[str, Any], fitted: Fitted, search: Search, metric: str, maximize: bool
     ) -> "StudyPlan":
         """The key leaves out the number of trials, so that a longer search continues a shorter one."""
-        space = {name: dimension.model_dump(exclude={"when"}) for name, dimension in fitted.dimensions.items()}
+        space = {name: dimension.identity() for name, dimension in fitted.dimensions.items()}
         searched = [fitted.base.identity, sorted(fitted.probes), space, fitted.configured]
         pruning = [search.pruner, search.warmup] if search.warmup and search.pruner != "none" else search.pruner
         key, seed = (
@@ -55,12 +58,14 @@ def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:
     """Choose among each dimension's alternatives, check its ends, and drop it if it has no effect here."""
     defaulted = resolve.objective.keys
     stand_ins = {
-        name: options[0].ends[0] for name, options in space.items() if name not in given and name not in defaulted
+        name: own[0].ends[0]
+        for name, options in space.items()
+        if name not in given and name not in defaulted and (own := [o for o in options if not o.suggested])
     }
     start = {**stand_ins, **given}
     base = resolve(start)
     dimensions, probes = {}, []
-    for name, options in sorted(space.items()):
+    for name, options in sorted(_with_suggestions(space, given, base.checked.ranges).items()):
         chosen = next((option for option in options if matches(option.when, {**given, **base.params})), None)
         if chosen is None:
             continue
@@ -76,6 +81,29 @@ def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:
         base = resolve({name: value for name, value in start.items() if name in given or name in dimensions})
     configured = {name: base.params[name] for name in dimensions if name in base.params and name not in stand_ins}
     return Fitted(base, dimensions, configured, probes)
+
+
+def _with_suggestions(space: Space, given: Mapping[str, Any], ranges: Mapping[str, Any]) -> Space:
+    """A name may be a pattern, which stands for each suggested dimension that it matches and that was not set."""
+    named = {
+        name: options
+        for pattern, options in space.items()
+        if pattern.endswith("*")
+        for name in fnmatch.filter(ranges, pattern)
+        if name not in given
+    }
+    named |= {name: options for name, options in space.items() if not name.endswith("*")}
+    try:
+        return {
+            name: [
+                Dimension(**ranges[name], when=o.when) if o.suggested else o
+                for o in options
+                if name in ranges or not o.suggested
+            ]
+            for name, options in named.items()
+        }
+    except ValidationError as error:
+        raise Refusal(f"A suggested search range is not usable: {explain(error)}") from None
 
 
 def _whole_if_needed(name: str, dimension: Dimension, start: Mapping[str, Any], resolve: Resolver) -> Dimension:

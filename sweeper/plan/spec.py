@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
-from sweeper.trial import Mode
+from sweeper.trial import SPEC_FORMAT, Mode
 
-FORMAT = 1
+FORMAT = SPEC_FORMAT
 MAX_TRIALS = 100_000
 BUILT_IN_OBJECTIVE = "sweeper.fewshot:objective"
 
@@ -17,7 +17,7 @@ Positive = Annotated[Whole, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
@@ -26,17 +26,21 @@ class Section(BaseModel):
 
 
 class Dimension(Section):
-    """A range, of integers if both bounds are, or a list of choices."""
+    """A range, of integers if both bounds are; a list of choices; or what the objective has `suggested`."""
 
     low: StrictInt | float | None = None
     high: StrictInt | float | None = None
     log: bool = False
     choices: list[Any] | None = None
     when: dict[str, Any] = {}
+    suggested: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.choices is not None:
+        if self.suggested:
+            if (self.low, self.high, self.choices, self.log) != (None, None, None, False):
+                raise ValueError("suggested takes the place of bounds and choices")
+        elif self.choices is not None:
             if not self.choices or self.low is not None or self.high is not None or self.log:
                 raise ValueError("give one or more choices, and no bounds beside them")
         elif self.low is None or self.high is None:
@@ -46,6 +50,9 @@ class Dimension(Section):
         elif self.log and self.low <= 0:
             raise ValueError(f"a log scale needs low above 0, not {self.low}")
         return self
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"when", "suggested"})
 
     @property
     def integer(self) -> bool:
@@ -58,7 +65,7 @@ class Dimension(Section):
         return [self.low, self.high] if self.integer else [float(end or 0) for end in (self.low, self.high)]
 
 
-Space = dict[str, Annotated[list[Dimension], BeforeValidator(_listed)]]
+Space = dict[str, Annotated[list[Dimension], BeforeValidator(listed)]]
 
 
 class Search(Section):
@@ -73,10 +80,24 @@ class Search(Section):
     """What the names on a `search` axis stand for."""
 
 
+def _distinct(names: Any) -> Any:
+    """One name is the same in a list as without."""
+    if not isinstance(names, list):
+        return names
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError("give a score's name, or a list of names")
+    return names[0] if len(set(names)) == 1 else list(dict.fromkeys(names))
+
+
 class Metric(Section):
     name: str | None = None
     mode: Mode | None = None
-    compare: str | None = None
+    compare: Annotated[str | list[str] | None, BeforeValidator(_distinct)] = None
+    """With several, the first leads the table."""
+
+    @property
+    def compared(self) -> list[str]:
+        return listed(self.compare) if self.compare else []
 
 
 class Resources(Section):
@@ -114,11 +135,11 @@ class Spec(Section):
     preset: str | None = None
     metric: Metric = Metric()
     params: dict[str, Any] = {}
-    files: Annotated[list[str], BeforeValidator(_listed)] = []
-    grid: dict[str, Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)]] = {}
+    files: Annotated[list[str], BeforeValidator(listed)] = []
+    grid: dict[str, Annotated[list[Any], BeforeValidator(listed), Field(min_length=1)]] = {}
     zip: list[list[str]] = []
-    exclude: Annotated[list[dict[str, Any]], BeforeValidator(_listed)] = []
-    conditions: Annotated[list[str], BeforeValidator(_listed)] = []
+    exclude: Annotated[list[dict[str, Any]], BeforeValidator(listed)] = []
+    conditions: Annotated[list[str], BeforeValidator(listed)] = []
     baseline: Any = None
     search: Search = Search()
     seeds: Positive = 5

@@ -217,7 +217,8 @@ class Schedule:
     def _judge(self, task: Task, outcome: Outcome) -> Outcome:
         """The ledger holds what the objective returned; whether that is usable depends on this sweep's metric."""
         manifest, metrics = self.plan.manifest, outcome.metrics
-        wanted = [name for name in (manifest.metric, manifest.compare if task.slot.role == "final" else None) if name]
+        compared = [manifest.compare, *manifest.also_compare] if task.slot.role == "final" else []
+        wanted = [name for name in (manifest.metric, *compared) if name]
         for name in (wanted or list(metrics)[:1]) if outcome.state == "complete" else ():
             if name not in metrics and (name == manifest.metric or name not in manifest.scores):
                 error = f"The objective returned no {name}, which metric names. {nearest(name, metrics)}"

@@ -37,7 +37,7 @@ def stage(plan: Plan, folder: Path) -> None:
             return {name: relocate(name, part) for name, part in value.items()}
         if isinstance(value, list):
             return [relocate(key, part) for part in value]
-        if key not in ("data", *plan.spec.files, *plan.objective.paths) or not isinstance(value, str):
+        if not isinstance(value, str) or not (key in plan.spec.files or plan.objective.may_name_file(key, value)):
             return value
         path = Path(re.sub(r"(?<=\.py):\w+$", "", value))
         if not path.is_absolute() or not path.exists():

@@ -1,7 +1,6 @@
 import pytest
 
-from sweeper.fewshot import objective
-from sweeper.fewshot.config import Config
+from sweeper.fewshot import objective, stages
 from sweeper.fewshot.data import corpus
 from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.episodes import draw
@@ -11,7 +10,7 @@ from sweeper.trial import Context, Params
 
 def configured(params):
     checked = objective.check(Params(params), Context())
-    config = Config.of({**checked.params, **{name: str(path) for name, path in checked.files.items()}})
+    config = stages.configure({**checked.params, **{name: str(path) for name, path in checked.files.items()}})
     return config, corpus.load(config.data.name)
 
 
@@ -34,7 +33,7 @@ def build(tiny):
 
     def make(model, double=False, device="cpu", **settings):
         config, data = configured(tiny_params(tiny, model, **settings))
-        trainer = Trainer(config, Texts(data.texts), 0, device)
+        trainer = Trainer(config, Texts.of(data), 0, device)
         if double:
             trainer.model.double()
         trainer.model.eval()

@@ -1,6 +1,7 @@
 """The fast paths against a plain version: one task at a time, fixed padding, ordinary modules and model copies."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -90,7 +91,7 @@ def test_a_step_never_reads_from_the_device(build, model):
     trainer, episodes = build(model, device="meta")
     trainer.model.train()
     assert trainer.learner.backward(episodes).device.type == "meta"
-    assert trainer.learner.predict(episodes, trainer.config.eval.model_copy(update={"optimizer": "sgd"})).shape == (
+    assert trainer.learner.predict(episodes, replace(trainer.config.eval, optimizer="sgd")).shape == (
         3,
         10,
         2,

@@ -12,6 +12,7 @@ from sweeper import codec, storage
 from sweeper.errors import Refusal
 
 SPLITS = ("train", "val", "test")
+BACKGROUND_TEXTS = 16
 Ints = NDArray[np.int64]
 
 
@@ -97,6 +98,12 @@ class Corpus:
     def texts_in(self, split: str) -> Ints:
         return np.unique(np.concatenate([self.members[c] for c in self.splits[split]]))
 
+    @property
+    def background(self) -> Ints:
+        """Training texts that stand in for the negatives that a one-class support set may lack."""
+        texts = self.texts_in("train")
+        return texts[:: -(-len(texts) // BACKGROUND_TEXTS)]
+
     @functools.cached_property
     def unambiguous(self) -> Pools:
         """Members that carry no other label of their split, as N-way episodes need."""
@@ -107,10 +114,10 @@ class Corpus:
             groups += [self.members[c][labels[self.members[c]] == 1] for c in self.splits[split]]
         return Pools.of(groups)
 
-    def only(self, split: str) -> "Corpus":
+    def only(self, split: str, besides: Iterable[int] = ()) -> "Corpus":
         """With every other split's texts blanked; that split's episodes stay the same."""
         pools = (pool[c] for pool in (self.members, self.references) for c in self.splits[split])
-        kept = set(np.concatenate(list(pools)).tolist())
+        kept = {*np.concatenate(list(pools)).tolist(), *besides}
         return replace(self, texts=[text if index in kept else "" for index, text in enumerate(self.texts)])
 
     def to_bytes(self) -> bytes:

@@ -21,11 +21,17 @@ def describe(settings: Mapping[str, Any]) -> dict[str, Any]:
     data, episode = prepare.read(config.data), config.episode
     texts = sorted(set().union(*data.members.values()))
     lengths = [len(split_words(text)) for text in texts[:: 1 + len(texts) // LENGTH_SAMPLE]]
+    splits: dict[str, list[str]] = {}
     try:
-        corpus, notes = prepare.arrange(data, config.data, episode.per_class, episode.classes, episode.kind == "nway")
-        splits = {split: [corpus.classes[c] for c in classes] for split, classes in corpus.splits.items()}
+        if episode.kind == "classify":
+            notes = prepare.for_classes(config.data)[1]
+        else:
+            corpus, notes = prepare.arrange(
+                data, config.data, episode.per_class, episode.classes, episode.kind == "nway"
+            )
+            splits = {split: [corpus.classes[c] for c in classes] for split, classes in corpus.splits.items()}
     except Refusal as refusal:
-        splits, notes = {}, [*data.notes, f"Not usable as it is. {refusal}"]
+        notes = [*data.notes, f"Not usable as it is. {refusal}"]
     return {
         "format": 1,
         "data": config.data.name,

@@ -3,10 +3,12 @@
 import functools
 import json
 import logging
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweeper import storage
 from sweeper.errors import Refusal, printable
 from sweeper.storage import expanded
 
@@ -52,7 +54,7 @@ class Encoder:
         return self.width * (self.vocabulary + 12 * self.width * layers)
 
 
-def _snapshot(name: str, revision: str | None, patterns: list[str], needed: str) -> Path:
+def snapshot(name: str, revision: str | None, patterns: list[str], needed: str) -> Path:
     """What the cache has is used without asking the network, so a model's revision stays as first fetched."""
     if (local := expanded(name)).is_dir():
         if not any(local.glob(needed)):
@@ -80,9 +82,12 @@ def _snapshot(name: str, revision: str | None, patterns: list[str], needed: str)
 
 @functools.cache
 def describe(name: str, revision: str | None) -> Encoder:
-    folder = _snapshot(name, revision, ["config.json"], "config.json")
+    folder = snapshot(name, revision, ["config.json"], "config.json")
     try:
         config = json.loads((folder / "config.json").read_text())
+        built_as = " ".join(config.get("architectures") or ())
+        if config.get("is_decoder") or config.get("is_encoder_decoder") or re.search("CausalLM|LMHeadModel", built_as):
+            raise Refusal(f"{name} is a decoder, or has one ({config['model_type']}). Use a BERT-like encoder.")
         return Encoder(
             name=name,
             folder=folder,
@@ -95,9 +100,21 @@ def describe(name: str, revision: str | None) -> Encoder:
             positions=config["max_position_embeddings"],
         )
     except (ValueError, KeyError) as error:
-        raise Refusal(f"{name} is not a BERT-like encoder: its config.json lacks {error}.") from None
+        raise Refusal(
+            f"{name} is not a BERT-like encoder: its config.json lacks {error}. Decoders are not supported."
+        ) from None
 
 
 @functools.cache
 def download(name: str, revision: str | None) -> Path:
-    return _snapshot(name, revision, _FILES, "model*.safetensors")
+    folder = snapshot(name, revision, _FILES, "model*.safetensors")
+    if not any(next(folder.glob(pattern), None) for pattern in ("tokenizer.json", "vocab.*", "*.model")):
+        raise Refusal(
+            f"{name} has no tokenizer files (tokenizer.json, or a vocabulary), so every word would be unknown. Save "
+            "its tokenizer there, with tokenizer.save_pretrained."
+        )
+    return folder
+
+
+def identity(folder: Path, revision: str | None) -> str:
+    return revision or storage.content_digest(folder)

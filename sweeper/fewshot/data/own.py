@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweeper import storage
 from sweeper.errors import Refusal, nearest
@@ -17,6 +17,12 @@ from sweeper.fewshot.data.tables import Columns
 _SPLIT_NAMES = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val",
                 "test": "test", "testing": "test"}  # fmt: skip
 _SAMPLE = 5000
+
+
+class Row(NamedTuple):
+    text: str
+    labels: list[str]
+    split: str | None
 
 
 def check_size(path: Path) -> None:
@@ -72,15 +78,20 @@ def texts_of(columns: Columns, name: str, path: Path) -> list[str]:
     return texts
 
 
+def read_columns(path: Path, text: str | None) -> Columns:
+    """Of a file of texts. A .txt file has a text a line."""
+    if path.suffix.lower() == ".txt" and text is None:
+        return {"text": list(tables.read_text(path).splitlines())}
+    return tables.read_table(path, [text])
+
+
 def read_texts(path: Path, column: str | None) -> list[str]:
-    """The text column alone, row for row. A .txt file has a text a line."""
-    if path.suffix.lower() == ".txt" and column is None:
-        return texts_of({"text": list(tables.read_text(path).splitlines())}, "text", path)
-    columns = tables.read_table(path, [column])
+    """The text column alone, row for row."""
+    columns = read_columns(path, column)
     return texts_of(columns, choose(columns, "text", column, path), path)
 
 
-def _labels_of(values: list[Any], separator: str | None, notes: list[str]) -> list[list[str]]:
+def labels_of(values: list[Any], separator: str | None, notes: list[str]) -> list[list[str]]:
     alone = {clean(value) for value in values if not isinstance(value, list)}
     if separator is None:
         for mark in "|;,":
@@ -125,9 +136,9 @@ def _files(path: Path) -> dict[Path, str | None]:
     return dict(files)
 
 
-def read(path: Path, config: DataConfig) -> Labelled:
-    data = Labelled(defaultdict(set))
-    splits_of: dict[str, set[str | None]] = defaultdict(set)
+def read_rows(path: Path, config: DataConfig) -> tuple[list[Row], Labelled]:
+    """The rows that have a text and a label, and what there is to say of them: their columns, and notes."""
+    rows, about = [], Labelled({})
     dropped: Counter[str] = Counter()
     for file, file_split in _files(path).items():
         columns = tables.read_table(file, [config.text, config.label])
@@ -135,25 +146,36 @@ def read(path: Path, config: DataConfig) -> Labelled:
         label = choose(columns, "label", config.label, file, besides=text)
         if text == label:
             raise Refusal(f'{file}: data.text and data.label both name the column "{text}".')
-        data.columns = {"text": text, "label": label}
+        about.columns = {"text": text, "label": label}
         texts = texts_of(columns, text, file)
         splits: list[str | None] = [file_split] * len(texts)
         if file_split is None and "split" in columns:
             splits = [_SPLIT_NAMES.get(clean(value).lower()) for value in columns["split"]]
-        for row, labels, split in zip(texts, _labels_of(columns[label], config.separator, data.notes), splits):
-            if not row or not labels:
-                dropped["without a text or a label" if row or labels else "empty"] += 1
-            elif all(row in data.members[name] for name in labels):
-                dropped["repeated"] += 1
-            for name in labels if row else ():
-                data.members[name].add(row)
-                splits_of[name].add(split)
-    data.members = dict(data.members)
-    if not data.members:
+        for row in map(Row, texts, labels_of(columns[label], config.separator, about.notes), splits):
+            if row.text and row.labels:
+                rows.append(row)
+            else:
+                dropped["without a text or a label" if row.text or row.labels else "empty"] += 1
+    if not rows:
         raise Refusal(f"{path} has no row with both a text and a label.")
-    data.notes += [
-        f"Dropped {count:,} {'row' if count == 1 else 'rows'}: {why}." for why, count in sorted(dropped.items())
-    ]
+    about.notes += [_dropped(count, why) for why, count in sorted(dropped.items())]
+    return rows, about
+
+
+def _dropped(count: int, why: str) -> str:
+    return f"Dropped {count:,} {'row' if count == 1 else 'rows'}: {why}."
+
+
+def read(path: Path, config: DataConfig) -> Labelled:
+    rows, data = read_rows(path, config)
+    splits_of: dict[str, set[str | None]] = defaultdict(set)
+    repeated = 0
+    for row in rows:
+        repeated += all(row.text in data.members.get(name, ()) for name in row.labels)
+        for name in row.labels:
+            data.members.setdefault(name, set()).add(row.text)
+            splits_of[name].add(row.split)
+    data.notes += [_dropped(repeated, "repeated")] * bool(repeated)
     shared = sum(count > 1 for count in Counter(text for texts in data.members.values() for text in texts).values())
     if shared:
         data.notes.append(f"{shared:,} texts carry several labels; none is drawn as a negative for a label it carries.")

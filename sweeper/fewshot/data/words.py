@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import regex
 
-from sweeper.fewshot.data.corpus import Ints
+from sweeper.fewshot.data.corpus import Corpus, Ints
 
 MASK = "[MASK]"
 # Scripts written without spaces are split into characters, each with its marks.
@@ -56,9 +56,14 @@ class Tokens:
 class Texts:
     """Texts that are tokenised once, however many trials read them."""
 
-    def __init__(self, texts: list[str]) -> None:
-        self.texts = texts
+    def __init__(self, texts: list[str], background: Sequence[int] | Ints = (), classes: int = 0) -> None:
+        """`background` are a few texts of training classes, and `classes` is how many such classes there are."""
+        self.texts, self.background, self.classes = texts, np.array(background, np.int64), classes
         self.words = functools.cache(self._words)
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Texts":
+        return cls(corpus.texts, corpus.background, len(corpus.splits["train"]))
 
     def _words(self, limit: int) -> tuple[list[str], Tokens]:
         index: dict[str, int] = {}

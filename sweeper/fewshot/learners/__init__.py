@@ -1,1 +1,33 @@
-"""How each kind of model is trained and scored."""
+"""How a model is trained and scored. Each learner is one class in one file, and importing one does not import torch."""
+
+import functools
+import importlib
+import pkgutil
+
+from sweeper.errors import Refusal, nearest
+from sweeper.fewshot import user_code
+from sweeper.fewshot.learners.base import Learner
+
+
+@functools.cache
+def built_in() -> dict[str, type[Learner]]:
+    """By name, which is that of the file. A file whose class has no `summary` offers none."""
+    modules = {
+        found.name: importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
+    }
+    return {
+        name: value
+        for name, module in modules.items()
+        for value in vars(module).values()
+        if isinstance(value, type) and value.__module__ == module.__name__ and vars(value).get("summary")
+    }
+
+
+def find(name: str, source: str | None = None) -> type[Learner]:
+    """A built-in learner, or the class of that name in the file `source`."""
+    if source:
+        found: type[Learner] = user_code.load(source, name, Learner, "sweeper.Learner")
+        return found
+    if name not in built_in():
+        raise Refusal(f"learner={name}: unknown name. {nearest(name, built_in())} Your own goes as file.py:Class.")
+    return built_in()[name]

@@ -1,5 +1,6 @@
-"""What the learners need of a one-class model: a function of explicit weights, so that adapting copies nothing."""
+"""What the learners need of a model: a function of explicit weights, so that adapting copies nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ WORDS = "words"
 
 
 class Scored(NamedTuple):
-    logits: Tensor  # [..., 2]; "same class as the reference" is second
+    logits: Tensor  # [..., classes]; in a one-class episode, "same class as the reference" is second
     features: Tensor  # [..., F], what enters the last layer
 
 
@@ -28,7 +29,9 @@ class Model(nn.Module):
 
     def __init__(self, config: Config, texts: Texts) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.background = config, texts.background
+        self.notify: Callable[[str], None] = lambda _: None
+        """Told how a long encoding is getting on."""
         self.anchor: Tensor
         self.register_buffer("anchor", torch.zeros(()), persistent=False)
 
@@ -43,17 +46,25 @@ class Model(nn.Module):
         """The number of parameters, as the papers count it."""
         return sum(p.numel() for p in self.parameters())
 
+    def expect(self, texts: Ints) -> None:
+        """These texts are about to be read: a chance to encode them all at once."""
+
+    def changing(self) -> dict[str, Tensor]:
+        """The tensors that training can change."""
+        return {name: p for name, p in self.named_parameters() if p.requires_grad}
+
     def snapshot(self) -> dict[str, Any]:
-        """What training changed."""
-        return {
-            "weights": {name: p.detach().to("cpu", copy=True) for name, p in self.named_parameters() if p.requires_grad}
-        }
+        return {"weights": {name: value.detach().to("cpu", copy=True) for name, value in self.changing().items()}}
 
     def load(self, snapshot: dict[str, Any]) -> None:
         parameters = dict(self.named_parameters())
         with torch.no_grad():
             for name, value in snapshot["weights"].items():
-                parameters[name].copy_(value)
+                if name in parameters:
+                    parameters[name].copy_(value)
+                else:  # a buffer, which training may have given another shape
+                    owner, _, attribute = name.rpartition(".")
+                    setattr(self.get_submodule(owner), attribute, value.to(self.device, copy=True))
 
     def export(self, folder: Path) -> dict[str, Any]:
         """Put what building this model needs into `folder`; return the settings that must point there."""
@@ -71,25 +82,59 @@ class Pairs:
     cache: dict[str, Any]
 
 
-class PairModel(Model):
-    """Judges whether a candidate is of its reference's class."""
+class Adaptable(Model):
+    """A model that any learner can train."""
 
+    reads_pairs = False
+    """Whether it judges a text beside the reference. If not, it gives features alone, and each task has a head."""
     last_layer: tuple[str, ...] = ("head.",)
     """The weights that ANIL adapts, by the start of their names."""
     batches_tasks = False
     """Whether `score` takes weights with a leading axis, one copy a task. If not, tasks adapt one by one."""
+    head_gain = 1.0
+    """Multiplies a task's own head, which then learns that much faster than the layers below it."""
+    width: int
+    class_rows: Tensor
+
+    @property
+    def trains_words(self) -> bool:
+        return False
+
+    def read(self, reference: Ints, *sets: Ints) -> tuple[Ints, list[Any]]:
+        """The rows of the word table that these texts use, and each `[T, N]` set of texts as `score` takes it."""
+        raise NotImplementedError
+
+    def weights(self, rows: Ints, copies: int = 1) -> Weights:
+        raise NotImplementedError
+
+    def score(self, weights: Weights, inputs: Any, /) -> Scored:
+        """`[T, N, ...]`."""
+        raise NotImplementedError
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Per candidate."""
+        return F.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none").view_as(labels)
+
+    def unmoved(self, weights: Weights) -> bool:
+        """Whether scoring with these weights is scoring with the model as it stands, with no gradient or dropout."""
+        if self.training or (torch.is_grad_enabled() and any(w.requires_grad for w in weights.values())):
+            return False
+        own = dict(self.named_parameters())
+        return all(w.data_ptr() == own[name].data_ptr() for name, w in weights.items() if name != WORDS)
+
+
+class PairModel(Adaptable):
+    """Judges whether a candidate is of its reference's class. It reads `Pairs`."""
+
+    reads_pairs = True
 
     @property
     def table(self) -> Tensor:
         raise NotImplementedError
 
-    def read(self, reference: Ints, *sets: Ints) -> tuple[Ints, list[Pairs]]:
-        """The rows of the word table that these texts use, and each `[T, N]` set of candidates as pairs."""
-        raise NotImplementedError
-
-    def score(self, weights: Weights, pairs: Pairs) -> Scored:
-        """`[T, N, ...]`."""
-        raise NotImplementedError
+    @property
+    def trains_words(self) -> bool:
+        return self.table.requires_grad
 
     def weights(self, rows: Ints, copies: int = 1) -> Weights:
         """The model's parameters, with the word table cut down to `rows`. They are views, not copies."""
@@ -105,9 +150,9 @@ class PairModel(Model):
     def dense_weights(self) -> Weights:
         return {name: p for name, p in self.named_parameters() if p is not self.table}
 
-    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Per candidate."""
-        return F.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none").view_as(labels)
+
+def to_array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().float().cpu().numpy()
 
 
 def renumber(*arrays: Ints) -> tuple[Ints, list[Ints]]:

@@ -8,10 +8,11 @@ from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.models.base import Model
 
 BACKGROUND_TEXTS = 64
+QUERIES_AT_ONCE = 256
 
 
 class Baseline(Model):
-    background: list[str]
+    negatives: list[str]
     """A few training texts, which stand in as negatives where a one-class support set has none."""
 
     def vectors(self, texts: Ints) -> np.ndarray:
@@ -19,20 +20,24 @@ class Baseline(Model):
         raise NotImplementedError
 
     def background_vectors(self, texts: Ints) -> tuple[np.ndarray, np.ndarray]:
-        """The vectors of `texts` and of `background`."""
+        """The vectors of `texts` and of `negatives`."""
         raise NotImplementedError
 
     def fit(self, training: list[str]) -> None:
-        self.background = training[:: -(-len(training) // BACKGROUND_TEXTS)]
+        self.negatives = training[:: -(-len(training) // BACKGROUND_TEXTS)]
 
     def snapshot(self) -> dict[str, Any]:
-        return {"weights": {}, "background": self.background}
+        return {"weights": {}, "background": self.negatives}
 
     def load(self, snapshot: dict[str, Any]) -> None:
-        self.background = snapshot["background"]
+        self.negatives = snapshot["background"]
 
     def classify(self, support: Ints, labels: Ints, query: Ints, ways: int) -> np.ndarray:
         """Scores `[Q, ways]` for one episode."""
+        parts = np.array_split(query, -(-len(query) // QUERIES_AT_ONCE))
+        return np.vstack([self._classify(support, labels, part, ways) for part in parts])
+
+    def _classify(self, support: Ints, labels: Ints, query: Ints, ways: int) -> np.ndarray:
         texts, targets = np.concatenate([query, support]), np.eye(ways)[labels]
         if targets[:, 0].any():
             vectors = unit(self.vectors(texts))

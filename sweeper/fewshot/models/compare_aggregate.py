@@ -20,6 +20,7 @@ class CompareAggregate(Gated):
     """
 
     last_layer: tuple[str, ...] = ("last.",)
+    constants = (*Gated.constants, "used")
     directions = 1
 
     def build(self, width: int) -> None:

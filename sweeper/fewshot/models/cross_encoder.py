@@ -1,5 +1,6 @@
 """DistilBERT, BERT and their like on `[CLS] reference [SEP] candidate`: Hu et al., section 3.3."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from sweeper.fewshot.config import Config
 from sweeper.fewshot.data import hub
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts, Tokens
-from sweeper.fewshot.models import packed, pretrained
+from sweeper.fewshot.models import depths, packed, pretrained
 from sweeper.fewshot.models.base import WORDS, PairModel, Pairs, Scored, Weights, renumber
 
 
@@ -27,7 +28,11 @@ class CrossEncoder(PairModel):
     def __init__(self, config: Config, texts: Texts) -> None:
         super().__init__(config, texts)
         folder = pretrained.folder_of(config.model)
-        self.network = pretrained.trainable(config.model, self.masked)
+        self.network = pretrained.borrowed(config.model, self.masked)
+        self.as_pretrained = not config.train.epochs and not config.model.source
+        if not self.as_pretrained:
+            pretrained.own(self.network, config.model.dropout)
+        self.deepest = hub.describe(str(config.model.encoder), config.model.revision).layers
         self.tokenizer = pretrained.tokenizer(folder)
         self.shape = self.network.config
         self.tokens = pretrained.tokens(
@@ -58,8 +63,16 @@ class CrossEncoder(PairModel):
         rows, (extra, *ids) = renumber(self.extra_rows, *(ids for ids, _ in padded))
         opening_ids, opening_mask = Tokens.of(openings).padded(np.arange(len(lengths)))
         return rows, [
-            Pairs(part, mask, opening_ids, opening_mask, {"extra": extra}) for part, (_, mask) in zip(ids, padded)
+            Pairs(part, mask, opening_ids, opening_mask, {"extra": extra, "rows": rows})
+            for part, (_, mask) in zip(ids, padded)
         ]
+
+    @functools.cached_property
+    def _identity(self) -> list[Any]:
+        """All that the pretrained layers' output depends on, besides the tokens."""
+        model = self.config.model
+        weights = hub.identity(pretrained.folder_of(model), model.revision)
+        return [1, weights, self.shape.num_attention_heads, self.config.precision, str(self.anchor.dtype)]
 
     def position(self, opening: Ints) -> Ints:
         """Which token is read, given how many come before the candidate."""
@@ -74,9 +87,13 @@ class CrossEncoder(PairModel):
         if self.packs:
             if "packed" not in pairs.cache:
                 pairs.cache["packed"] = packed.Packed.of(ids, mask, segments, self.position(opening), self.send)
-            return packed.encode(
-                weights, self.prefix, self.shape, pairs.cache["packed"], self.config.model.dropout, self.training
-            )
+            given = weights, self.prefix, self.shape, pairs.cache["packed"]
+            if self.as_pretrained and self.unmoved(weights):
+                tokens = pairs.cache["rows"][ids] * mask
+                identity = [*self._identity, self.device.type, tokens.tolist(), opening.tolist(), self.masked]
+                compute = functools.partial(packed.every_depth, *given, self.deepest)
+                return depths.at(self.shape.num_hidden_layers, identity, compute).to(self.device)
+            return packed.encode(*given, self.config.model.dropout, self.training)
         inputs = {"inputs_embeds": F.embedding(self.send(ids), weights[WORDS]), "attention_mask": self.send(mask * 1)}
         if segmented:
             inputs["token_type_ids"] = self.send(segments)

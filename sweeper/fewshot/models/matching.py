@@ -13,6 +13,7 @@ from sweeper.fewshot.compiled import lstm, words
 from sweeper.fewshot.config import Config
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts
+from sweeper.fewshot.episodes import Episodes
 from sweeper.fewshot.models import distances, pretrained
 from sweeper.fewshot.models.frozen import Encodings
 from sweeper.fewshot.models.word_table import SCRATCH_WIDTH as WIDTH
@@ -30,7 +31,7 @@ class MatchingNetwork(HasWords):
     def __init__(self, config: Config, texts: Texts) -> None:
         super().__init__(config, texts)
         model = config.model
-        self.encodings = Encodings.of(model, texts) if model.encoder else None
+        self.encodings = Encodings(model, texts) if model.encoder else None
         width = self.encodings.width if self.encodings else self.add_words(config, texts)
         self.project: nn.Module = nn.Identity()
         if self.encodings or model.vectors != "scratch":
@@ -44,11 +45,25 @@ class MatchingNetwork(HasWords):
         """The fast paths know this class's layers and `forward`, and a subclass may have others."""
         return type(self) is MatchingNetwork and compiled.serves(x)
 
-    def embed(self, texts: Ints) -> Tensor:
+    def expect(self, texts: Ints) -> None:
         if self.encodings:
-            pooled = self.send(self.encodings.rows(texts.ravel(), self.device))
-        else:
-            pooled = self._pool(texts.ravel())
+            self.encodings.fill(texts, self)
+
+    def episode_loss(self, episodes: Episodes) -> Tensor:
+        """The negative log-probability of each query's class."""
+        if self.compiles(self.anchor):  # only the right class's share of the attention is needed
+            wrong = self.send(episodes.query_labels[:, :, None] != episodes.support_labels[:, None])
+            return -self.match(episodes.support, episodes.query)[0].masked_fill(wrong, -torch.inf).logsumexp(-1).mean()
+        scores = self(episodes.support, episodes.support_labels, episodes.query, episodes.classes.shape[1])[0]
+        return F.nll_loss(scores.flatten(0, 1), self.send(episodes.query_labels).flatten())
+
+    @torch.no_grad()
+    def answer(self, episodes: Episodes) -> Matched:
+        matched: Matched = self(episodes.support, episodes.support_labels, episodes.query, episodes.classes.shape[1])
+        return matched
+
+    def embed(self, texts: Ints) -> Tensor:
+        pooled = self.send(self.encodings.rows(texts.ravel(), self)) if self.encodings else self._pool(texts.ravel())
         embedded: Tensor = self.project(pooled).view(*texts.shape, WIDTH)
         return embedded
 

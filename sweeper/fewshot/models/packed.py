@@ -3,7 +3,8 @@
 Padding never reaches a linear layer, and the last layer computes only the one token of each text that is read.
 """
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -70,6 +71,19 @@ def supports(config: Any) -> bool:
 
 def encode(weights: Weights, prefix: str, config: Any, batch: Packed, rate: float, training: bool) -> Tensor:
     """The last layer's output at `batch.read`: `[B, width]`."""
+    return deque(_layers(weights, prefix, config, batch, rate, training, config.num_hidden_layers), 1)[0]
+
+
+def every_depth(weights: Weights, prefix: str, config: Any, batch: Packed, deepest: int) -> list[Tensor]:
+    """The same after each layer. The digits do not depend on where the network is cut, up to its `deepest` layer."""
+    outputs = enumerate(_layers(weights, prefix, config, batch, 0.0, False, deepest), 1)
+    return [x if depth == deepest else x.index_select(0, batch.read) for depth, x in outputs]
+
+
+def _layers(
+    weights: Weights, prefix: str, config: Any, batch: Packed, rate: float, training: bool, deepest: int
+) -> Iterator[Tensor]:
+    """Each layer's output for every token; the `deepest` layer's at `batch.read` alone."""
     distilled = config.model_type == "distilbert"
     names = _DISTILBERT if distilled else _BERT
 
@@ -96,7 +110,7 @@ def encode(weights: Weights, prefix: str, config: Any, batch: Packed, rate: floa
         x = x + F.embedding(batch.segments, weights[f"{prefix}embeddings.token_type_embeddings.weight"])
     x = drop(norm(x, f"{prefix}embeddings.LayerNorm"))
     for index in range(config.num_hidden_layers):
-        layer, last = f"{prefix}{names.layer}.{index}.", index == config.num_hidden_layers - 1
+        layer, last = f"{prefix}{names.layer}.{index}.", index == deepest - 1
         keys, values = split(linear(x, layer + names.key)), split(linear(x, layer + names.value))
         x = x.index_select(0, batch.read) if last else x
         queries = split(linear(x, layer + names.query), padded=not last)
@@ -105,4 +119,4 @@ def encode(weights: Weights, prefix: str, config: Any, batch: Packed, rate: floa
         mixed = linear(found if last else found.index_select(0, batch.unpadded), layer + names.mix)
         x = norm(x + (mixed if distilled else drop(mixed)), layer + names.mixed)
         x = norm(x + drop(linear(F.gelu(linear(x, layer + names.widen)), layer + names.narrow)), layer + names.output)
-    return x
+        yield x

@@ -3,11 +3,14 @@
 import copy
 import functools
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
+from sweeper.errors import Refusal
 from sweeper.fewshot.config import ModelConfig
 from sweeper.fewshot.data import hub
 from sweeper.fewshot.data.words import MASK, Texts, Tokens
@@ -31,44 +34,77 @@ def tokenizer(folder: Path) -> Any:
     return _transformers().AutoTokenizer.from_pretrained(folder)
 
 
+def _pieces(folder: Path, texts: list[str], limit: int) -> list[list[int]]:
+    split = tokenizer(folder)
+    rows = []
+    for start in range(0, len(texts), 10_000):
+        chunk = [text.replace(MASK, split.mask_token or MASK) for text in texts[start : start + 10_000]]
+        rows += split(chunk, add_special_tokens=False, truncation=True, max_length=limit)["input_ids"]
+    return [row or [split.unk_token_id] for row in rows]
+
+
 @functools.lru_cache(maxsize=2)
 def tokens(folder: Path, texts: Texts, limit: int) -> Tokens:
     """Without special tokens, but for the mask."""
-    split = tokenizer(folder)
-    rows = []
-    for start in range(0, len(texts.texts), 10_000):
-        chunk = [text.replace(MASK, split.mask_token or MASK) for text in texts.texts[start : start + 10_000]]
-        rows += split(chunk, add_special_tokens=False, truncation=True, max_length=limit)["input_ids"]
-    return Tokens.of([row or [split.unk_token_id] for row in rows])
+    return Tokens.of(_pieces(folder, texts.texts, limit))
 
 
-@functools.lru_cache(maxsize=2)
-def shared(folder: Path, layers: int | None = None, heads: int | None = None, masked: bool = False) -> Any:
+def sentences(folder: Path, texts: list[str], limit: int) -> Tokens:
+    """Each text on its own, between the tokens that open and close one."""
+    first, last = tokenizer(folder).cls_token_id, tokenizer(folder).sep_token_id
+    return Tokens.of([[first, *row, last] for row in _pieces(folder, texts, limit)])
+
+
+@functools.lru_cache(maxsize=4)
+def shared(folder: Path, layers: int | None, heads: int | None, masked: bool) -> Any:
     """The first `layers` layers, re-split into `heads` heads. Other trials get the same object: do not change it."""
     library = _transformers()
     config = library.AutoConfig.from_pretrained(folder)
     config.num_hidden_layers = layers or config.num_hidden_layers
     config.num_attention_heads = heads or config.num_attention_heads
-    with torch.random.fork_rng(devices=[]):  # layers that a checkpoint lacks must not depend on who loaded it first
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[: config.num_hidden_layers]
+    with torch.random.fork_rng(devices=[]):  # a pooler that a checkpoint lacks must not depend on who loaded it first
         torch.default_generator.manual_seed(0)
         # Fused attention has no second derivative, and hub kernels would be fetched in the middle of a trial.
-        return (library.AutoModelForMaskedLM if masked else library.AutoModel).from_pretrained(
-            folder, config=config, attn_implementation="eager", dtype=torch.float32, use_kernels=False
+        network, loading = (library.AutoModelForMaskedLM if masked else library.AutoModel).from_pretrained(
+            folder,
+            config=config,
+            attn_implementation="eager",
+            dtype=torch.float32,
+            use_kernels=False,
+            output_loading_info=True,
         )
-
-
-def trainable(config: ModelConfig, masked: bool) -> Any:
-    network = copy.deepcopy(shared(folder_of(config), config.layers, config.heads, masked))
-    for module in network.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = config.dropout
+    # Masked-word checkpoints come without a pooler. It is trained with the head, or not used.
+    if missing := sorted(name for name in loading["missing_keys"] if "pooler" not in name.split(".")):
+        remedy = "a checkpoint that has its masked-word head" if masked else "a whole checkpoint"
+        raise Refusal(
+            f"{len(missing)} weights are missing from {folder}, and would be random: {', '.join(missing[:2])}"
+            f"{', …' * (len(missing) > 2)}. Set model.encoder to {remedy}."
+        )
     return network
 
 
-def export(config: ModelConfig, folder: Path) -> dict[str, Any]:
+def borrowed(config: ModelConfig, masked: bool = False) -> Any:
+    """A network of one's own whose weights are still the shared ones: it can be cut and moved, but not trained."""
+    source = shared(folder_of(config), config.layers, config.heads, masked)
+    return copy.deepcopy(source, {id(p): nn.Parameter(p.data) for p in source.parameters()})
+
+
+def own(module: nn.Module, dropout: float) -> None:
+    """Give a borrowed module weights that it may train."""
+    for parameter in module.parameters():
+        parameter.data = parameter.data.clone()
+    for part in module.modules():
+        if isinstance(part, nn.Dropout):
+            part.p = dropout
+
+
+def export(config: ModelConfig, folder: Path, subfolders: Sequence[str] = ()) -> dict[str, Any]:
     source = folder_of(config)
-    (folder / "encoder").mkdir()
-    for file in source.iterdir():
-        if file.is_file() and file.suffix in (".json", ".txt", ".model", ".safetensors"):
-            shutil.copyfile(file, folder / "encoder" / file.name)
+    for part in ("", *subfolders):
+        (folder / "encoder" / part).mkdir(parents=True, exist_ok=True)
+        for file in (source / part).glob("*"):
+            if file.is_file() and file.suffix in (".json", ".txt", ".model", ".safetensors"):
+                shutil.copyfile(file, folder / "encoder" / part / file.name)
     return {"model.encoder": "encoder"}

@@ -33,12 +33,9 @@ class Prompt(CrossEncoder):
         return opening - 2
 
     def score(self, weights: Weights, pairs: Pairs) -> Scored:
-        x = F.gelu(
-            F.linear(
-                self.encode(weights, pairs), weights[f"{self.transform}.weight"], weights[f"{self.transform}.bias"]
-            )
-        )
-        x = F.layer_norm(x, x.shape[-1:], weights[f"{self.norm}.weight"], weights[f"{self.norm}.bias"], self.epsilon)
+        dense, norm = self.transform, self.norm  # ModernBERT's have no biases
+        x = F.gelu(F.linear(self.encode(weights, pairs), weights[f"{dense}.weight"], weights.get(f"{dense}.bias")))
+        x = F.layer_norm(x, x.shape[-1:], weights[f"{norm}.weight"], weights.get(f"{norm}.bias"), self.epsilon)
         features = x.unflatten(0, pairs.ids.shape[:2])
         answers = weights[WORDS][self.send(pairs.cache["extra"])]
         return Scored(F.linear(features, answers, weights[self.word_bias][self.send(self.extra_rows)]), features)

@@ -53,5 +53,5 @@ class TfIdf(Baseline):
         return self._vectors([self.texts[text] for text in texts])
 
     def background_vectors(self, texts: Ints) -> tuple[np.ndarray, np.ndarray]:
-        vectors = self._vectors([*(self.texts[text] for text in texts), *self.background])
+        vectors = self._vectors([*(self.texts[text] for text in texts), *self.negatives])
         return vectors[: len(texts)], vectors[len(texts) :]

@@ -1,20 +1,26 @@
 """One-class models on word vectors. Subclass `WordModel` to bring your own."""
 
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sweeper.fewshot import kernels
 from sweeper.fewshot.config import Config
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.models.base import WORDS, PairModel, Pairs, Scored, Weights, renumber
-from sweeper.fewshot.models.word_table import HasWords
+from sweeper.fewshot.models.word_table import TABLE, HasWords
 
 
 class WordModel(HasWords, PairModel):
     """Write `build` and `forward` as for any torch module; every learner then works on it."""
+
+    constants: tuple[str, ...] = ("anchor", TABLE)
 
     def __init__(self, config: Config, texts: Texts) -> None:
         super().__init__(config, texts)
@@ -34,6 +40,15 @@ class WordModel(HasWords, PairModel):
     def table(self) -> Tensor:
         return self.word_table
 
+    def untrained_state(self) -> dict[str, Tensor]:
+        """Buffers, such as BatchNorm's statistics, and parameters that no gradient moves: `forward` may change them."""
+        found: dict[str, Tensor] = {name: p for name, p in self.named_parameters() if not p.requires_grad}
+        found |= self.named_buffers()
+        return {name: value for name, value in found.items() if name not in self.constants}
+
+    def changing(self) -> dict[str, Tensor]:
+        return super().changing() | self.untrained_state()
+
     def read(self, reference: Ints, *sets: Ints) -> tuple[Ints, list[Pairs]]:
         padded = [self.tokens.padded(texts) for texts in (reference, *sets)]
         rows, ids = renumber(*(ids for ids, _ in padded))
@@ -47,8 +62,19 @@ class WordModel(HasWords, PairModel):
             (pairs.ids.reshape(tasks * count, -1), pairs.mask.reshape(tasks * count, -1)),
         ):
             sides += [weights[WORDS][self.send(ids)] * self.send(mask[..., None]), self.send(mask)]
-        outputs = functional_call(self, {name: w for name, w in weights.items() if name != WORDS}, tuple(sides))
+        with differentiable_twice():
+            outputs = functional_call(self, {name: w for name, w in weights.items() if name != WORDS}, tuple(sides))
         return Scored(*(output.unflatten(0, (tasks, count)) for output in outputs))
+
+
+def differentiable_twice() -> AbstractContextManager[Any]:
+    """Fused attention and cuDNN's recurrent layers have no second derivative; the latter none at all in eval mode."""
+    stack = ExitStack()
+    if torch.is_grad_enabled():
+        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+        torch.backends.cudnn.enabled = False
+    return stack
 
 
 class Gated(WordModel):

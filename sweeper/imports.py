@@ -6,7 +6,7 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parent
 
 Files = dict[Path, Path]
 """Each file, with the folder that it is imported from."""

@@ -1,0 +1,143 @@
+"""Checks every model and learner on a GPU against the CPU, then times them beside the plain loop.
+
+    python scripts/gpu_check.py [CASE ...] [--device cuda] [--small] [--json]
+
+Run it from a clone, installed or not. It needs torch, transformers and threadpoolctl, but no Ray, Optuna, MLflow, Hydra
+or pydantic, and downloads nothing: the texts are generated and the encoders random. A CASE is the start of a name, such
+as `bica` or `encoder/nway`. The exit status is 1 if any case fails.
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import numpy as np
+import torch
+from checking import cases, plain
+
+from sweeper.fewshot.episodes import Episodes
+from sweeper.fewshot.trainer import Trainer
+
+TOLERANCE = 5e-3  # of the largest value; devices add in other orders, and second-order steps amplify that
+TIMED_SECONDS = 1.0
+
+
+def _gap(found: Any, expected: Any) -> float:
+    """The largest difference, as a share of the largest expected value. NaN counts as infinitely far."""
+    found, expected = (torch.as_tensor(x).detach().double().cpu() for x in (found, expected))
+    return float(((found - expected).abs().max() / expected.abs().max().clamp_min(1e-6)).nan_to_num(np.inf))
+
+
+def _gradient(trainer: Trainer, backward: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Without dropout, whose masks differ between devices."""
+    trainer.model.eval()
+    trainer.optimizer.zero_grad(set_to_none=False)
+    loss = backward()
+    moved = [p for p in trainer.model.parameters() if p.requires_grad]
+    return loss, torch.cat([(p.new_zeros(p.shape) if p.grad is None else p.grad.to_dense()).flatten() for p in moved])
+
+
+def compare(case: cases.Case, device: str) -> dict[str, float]:
+    """How far the device is from the CPU, and from the plain loop on the device."""
+    (here, episodes), (there, _) = case.build("cpu"), case.build(device)
+    how, usual = here.config.eval, plain.of(there)
+    scores = there.scores(episodes, how)[0]
+    gaps = {"scores": _gap(scores, here.scores(episodes, how)[0])}
+    if usual:
+        gaps["plain scores"] = _gap(usual.evaluate(episodes), scores)
+    if case.trains:
+        expected = _gradient(here, lambda: here.learner.backward(episodes))
+        loss, gradient = _gradient(there, lambda: there.learner.backward(episodes))
+        gaps |= {"loss": _gap(loss, expected[0]), "gradient": _gap(gradient, expected[1])}
+        if usual:
+            gaps["plain gradient"] = _gap(_gradient(there, lambda: usual.backward(episodes))[1], gradient)
+        for trainer in (here, there):  # the cases have no dropout, so whole steps agree too
+            trainer.step(episodes)
+        gaps["loss after a step"] = _gap(there.step(episodes), here.step(episodes))
+    return gaps
+
+
+def _seconds(work: Callable[[Episodes], object], episodes: Episodes, device: str, patience: float) -> float:
+    wait = torch.cuda.synchronize if device != "cpu" else lambda: None
+    work(episodes)
+    wait()
+    count, started = 0, time.perf_counter()
+    while not count or time.perf_counter() - started < patience:
+        work(episodes)
+        wait()
+        count += 1
+    return (time.perf_counter() - started) / count
+
+
+def measure(case: cases.Case, device: str, patience: float) -> dict[str, float]:
+    """Seconds for one batch."""
+    trainer, episodes = case.build(device, timed=True)
+    usual = plain.of(trainer)
+    works: dict[str, Any] = {"eval": lambda batch: trainer.scores(batch, trainer.config.eval)}
+    works |= {"plain eval": usual.evaluate} if usual else {}
+    if case.trains:
+        works |= {"train": trainer.step} | ({"plain train": usual.train} if usual else {})
+    return {name: _seconds(work, episodes, device, patience) for name, work in works.items()}
+
+
+def _line(name: str, result: dict[str, Any]) -> str:
+    if "error" in result:
+        return f"FAILS {name:28} {result['error']}"
+    worst, seconds = max(result["gaps"], key=result["gaps"].get), result["seconds"]
+    parts = [f"{'ok' if result['ok'] else 'FAILS':5} {name:28} off by {result['gaps'][worst]:.0e} ({worst})".ljust(72)]
+    for stage in (stage for stage in ("train", "eval") if stage in seconds):
+        beside = f" (plain {1e3 * seconds[f'plain {stage}']:.1f})" if f"plain {stage}" in seconds else ""
+        parts.append(f"{stage} {1e3 * seconds[stage]:.1f} ms{beside}")
+    return "  ".join(parts)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", metavar="CASE")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--small", action="store_true", help="time tiny encoders, as a CPU does unless --full")
+    parser.add_argument("--full", action="store_true", help="time encoders of DistilBERT's size, as a GPU does")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    device = arguments.device
+    if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
+        parser.exit(2, f"torch {torch.__version__} has no device {device}. --device cpu tries the check itself.\n")
+    full = arguments.full or (device != "cpu" and not arguments.small)
+    about = {"device": "cpu" if device == "cpu" else torch.cuda.get_device_name(device), "torch": torch.__version__}
+    about["encoders"] = "of DistilBERT's size" if full else "tiny"
+    results: dict[str, dict[str, Any]] = {}
+    out = sys.stderr if arguments.json else sys.stdout
+    print("{device}, torch {torch}; timed encoders: {encoders}".format(**about), file=out)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["SWEEPER_CACHE"] = folder
+        chosen = [case for case in cases.every(Path(folder), full) if case.name.startswith((*arguments.cases,) or "")]
+        if not chosen:
+            parser.error(f"no case starts with {' or '.join(arguments.cases)}")
+        for case in chosen:
+            try:
+                gaps = compare(case, device)
+                seconds = measure(case, device, TIMED_SECONDS * full)
+                results[case.name] = {"ok": max(gaps.values()) <= TOLERANCE, "gaps": gaps, "seconds": seconds}
+            except Exception as error:  # the other cases still have something to say
+                traceback.print_exc()
+                results[case.name] = {"ok": False, "error": f"{type(error).__name__}: {error}"}
+            print(_line(case.name, results[case.name]), file=out, flush=True)
+    failed = sum(not result["ok"] for result in results.values())
+    print(f"{len(results) - failed} of {len(results)} cases agree.", file=out)
+    if arguments.json:
+        print(json.dumps({**about, "cases": results}))
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
