@@ -141,7 +141,7 @@ def topic_rows(topics=TOPICS, each=30):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """A labelled file, word vectors for it, and small untrained encoders of four architectures."""
+    """A labelled file, word vectors for it, and small untrained encoders of several architectures, and a decoder."""
     import torch
     import transformers as hf
 
@@ -165,6 +165,14 @@ def tiny(tmp_path_factory):
         ),
         "bert": hf.BertForPreTraining(hf.BertConfig(**usual)),
         "roberta": hf.RobertaForMaskedLM(hf.RobertaConfig(type_vocab_size=1, **usual)),
+        "mpnet": hf.MPNetModel(hf.MPNetConfig(**usual)),
+        "modernbert": hf.ModernBertForMaskedLM(
+            hf.ModernBertConfig(
+                **usual, bos_token_id=2, cls_token_id=2, eos_token_id=3, sep_token_id=3, local_attention=8
+            )
+        ),
+        "albert": hf.AlbertModel(hf.AlbertConfig(embedding_size=8, **usual)),
+        "llama": hf.LlamaModel(hf.LlamaConfig(**usual)),
         "electra": hf.ElectraModel(hf.ElectraConfig(embedding_size=8, **usual)),
     }.items():
         model.save_pretrained(folder / name)

@@ -10,6 +10,7 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 from torch.func import functional_call
 
 from sweeper.fewshot import kernels
+from tests.fewshot.conftest import gradients
 
 PADDING = 20
 
@@ -54,12 +55,6 @@ def plain_training_loss(trainer, episodes):
             weights |= {name: weights[name] - config.train.inner_lr * grad for name, grad in zip(names, grads)}
         losses.append(functional_call(plain, weights, (task, "query"))[1])
     return torch.stack(losses).mean()
-
-
-def gradients(trainer, episodes):
-    trainer.optimizer.zero_grad(set_to_none=False)
-    trainer.learner.backward(episodes)
-    return [p.grad.clone() for p in trainer.model.parameters() if p.requires_grad]
 
 
 @pytest.mark.parametrize("learner", ["naive", "maml", "fomaml", "anil"])

@@ -21,6 +21,11 @@ EVERY_MODEL = [
     "bert/electra",
     "bert_prompt",
     "bert_prompt/distilbert",
+    "bert/modernbert",
+    "bert_prompt/modernbert",
+    "encoder",
+    "encoder/mpnet",
+    "frozen/modernbert",
     "matching",
     "matching_published",
     "matching/bert",
@@ -75,8 +80,9 @@ def test_the_packed_encoder_equals_transformers_own(build, model, heads):
     np.testing.assert_allclose(trainer.scores(episodes, trainer.config.eval)[0], packed, atol=1e-6)
 
 
-def test_the_prompt_reads_yes_and_no_from_the_masked_word_head(build):
-    trainer, episodes = build("bert_prompt", learner="naive")
+@pytest.mark.parametrize("architecture", ["bert", "modernbert"])
+def test_the_prompt_reads_yes_and_no_from_the_masked_word_head(build, architecture):
+    trainer, episodes = build(f"bert_prompt/{architecture}", learner="naive")
     model, tokenizer = trainer.model, trainer.model.tokenizer
     reference, candidate = (
         tokenizer.decode(model.tokens[text]) for text in (episodes.reference[0], episodes.query[0, 0])

@@ -10,23 +10,9 @@ import pytest
 import sweeper
 from sweeper.fewshot import stages
 from tests.conftest import topic_rows, write
-from tests.fewshot.conftest import tiny_params
+from tests.fewshot.conftest import mean
 
-FAMILIES = ["bica", "distilbert", "matching", "frozen", "tfidf"]
-
-
-@pytest.fixture
-def train(launch, tiny):
-    def run(model, *more, expect=0):
-        short = [] if model in ("frozen", "tfidf") else ["train.epochs=2", "train.batches=3", "select.batches=2"]
-        settings = [f"{key}={value}" for key, value in tiny_params(tiny, model).items()]
-        return launch(*settings, *short, "eval.batches=3", "seeds=1", "resources.cpus=1", *more, expect=expect)
-
-    return run
-
-
-def mean(answer, name="test/acc"):
-    return answer.json["cells"][0]["metrics"][name]["mean"]
+FAMILIES = ["bica", "distilbert", "encoder", "matching", "frozen", "tfidf"]
 
 
 @pytest.mark.parametrize("model", FAMILIES)
@@ -53,7 +39,7 @@ def test_a_frozen_encoder_encodes_each_text_once(train, monkeypatch):
     first = train("frozen", "seeds=2")
     assert first.json["cells"][0]["metrics"]["test/acc"]["low"] < mean(first)
     monkeypatch.setattr("sweeper.fewshot.models.frozen.Encodings._encode", None)
-    sys.modules["sweeper.fewshot.models.frozen"]._warm.cache_clear()
+    sys.modules["sweeper.fewshot.models.frozen"]._blocks.cache_clear()
     assert train("frozen", "model.head=ridge").counts == (1, 0)
 
 
@@ -75,7 +61,7 @@ def test_divergence_is_a_failure_not_chance(train):
     assert "Diverged" in train("bica", "train.inner_lr=1e30", expect=1).text
 
 
-@pytest.mark.parametrize("model", ["bica", "distilbert", "matching"])
+@pytest.mark.parametrize("model", ["bica", "distilbert", "encoder", "matching"])
 def test_resuming_from_a_checkpoint_changes_nothing(train, monkeypatch, model):
     calm = train(model, "train.epochs=3", "out=calm")
     monkeypatch.setattr(stages, "CHECKPOINT_SECONDS", 0)

@@ -68,10 +68,8 @@ class Encoder(Adaptable):
         self.width = self.shape.width * len(model.pooling.split("+"))
         self.dense = nn.Sequential()
         for dense in self.modules_after.dense:
-            self.dense += [
-                linear := nn.Linear(dense.inputs, dense.outputs, dense.bias),
-                getattr(nn, dense.activation)(),
-            ]
+            linear = nn.Linear(dense.inputs, dense.outputs, dense.bias)
+            self.dense.extend([linear, getattr(nn, dense.activation)()])
             saved = load_file(self.folder / dense.path / "model.safetensors")
             linear.load_state_dict({name.removeprefix("linear."): value for name, value in saved.items()})
             self.width = dense.outputs
