@@ -38,6 +38,11 @@ def _gap(found: Any, expected: Any) -> float:
     return float(((found - expected).abs().max() / expected.abs().max().clamp_min(1e-6)).nan_to_num(np.inf))
 
 
+def _leads(scores: Any) -> Any:
+    """Adding one number to all of a query's scores changes no answer."""
+    return scores - scores[..., :1]
+
+
 def _gradient(trainer: Trainer, backward: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
     """Without dropout, whose masks differ between devices."""
     trainer.model.eval()
@@ -51,10 +56,10 @@ def compare(case: cases.Case, device: str) -> dict[str, float]:
     """How far the device is from the CPU, and from the plain loop on the device."""
     (here, episodes), (there, _) = case.build("cpu"), case.build(device)
     how, usual = here.config.eval, plain.of(there)
-    scores = there.scores(episodes, how)[0]
-    gaps = {"scores": _gap(scores, here.scores(episodes, how)[0])}
+    scores = _leads(there.scores(episodes, how)[0])
+    gaps = {"scores": _gap(scores, _leads(here.scores(episodes, how)[0]))}
     if usual:
-        gaps["plain scores"] = _gap(usual.evaluate(episodes), scores)
+        gaps["plain scores"] = _gap(_leads(usual.evaluate(episodes)), scores)
     if case.trains:
         expected = _gradient(here, lambda: here.learner.backward(episodes))
         loss, gradient = _gradient(there, lambda: there.learner.backward(episodes))

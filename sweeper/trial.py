@@ -110,6 +110,8 @@ class Checked:
     """Scores from the literature under this very protocol."""
     caption: Sequence[str] = ()
     """Notes that every copy of the table carries too."""
+    work_left: float = 1.0
+    """The share of its `estimate` that a trial takes once the costlier cells have filled a cache for it."""
     ranges: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """What is worth searching here, as `{low, high, log}` or `{choices}`; for dimensions that say `suggested`."""
 

@@ -8,8 +8,8 @@ presets:
   quick:
     - description: What DistilBERT's layers and heads carry before any training, read out by prototypes
       unless: [learner, search*, train.*, "select.[!b]*", eval.lr, eval.steps, eval.optimizer, eval.adapt, model.dropout]
-      params: {learner: proto, train.epochs: 0, eval.tasks: 3, eval.batches: 6, select.batches: 1}
+      params: {learner: proto, train.epochs: 0, eval.tasks: 2, eval.batches: 5, select.batches: 1}
       grid: {model.heads: [1, 4, 12]}
-      seeds: 6
+      seeds: 9
     # Whoever asks about training gets a few steps of it, on the cells where that is affordable.
     - grid: {model.layers: [1, 2], model.heads: [1, 4, 12]}

@@ -10,3 +10,16 @@ presets:
     # Fine-tuning both as the paper describes it and as its code does it; the two share their training.
     grid: {eval.adapt: [task, batch]}
     exclude: [*untuned, *prompt, {learner: maml, eval.adapt: batch}]
+  quick:
+    description: The classical models after a short training, and the transformers untrained, read out by prototypes
+    # Whoever asks about models or training gets a few steps of the grid above.
+    unless: [model, learner, search*, train.epochs]
+    params: {model.layers: 6, train.lr: 3e-3, train.batches: 300}
+    grid: {learner: [naive, finetune, maml, proto], train.epochs: [0, 1]}
+    exclude:
+      - *untuned
+      - {model: &classical [sn, owp, ca, bica], learner: proto}
+      - {model: *classical, train.epochs: 0}
+      - {model: &transformers [distilbert, bert, bert_prompt], learner: [naive, finetune, maml]}
+      - {model: *transformers, train.epochs: 1}
+    seeds: 6

@@ -6,3 +6,6 @@ grid:
 presets:
   paper:
     params: {model: matching_published}
+  quick:
+    params: {eval.batches: 40}
+    seeds: 8

@@ -4,3 +4,11 @@ metric: {name: val/f1}
 grid:
   episode.support: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
   model: [bica, distilbert]
+presets:
+  quick:
+    description: What each further support example is worth to untrained DistilBERT, read out by prototypes, and to TF-IDF
+    # Whoever asks about models or training gets a few steps of the grid above.
+    unless: [model, model.*, learner, search*, train.*, select.*, eval.lr, eval.steps, eval.optimizer, eval.adapt]
+    params: {learner: proto, learner.unbiased: true, model.encoder: distilbert/distilbert-base-uncased, eval.batches: 100}
+    grid: {model: [frozen, tfidf]}
+    seeds: 6

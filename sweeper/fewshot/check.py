@@ -20,6 +20,7 @@ from sweeper.trial import Checked, Context, Params
 
 MAX_EPISODES = 2_000_000
 PROCESS_GB = 0.7
+READ_FROM_CACHE = 0.05  # of the time that computing an untrained transformer's features takes
 
 
 @dataclass
@@ -32,6 +33,7 @@ class _Found:
     notes: list[str] = field(default_factory=list)
     caption: list[str] = field(default_factory=list)
     weights: float = 0.0
+    work_left: float = 1.0
 
 
 def check(given: Params, context: Context) -> Checked:
@@ -68,7 +70,8 @@ def check(given: Params, context: Context) -> Checked:
         fingerprint=found.fingerprint,
         unused=reasons,
         conditions={"episode.kind": config.episode.kind, "data.task": config.data.task},
-        cost=_cost(config, resolved),
+        cost=_cost(config, resolved) * found.work_left,
+        work_left=found.work_left,
         memory_gb=PROCESS_GB
         + (4 * found.weights * copies + 6 * sum(f.stat().st_size for f in found.files.values())) / 1e9,
         notes=found.notes,
@@ -113,6 +116,10 @@ def _encoder_shape(config: Config, context: Context, found: _Found) -> None:
         )
     if shape["model.layers"] < encoder.layers and "model.layers" not in context.axes:
         found.caption.append(f"model={model.name} keeps {shape['model.layers']} of its {encoder.layers} layers.")
+    deeper = any(isinstance(n, int) and n > shape["model.layers"] for n in context.axes.get("model.layers", ()))
+    as_it_is = not (config.train.epochs or chosen_learner(config).adapts or model.source)
+    if deeper and as_it_is and model.family == "transformer" and encoder.kind in hub.PACKED:
+        found.work_left = READ_FROM_CACHE
     found.weights = encoder.weights(shape["model.layers"])
     if "model.train_layers" in resolved:
         if model.train_layers > max(encoder.layers, Config().model.train_layers):

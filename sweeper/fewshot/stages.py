@@ -18,6 +18,7 @@ from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.episodes import FOLDS, Episodes, draw
 from sweeper.fewshot.learners.base import Details
 from sweeper.fewshot.models.baseline import Baseline
+from sweeper.fewshot.models.cross_encoder import CrossEncoder
 from sweeper.fewshot.trainer import Trainer
 from sweeper.trial import Params, Trial
 
@@ -179,6 +180,8 @@ def estimate(params: Params, trial: Trial) -> tuple[float, float]:
     started = time.perf_counter()
     trainer, corpus = build(params, trial)
     config, model = trainer.config, trainer.model
+    if isinstance(model, CrossEncoder):  # time the work, not the cache
+        model.as_pretrained = False
     fixed = 2 * (time.perf_counter() - started)
 
     def seconds(work: Any, split: str, tasks: int) -> float:

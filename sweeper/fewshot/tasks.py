@@ -89,11 +89,14 @@ class Tasks:
                 counted = self.model.send(members).to(features.dtype)
                 counts = counted.sum(2)
                 means = counted @ features / counts[..., None]
-                bias = -means.square().sum(-1)
+                # 2c and −‖c‖², less what all classes share: features may differ only in their last few digits.
+                centre = means.mean(1, keepdim=True)
+                offsets = means - centre
+                bias = -(offsets * (offsets + 2 * centre)).sum(-1)
                 if unbiased:
                     scatter = ((features - counted.mT @ means).square().sum(-1) * counted.sum(1)).sum(1)
                     bias = bias + (scatter / (counts.sum(1) - self.ways).clamp_min(1))[:, None] / counts
-                return self._with_head(2 * means, bias)
+                return self._with_head(2 * offsets, bias)
 
     def _features(self, texts: Ints) -> Tensor:
         rows, (inputs,) = self.model.read(self.episodes.reference, texts)

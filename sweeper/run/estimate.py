@@ -107,10 +107,11 @@ def estimate(schedule: Schedule, share: Share, slots: int) -> Estimate:
     with limited_threads(share.threads), _peak_memory() as peak:
         for index in dict.fromkeys([*cells[:1], *cells[-1:], *cells[:: -(len(cells) // -MOST_TIMED) or 1]]):
             # What the first call takes beyond a second one, each worker spends on imports and on reading data.
-            walls = []
+            walls, left = [], plan.cells[index].base.checked.work_left
             for _ in range(2 if plan.objective.estimate and index in (cells[0], cells[-1]) else 1):
                 started = time.perf_counter()
                 timed[index] = _time(plan, plan.cells[index].base, share)
+                timed[index] = (timed[index][0] * left, timed[index][1] * left)
                 walls.append(time.perf_counter() - started)
             warming += max(0.0, walls[0] - walls[-1])
     for before, index in zip(cells, cells[1:]):  # noqa: RUF007

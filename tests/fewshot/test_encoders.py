@@ -270,3 +270,11 @@ def test_what_an_encoder_cannot_do_is_refused(train, model, more, message):
 def test_modernbert_runs(train, model):
     layers = ["model.layers=1,2"] * (model != "matching")
     assert 0.1 < mean(train(f"{model}/modernbert", *layers)) < 1
+
+
+def test_prototypes_tell_apart_features_that_differ_in_their_last_digits(build, monkeypatch):
+    trainer, episodes = build("encoder", model__train_layers=0, episode__ways=3, episode__shots=2)
+    expected = trainer.scores(episodes, trainer.config.eval)[0].argmax(-1)
+    finish = trainer.model._finish
+    monkeypatch.setattr(trainer.model, "_finish", lambda pooled: 3 + 1e-3 * finish(pooled))
+    np.testing.assert_array_equal(trainer.scores(episodes, trainer.config.eval)[0].argmax(-1), expected)
