@@ -14,8 +14,7 @@ import torch
 from benchmarks import usual
 from torch.utils.flop_counter import FlopCounterMode
 
-from sweeper.fewshot import compiled, kernels, objective
-from sweeper.fewshot.config import Config
+from sweeper.fewshot import compiled, kernels, objective, stages
 from sweeper.fewshot.data import corpus
 from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.episodes import Episodes, draw
@@ -33,7 +32,7 @@ CASES = {
 def _prepare(case: str, device: str, rounds: int) -> tuple[Trainer, Callable[[Episodes], object], list[Episodes]]:
     family, stage = case.split("_")
     checked = objective.check(Params(CASES[family][0]), Context(preset="paper"))
-    config = Config.of({**checked.params, **{name: str(path) for name, path in checked.files.items()}})
+    config = stages.configure({**checked.params, **{name: str(path) for name, path in checked.files.items()}})
     data = corpus.load(config.data.name)
     trainer = Trainer(config, Texts(data.texts), 0, device)
     count = CASES[family][2] * rounds * config.train.tasks

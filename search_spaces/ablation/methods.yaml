@@ -14,7 +14,7 @@ presets:
     description: The classical models after a short training, and the transformers untrained, read out by prototypes
     # Whoever asks about models or training gets a few steps of the grid above.
     unless: [model, learner, search*, train.epochs]
-    params: {model.layers: 6, train.lr: 3e-3, train.batches: 300}
+    params: {model.layers: 6, train.lr: 3e-3, train.batches: 300, model.dropout: 0}
     grid: {learner: [naive, finetune, maml, proto], train.epochs: [0, 1]}
     exclude:
       - *untuned
@@ -22,4 +22,4 @@ presets:
       - {model: *classical, train.epochs: 0}
       - {model: &transformers [distilbert, bert, bert_prompt], learner: [naive, finetune, maml]}
       - {model: *transformers, train.epochs: 1}
-    seeds: 6
+    seeds: 5

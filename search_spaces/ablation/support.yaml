@@ -11,4 +11,4 @@ presets:
     unless: [model, model.*, learner, search*, train.*, select.*, eval.lr, eval.steps, eval.optimizer, eval.adapt]
     params: {learner: proto, learner.unbiased: true, model.encoder: distilbert/distilbert-base-uncased, eval.batches: 100}
     grid: {model: [frozen, tfidf]}
-    seeds: 6
+    seeds: 8

@@ -15,6 +15,7 @@ from sweeper.fewshot import literature, user_code
 from sweeper.fewshot.config import Config
 from sweeper.fewshot.data import hub, prepare, sentence_modules, vectors
 from sweeper.fewshot.defaults import chosen_learner, complete
+from sweeper.fewshot.models.blocks import remembered
 from sweeper.fewshot.unused import unused
 from sweeper.trial import Checked, Context, Params
 
@@ -93,7 +94,10 @@ def as_pretrained(encoder: str) -> dict[str, Any]:
 
 def _untrained(config: Config, context: Context) -> list[str]:
     cause = "train.epochs" if config.model.train_layers else "model.train_layers"
-    said = [f"model={config.model.name} is not trained{f' at {cause}=0' * (cause in context.axes)}."]
+    which = f" ({config.model.encoder})" * (
+        config.model.family == "encoder" and not Path(str(config.model.encoder)).exists()
+    )
+    said = [f"model={config.model.name}{which} is not trained{f' at {cause}=0' * (cause in context.axes)}."]
     if summary := vars(chosen_learner(config)).get("summary"):
         said.append(f"learner={config.learner}: {summary}.")
     return said
@@ -142,18 +146,17 @@ def _encoder_files(config: Config, given: dict[str, Any], found: _Found) -> None
             raise Refusal(f"model.pooling={resolved['model.pooling']} does not fit the dense layer of {name}.")
     if "model.encoder" in given:  # the models' own encoders are known to be whole
         model = Config.of(resolved).model
-        cut = bool(resolved.get("model.train_layers"))
-        masked = model.code.endswith(":Prompt")
-        passed = (
-            storage.cache_dir()
-            / "checked"
-            / storage.digest([1, hub.identity(folder, revision), model.layers, masked, cut])
-        )
-        if not passed.exists():
+        masked, cut = model.code.endswith(":Prompt"), bool(resolved.get("model.train_layers"))
+        key = storage.digest([2, hub.identity(folder, revision), model.layers, masked, cut])
+
+        def try_out() -> dict[str, bool]:
             from sweeper.fewshot.models.probe import probe
 
-            probe(model, masked, cut)
-            storage.write(passed, b"", durable=False)
+            return probe(model, masked, cut)
+
+        facts = remembered(storage.cache_dir() / "checked" / key, try_out)
+        if facts["lacks_pooler"] and model.family == "transformer":
+            found.notes.append(f"The encoder of model={model.name} comes without a pooler, which starts at random.")
 
 
 def _data(config: Config, given: dict[str, Any], context: Context, found: _Found) -> None:

@@ -51,7 +51,7 @@ def _by_axis(cells: Sequence[CellResult], axis: str, metrics: Sequence[str], nam
         axes.set(xlabel=axis, ylabel=titles[metric])
     plots.legend(canvas, handles, list(series))
     caption = {
-        "cov_score": "Cov_Score of the features after any adaptation, and their correlation, which does not grow with scale.",
+        "cov_score": "Cov_Score after any adaptation, and the features' correlation, which does not grow with scale.",
         "f1_by_support": "Test macro-F1 by the size of the support set.",
     }[name]
     yield Plot(name, f"{caption} Bars are 95% intervals over seeds.", canvas)

@@ -15,10 +15,14 @@ DOCS = REPOSITORY / "docs"
 
 @pytest.mark.parametrize("page", ["ablations", "data", "objectives"])
 def test_the_examples_run(page, launch, cli, tiny, capfd):
-    rows = [f"{text},{label}\n" for text, label in topic_rows(6, 12)]
+    names = ["billing", "lost card", "login", "delivery", "refund", "address"]
+    rows = [f"{text},{names[int(label[-1])]}\n" for text, label in topic_rows(6, 12)]
+    write("held_out.csv", "text,label\n" + "".join(rows[1::4]))
     write("tickets.csv", "text,label\n" + "".join(rows))
     write("labelled.csv", "text,label\n" + "".join(rows[::4]))
     write("texts.csv", "text\nt0w1 t0w2\n")
+    small = f"family: encoder\nclass: sweeper.fewshot.models.encoder:Encoder\nparams: {{model.encoder: {tiny / 'bert'}}}"
+    write("search_spaces/model/encoder.yaml", small)
     for preset in ("quick", "full"):  # the user's own presets take the place of the package's
         trainer = "{train.epochs: 1, train.batches: 2, eval.batches: 2}"
         write(f"search_spaces/preset/{preset}.yaml", f"seeds: 2\ntrainer: {{all: {trainer}}}")
@@ -38,6 +42,7 @@ def test_the_examples_run(page, launch, cli, tiny, capfd):
                 runpy.run_path(words[0], run_name="__main__")
                 assert capfd.readouterr().out.strip()
             else:
+                words = [str(tiny / "bert") if word.startswith("sentence-transformers/") else word for word in words]
                 assert (launch(*words[1:]) if words[0] == "launch" else cli(*words)).json
             ran += 1
     assert ran >= 5

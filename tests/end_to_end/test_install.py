@@ -48,7 +48,7 @@ def test_an_installed_copy_runs(source, toy, tiny, here):
             run(sys.executable, "-S", "site/bin/sweeper", *words, "--json", env=os.environ | {"PYTHONPATH": paths})
         )
 
-    assert len(sweeper("launch", "ablation=heads", "--dry-run")["cells"]) == 6
+    assert len(sweeper("launch", "ablation=heads", "--dry-run")["cells"]) == 18
     quick = ("runner=inline", "mlflow.enabled=false", "seeds=1")
     words = (toy,) if source == "wheel" else ("model=tfidf", f"data={tiny / 'topics.csv'}", "eval.batches=2")
     assert Path(sweeper("launch", *words, *quick)["dir"], "report.html").exists()

@@ -21,6 +21,8 @@ STUDIES = {
     "metrics_published": (15, 3, 0),
     "metrics_tuned": (15, 5, 15 * 12),
     "heads": (9, 3, 0),
+    "encoder_nway": (2, 5, 0),
+    "encoder_one_class": (3, 5, 0),
 }
 FEW_STEPS = ("seeds=1", "train.epochs=1", "train.batches=1", "select.batches=1", "eval.batches=1", "search.trials=1")
 
@@ -49,7 +51,9 @@ def stand_ins(tmp_path_factory, tiny):
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_study_runs(study, stand_ins, launch, monkeypatch):
     monkeypatch.setenv("SWEEPER_DATA", str(stand_ins))
-    words = [f"ablation=study_{study}"] + [f"model.encoder={stand_ins / 'encoder'}"] * (study in ("huffpost", "heads"))
+    words = [f"ablation=study_{study}"] + [f"model.encoder={stand_ins / 'encoder'}"] * study.startswith(
+        ("huffpost", "heads", "encoder")
+    )
     cells, seeds, searched = STUDIES[study]
     plan = plan_sweep(words)
     assert (plan.manifest.planned, plan.preview) == (cells * seeds + searched, False)
@@ -61,3 +65,27 @@ def test_a_study_runs(study, stand_ins, launch, monkeypatch):
 def test_every_study_is_reported_and_tested():
     specs = {path.stem.removeprefix("study_") for path in (REPOSITORY / "search_spaces/ablation").glob("study_*")}
     assert specs == set(STUDIES) == set(re.findall(r"study_(\w+)", (REPOSITORY / "docs/results.md").read_text()))
+
+
+@pytest.mark.parametrize(("preview", "more"), [("heads", []), ("support", []), ("methods", ["train.batches=1"])])
+def test_a_preview_runs_and_its_table_says_what_was_done(preview, more, stand_ins, launch, tiny):
+    data = ("preset=quick", f"data={tiny / 'topics.csv'}", f"model.encoder={stand_ins / 'encoder'}")
+    if preview == "support":  # naming an encoder asks for the published grid
+        write(
+            "search_spaces/ablation/support.yaml",
+            (REPOSITORY / "search_spaces/ablation/support.yaml")
+            .read_text()
+            .replace("distilbert/distilbert-base-uncased", str(stand_ins / "encoder")),
+        )
+    answer = launch(
+        f"ablation={preview}", *data[: 2 if preview == "support" else 3], "seeds=2", "eval.batches=1", *more
+    )
+    table = (answer.dir / "table.md").read_text()
+    assert all(said in table for said in ("Preview", "is not trained", "mean support feature", "may have seen"))
+    for cell in answer.json["cells"]:
+        assert all(score["low"] >= 0 for score in cell["metrics"].values())
+        assert all(cell["metrics"][name]["high"] <= 1 for name in ("test/acc", "test/f1", "val/acc"))
+    compared = list(dict.fromkeys(comparison["metric"] for comparison in answer.json["comparisons"]))
+    assert (
+        compared == {"heads": ["test/acc", "test/cov_score"], "support": ["test/f1"], "methods": ["test/acc"]}[preview]
+    )

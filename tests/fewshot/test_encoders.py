@@ -266,6 +266,12 @@ def test_what_an_encoder_cannot_do_is_refused(train, model, more, message):
     assert message in train(model, *more, expect=2).text
 
 
+def test_a_pooler_that_starts_at_random_is_mentioned(train):
+    assert [
+        "without a pooler" in train(model, "--dry-run").text for model in ("bert/roberta", "bert", "encoder/roberta")
+    ] == [True, False, False]
+
+
 @pytest.mark.parametrize("model", ["bert", "bert_prompt", "encoder", "matching"])
 def test_modernbert_runs(train, model):
     layers = ["model.layers=1,2"] * (model != "matching")

@@ -67,6 +67,12 @@ def test_buffers_and_untrained_parameters_reach_the_test_and_the_export(train, c
     assert cli("predict", "away", "--test").json["test/acc"] == mean(answer)
 
 
+@pytest.mark.parametrize("learner", ["maml", "protomaml"])
+def test_batch_norm_works_under_an_inner_loop(train, learner):
+    answer = train("mine.py:Stateful", *WORDS, f"learner={learner}", "train.inner_lr=0.001")
+    assert abs(mean(answer) - mean(answer, "val/acc")) < 0.15 < mean(answer) - 0.5
+
+
 def test_only_a_model_with_such_state_has_another_key_than_in_format_1():
     cells = plan_sweep(["model=mine.py:Plain,mine.py:Stateful"]).cells
     assert [bool(cell.base.checked.fingerprint) for cell in cells] == [False, True]

@@ -91,10 +91,41 @@ def test_the_published_heads_grid(public_data, cli):
     assert not answer.dir.parent.exists()
 
 
-@pytest.mark.parametrize(("ablation", "cells"), [("heads", 6), ("support", 20), ("metrics", 15), ("methods", 14)])
+@pytest.mark.parametrize(("ablation", "cells"), [("heads", 18), ("support", 20), ("metrics", 15), ("methods", 9)])
 def test_every_ablation_plans(ablation, cells):
     plan = plan_sweep([f"ablation={ablation}"])
     assert (len(plan.cells), plan.preview) == (cells, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "cells", "learners", "trained"),
+    [
+        ("ablation=heads eval.batches=2 model.heads=12", 6, {"proto"}, False),
+        ("ablation=heads train.lr=1e-4", 6, {"maml"}, True),
+        ("ablation=heads search=lr_steps", 6, {"maml"}, True),
+        ("ablation=tuned.yaml", 6, {"maml"}, True),
+        ("ablation=heads preset=full", 42, {"maml"}, True),
+        ("ablation=support model=bica", 10, {"maml"}, True),
+        ("ablation=methods model=bica,distilbert", 6, {"naive", "finetune", "maml"}, True),
+    ],
+)
+def test_a_preview_trains_as_published_once_training_is_asked_about(words, cells, learners, trained):
+    write("tuned.yaml", "defaults: [heads, _self_]\nparams: {train: {inner_steps: 2}}")
+    params = [cell.base.params for cell in plan_sweep(words.split()).cells]
+    assert (len(params), {p["learner"] for p in params}, {"train.lr" in p for p in params}) == (
+        cells,
+        learners,
+        {trained},
+    )
+
+
+def test_the_deepest_cells_of_the_heads_preview_start_first_and_count_as_the_work():
+    costs = {
+        layers: cell.cost
+        for cell in plan_sweep(["ablation=heads"]).manifest.cells
+        for layers in [cell.axes["model.layers"]]
+    }
+    assert costs.pop(6) > 5 * sum(costs.values())
 
 
 @pytest.mark.parametrize(
@@ -192,6 +223,8 @@ def test_published_scores_need_the_published_protocol(public_data):
         ("ablation=heads model.heads=5", "must divide the width 768"),
         ("ablation=heads model.layers=8", "has 6 layers; use 1 to 6"),
         ("ablation=heads model=bica", "applies to no cell of this sweep: model=bica is not a trained transformer"),
+        ("ablation=heads metric.compare=[test/acc,test/f2]", "Did you mean test/f1?"),
+        ("ablation=heads metric.compare=[]", "a list of names"),
         ("model=tfidf search=lr_steps", "no dimension that applies"),
         ("model=bica episode.support=500", "or fewer"),
         ("model=matching episode.shots=20", "use 9 or fewer"),

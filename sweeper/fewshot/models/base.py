@@ -57,12 +57,12 @@ class Model(nn.Module):
         return {"weights": {name: value.detach().to("cpu", copy=True) for name, value in self.changing().items()}}
 
     def load(self, snapshot: dict[str, Any]) -> None:
-        parameters = dict(self.named_parameters())
+        parameters, buffers = dict(self.named_parameters()), dict(self.named_buffers())
         with torch.no_grad():
             for name, value in snapshot["weights"].items():
-                if name in parameters:
-                    parameters[name].copy_(value)
-                else:  # a buffer, which training may have given another shape
+                if name in parameters or (name in buffers and buffers[name].shape == value.shape):
+                    (parameters | buffers)[name].copy_(value)
+                else:  # a buffer that training made, or gave another shape
                     owner, _, attribute = name.rpartition(".")
                     setattr(self.get_submodule(owner), attribute, value.to(self.device, copy=True))
 

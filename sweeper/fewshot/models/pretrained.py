@@ -82,6 +82,7 @@ def shared(folder: Path, layers: int | None, heads: int | None, masked: bool) ->
             f"{len(missing)} weights are missing from {folder}, and would be random: {', '.join(missing[:2])}"
             f"{', …' * (len(missing) > 2)}. Set model.encoder to {remedy}."
         )
+    network.lacks_pooler = bool(loading["missing_keys"])
     return network
 
 

@@ -9,7 +9,7 @@ from sweeper.fewshot.config import ModelConfig
 from sweeper.fewshot.models import halves, pretrained
 
 
-def probe(config: ModelConfig, masked: bool, cut: bool) -> None:
+def probe(config: ModelConfig, masked: bool, cut: bool) -> dict[str, bool]:
     """`masked` asks for its masked-word head as well; `cut`, that its top layers can run apart."""
     name = f"model.encoder={config.encoder}"
     try:
@@ -19,6 +19,7 @@ def probe(config: ModelConfig, masked: bool, cut: bool) -> None:
     except Exception as error:  # whatever transformers and its loaders raise
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
         raise Refusal(f"{name} does not load and run as a text encoder ({cause}).") from None
+    return {"lacks_pooler": pretrained.borrowed(config, masked).lacks_pooler}
 
 
 @torch.no_grad()
