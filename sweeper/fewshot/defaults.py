@@ -19,10 +19,10 @@ ONLY_KIND = {"classical": "one_class", "transformer": "one_class", "matching": "
 
 NWAY = {"train.tasks": 20, "train.batches": 80, "train.patience": 10, "train.epochs": 300}
 NWAY |= {"eval.tasks": 20, "eval.batches": 60}
-CLASSIFY = {"episode.shots": 8, "eval.optimizer": "adam", "eval.lr": 1e-4, "eval.steps": 20}
+CLASSIFY = {"episode.shots": 8, "eval.optimizer": "adam", "eval.lr": 3e-4, "eval.steps": 20}
 TRANSFORMER = {"train.lr": 2e-5, "train.inner_lr": 2e-3, "eval.lr": 2e-5, "eval.optimizer": "adam"}
 TRANSFORMER |= {"model.max_tokens": 128}
-# These and the temperatures below were chosen on validation classes; see docs/methods.md.
+# docs/methods.md says how these, and the temperatures of the distances below, were chosen.
 ENCODER = {"learner": "proto", "model.temperature": 0.1, "train.lr": 5e-5, "train.inner_lr": 0.01, "eval.lr": 0.01}
 ENCODER |= {"train.tasks": 5, "train.batches": 25, "train.epochs": 100, "train.patience": 3}
 TEMPERATURES = {"minkowski1": 3.0, "euclidean": 0.3, "poincare": 0.3, "minkowski3": 0.3}
