@@ -1,35 +1,22 @@
 """Fair, resumable ablations that say which differences are real. Names are imported when first used."""
 
 import importlib
-import types
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sweeper.analysis.frames import Results
     from sweeper.api.python import export, load, load_model, predict, run
     from sweeper.errors import Refusal
     from sweeper.fewshot.learners.base import Learner
     from sweeper.fewshot.models.word_model import WordModel
+    from sweeper.report.frames import Results
     from sweeper.trial import Checked, Context, Objective, Plot, Score, Trial
 
 __all__ = [
     "Checked", "Context", "Learner", "Objective", "Plot", "Refusal", "Results", "Score", "Trial", "WordModel",
     "export", "load", "load_model", "predict", "run",
 ]  # fmt: skip
-_HOMES = {"Results": "analysis.frames", "Refusal": "errors", "WordModel": "fewshot.models.word_model"}
+_HOMES = {"Results": "report.frames", "Refusal": "errors", "WordModel": "fewshot.models.word_model"}
 _HOMES["Learner"] = "fewshot.learners.base"
-
-
-class _CallablePackage(types.ModuleType):
-    """`sweeper.run` is both the function that launches a sweep and the package that runs its trials."""
-
-    def __call__(self, *arguments: Any, **settings: Any) -> "Results":
-        from sweeper.api.python import run
-
-        return run(*arguments, **settings)
-
-
-importlib.import_module(f"{__name__}.run").__class__ = _CallablePackage
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from sweeper.cli.main import main
-from sweeper.tracking import store
+from sweeper.tracking import backend
 
 REPOSITORY = Path(__file__).parent.parent
 PUBLIC_DATA = Path(os.environ.get("SWEEPER_DATA") or REPOSITORY.parent / "shared" / "data")
@@ -26,7 +26,7 @@ def pytest_make_parametrize_id(val, argname):
 def private_cache(tmp_path_factory):
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SWEEPER_DATA"):
         os.environ.pop(name, None)
-    os.environ.update(store.QUIET, SWEEPER_CACHE=str(tmp_path_factory.mktemp("cache")), HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ.update(backend.QUIET, SWEEPER_CACHE=str(tmp_path_factory.mktemp("cache")), HF_HUB_DISABLE_TELEMETRY="1")
     os.environ["PYTHONPATH"] = str(REPOSITORY)
 
 
@@ -83,7 +83,7 @@ def cli(capfd):
 @pytest.fixture
 def launch(cli, monkeypatch):
     """Launches inline. Figures, which take most of a small sweep's time, and MLflow have tests of their own."""
-    monkeypatch.setattr("sweeper.analysis.report._figures", lambda *_: [])
+    monkeypatch.setattr("sweeper.report.page._figures", lambda *_: [])
     return lambda *words, expect=0: cli("launch", "runner=inline", "mlflow.enabled=false", *words, expect=expect)
 
 

@@ -8,17 +8,17 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from sweeper.analysis import report
-from sweeper.analysis.summary import CellSummary, Summary
 from sweeper.api.launching import plan_sweep
 from sweeper.errors import Refusal
-from sweeper.plan.source import Source
+from sweeper.executors.inline import Direct
+from sweeper.executors.process import limited_threads
+from sweeper.executors.running import Job, Running
+from sweeper.objectives.source import Source
+from sweeper.report import page
+from sweeper.report.summary import CellSummary, Summary
 from sweeper.results import Recorded, label, show
-from sweeper.run.inline import Direct
-from sweeper.run.job import Job, Running
-from sweeper.run.process import limited_threads
-from sweeper.run.workspace import Workspace
 from sweeper.storage import expanded
+from sweeper.store.workspace import Workspace
 
 
 def write_report(folder: Path) -> Summary:
@@ -29,7 +29,7 @@ def write_report(folder: Path) -> Summary:
             own_figures = Source.of(summary.manifest.objective or "a Python function", folder).load().figures
         except Refusal as refusal:
             problems.append(f"The objective's own figures are left out: {refusal}")
-    report.write(summary, own_figures, problems)
+    page.write(summary, own_figures, problems)
     return summary
 
 

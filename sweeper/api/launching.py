@@ -7,19 +7,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweeper.analysis import report
-from sweeper.analysis.summary import Summary
+from sweeper.executors import cluster, resources
+from sweeper.executors.inline import run_inline
+from sweeper.executors.interrupts import Interrupts
+from sweeper.executors.resources import Share
 from sweeper.plan import overrides
 from sweeper.plan.cells import Plan, make_plan
 from sweeper.plan.compose import compose
+from sweeper.report import page
+from sweeper.report.summary import Summary
 from sweeper.results import Listener, Recorded
-from sweeper.run import cluster, dashboard, resources
-from sweeper.run.inline import run_inline
-from sweeper.run.interrupts import Interrupts
-from sweeper.run.recorder import Recorder
-from sweeper.run.resources import Share
-from sweeper.run.schedule import Counts, Schedule
-from sweeper.run.workspace import Workspace
+from sweeper.schedule.schedule import Counts, Schedule
+from sweeper.store.recorder import Recorder
+from sweeper.store.workspace import Workspace
+from sweeper.tracking import dashboard
 from sweeper.tracking.runs import Runs
 from sweeper.tracking.tracker import Tracker
 from sweeper.trial import Objective
@@ -134,7 +135,7 @@ def _run(
         run_inline(schedule, share, interrupts, tick)
         return
     with cluster.connected(cluster.address_of(schedule.plan.spec), resources.this_machine()) as scratch:
-        from sweeper.run.tuner import Coordinator, run_on_ray
+        from sweeper.executors.tune import Coordinator, run_on_ray
 
         interrupts.install()
         interrupts.check()
@@ -150,8 +151,8 @@ def _conclude(launched: Launched, schedule: Schedule, tracker: Tracker | None) -
     try:
         schedule.trim()
         _mirror(schedule)
-        if not report.is_current(summary):
-            report.write(summary, plan.objective.figures)
+        if not page.is_current(summary):
+            page.write(summary, plan.objective.figures)
     except OSError as error:
         launched.stopped = launched.stopped or f"Cannot write the report: {error.strerror}. {MAKE_ROOM}"
     launched.status = "finished" if summary.complete and not launched.stopped else "incomplete"
@@ -174,7 +175,7 @@ def _publish(runs: Runs, summary: Summary) -> None:
         known = {name: value for name, value in metrics.items() if value is not None}
         runs.summarise(cell.index, cell.info.axes | cell.chosen, known, len(cell.finals) == seeds)
     runs.conclude(
-        [path for path in report.files(summary.recorded.folder) if path.exists()],
-        report.stamp(summary),
+        [path for path in page.files(summary.recorded.folder) if path.exists()],
+        page.stamp(summary),
         summary.complete,
     )

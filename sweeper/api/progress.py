@@ -10,10 +10,10 @@ from typing import Any, Self
 from rich import progress as bars
 from rich.console import Console
 
-from sweeper.analysis.report import duration
-from sweeper.analysis.tables import PREVIEW
 from sweeper.api.pace import Pace
 from sweeper.errors import failure_kind, printable
+from sweeper.report.page import duration
+from sweeper.report.tables import PREVIEW
 from sweeper.results import FOLDER_LINE, Entry, Listener, Manifest, Outcome, Point, Slot
 
 PLAIN_SECONDS = 5.0

@@ -5,10 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweeper.analysis.frames import Results
-from sweeper.analysis.summary import Summary
 from sweeper.api import finished, launching
 from sweeper.api.progress import Progress
+from sweeper.report.frames import Results
+from sweeper.report.summary import Summary
 from sweeper.results import Recorded, find_sweep
 from sweeper.trial import Objective
 

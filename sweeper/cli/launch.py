@@ -5,17 +5,17 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
-from sweeper.analysis import findings, tables
-from sweeper.analysis.report import duration
-from sweeper.analysis.summary import Summary
 from sweeper.api import launching
+from sweeper.api.estimate import estimate
 from sweeper.api.progress import Progress, describe
 from sweeper.cli.output import MOST_ROWS, Outcome, near, say, table
 from sweeper.errors import Refusal, redact
 from sweeper.plan.cells import Plan
+from sweeper.report import findings, tables
+from sweeper.report.page import duration
+from sweeper.report.summary import Summary
 from sweeper.results import Recorded, show
-from sweeper.run.estimate import estimate
-from sweeper.tracking import store
+from sweeper.tracking import backend
 
 
 def launch_command(arguments: Namespace) -> Outcome:
@@ -40,9 +40,9 @@ def launch_command(arguments: Namespace) -> Outcome:
             say(f"Logs:   {near(plan.folder / 'logs')}")
         say(f"Report: {near(plan.folder / 'report.html')}")
         if plan.spec.mlflow.enabled:
-            uri = store.tracking_uri(plan.folder.parent)
+            uri = backend.tracking_uri(plan.folder.parent)
             remote = uri.startswith("http") and launched.experiment
-            link = store.runs_link(uri, str(launched.experiment), plan.folder)
+            link = backend.runs_link(uri, str(launched.experiment), plan.folder)
             say(f"MLflow: {link if remote else 'sweeper ui ' + near(plan.folder)}")
         if plan.studies:
             say(f"Optuna: optuna-dashboard sqlite:///{near(plan.folder.parent / 'optuna.db')}")

@@ -4,11 +4,11 @@ import sys
 from argparse import Namespace
 from dataclasses import asdict
 
-from sweeper.analysis.frames import csv_text
 from sweeper.cli.offer import data_settings
 from sweeper.cli.output import Outcome, say
 from sweeper.errors import Refusal, printable
 from sweeper.fewshot.config import Config
+from sweeper.report.frames import csv_text
 
 
 def predict_command(arguments: Namespace) -> Outcome:

@@ -8,8 +8,8 @@ from argparse import Namespace
 from sweeper.api.launching import plan_sweep
 from sweeper.cli.output import Outcome, near, say, table
 from sweeper.errors import Refusal, printable, redact
+from sweeper.executors.jobs import Jobs
 from sweeper.plan.overrides import parse
-from sweeper.run.jobs import Jobs
 from sweeper.storage import expanded
 
 

@@ -13,8 +13,8 @@ from typing import Any
 from sweeper.api.pace import Pace
 from sweeper.cli.output import Outcome, near, say, table
 from sweeper.results import MANIFEST, Recorded, find_sweep, label
-from sweeper.run.workspace import Workspace
 from sweeper.storage import expanded
+from sweeper.store.workspace import Workspace
 
 
 def _progress(folder: Path) -> dict[str, Any]:

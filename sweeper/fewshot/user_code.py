@@ -8,8 +8,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from sweeper import imports, storage
+from sweeper import storage
 from sweeper.errors import Refusal, nearest
+from sweeper.objectives import imports
 from sweeper.storage import expanded
 
 

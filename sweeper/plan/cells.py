@@ -10,11 +10,11 @@ from typing import Any
 
 from sweeper import storage
 from sweeper.errors import Refusal, nearest
+from sweeper.objectives.source import Source
 from sweeper.plan import grid, space
 from sweeper.plan.compose import Composed
 from sweeper.plan.keys import Configuration, Resolver
 from sweeper.plan.layers import NO_SEARCH
-from sweeper.plan.source import Source
 from sweeper.plan.space import Fitted, StudyPlan
 from sweeper.plan.spec import Metric, Spec
 from sweeper.results import CellInfo, Manifest, label, show

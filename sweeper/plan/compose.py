@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from sweeper import catalog, storage
 from sweeper.errors import Refusal, explain, nearest
+from sweeper.objectives.source import Source
 from sweeper.plan.layers import Draft
 from sweeper.plan.overrides import Axis, Override, Searched
-from sweeper.plan.source import Source
 from sweeper.plan.spec import BUILT_IN_OBJECTIVE, FORMAT, OWN_KEYS, SECTIONS, Spec, listed
 from sweeper.storage import expanded
 from sweeper.trial import Objective

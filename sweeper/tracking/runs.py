@@ -11,7 +11,7 @@ from typing import Any
 from sweeper import storage
 from sweeper.errors import redact
 from sweeper.results import Entry, Manifest, Outcome, Point, Slot
-from sweeper.tracking import store
+from sweeper.tracking import backend
 
 STATUS = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 
@@ -28,7 +28,7 @@ class Run:
 class Runs:
     def __init__(self, manifest: Manifest, folder: Path, workspace_id: str, experiment: str) -> None:
         self.manifest, self.folder = manifest, folder
-        self.client = store.connect(folder.parent)
+        self.client = backend.connect(folder.parent)
         self.experiment = self._experiment(experiment)
         self.common = {"sweeper.sweep": manifest.id, "sweeper.workspace": workspace_id}
         if manifest.preview:
@@ -59,7 +59,7 @@ class Runs:
             found = self.client.get_experiment_by_name(candidate)
             if found is None:
                 tags = {"mlflow.experimentKind": "custom_model_development"}
-                return str(self.client.create_experiment(candidate, store.artifact_root(self.folder.parent), tags))
+                return str(self.client.create_experiment(candidate, backend.artifact_root(self.folder.parent), tags))
             if found.lifecycle_stage == "active":
                 return str(found.experiment_id)
         raise RuntimeError(f"every experiment named like {name} is deleted")
@@ -73,7 +73,7 @@ class Runs:
                 **({"mlflow.parentRunId": parent.id} if parent else {}),
             }
             run = self.client.create_run(
-                self.experiment, _ms(began or time.time()), store.texts(tags), redact(name)[:240]
+                self.experiment, _ms(began or time.time()), backend.texts(tags), redact(name)[:240]
             )
             self.runs[place] = Run(run.info.run_id, "RUNNING", logged=set())
         return self.runs[place]
@@ -82,10 +82,10 @@ class Runs:
         from mlflow.entities import Metric, Param, RunTag
 
         points = [
-            Metric(store.key(n), value, _ms(when), step) for n, value, when, step in metrics if not math.isinf(value)
+            Metric(backend.key(n), value, _ms(when), step) for n, value, when, step in metrics if not math.isinf(value)
         ]
-        params = [Param(*item) for item in store.texts(texts.get("params", {})).items()]
-        tags = [RunTag(*item) for item in store.texts(texts.get("tags", {})).items()]
+        params = [Param(*item) for item in backend.texts(texts.get("params", {})).items()]
+        tags = [RunTag(*item) for item in backend.texts(texts.get("tags", {})).items()]
         self.client.log_batch(run.id, points, params, tags, synchronous=True)
 
     def _set_status(self, run: Run, status: str, ended: float | None = None) -> None:
@@ -108,14 +108,14 @@ class Runs:
         manifest, compared = self.manifest, self.manifest.compare
         params = dict.fromkeys([*manifest.axes, *(name for cell in manifest.cells for name in cell.space)])
         metrics = [compared, f"{compared}_low", f"{compared}_high", "p_adjusted"] if compared else []
-        columns = [f"params.`{store.key(name)}`" for name in params][:10] + [
-            f"metrics.`{store.key(n)}`" for n in metrics
+        columns = [f"params.`{backend.key(name)}`" for name in params][:10] + [
+            f"metrics.`{backend.key(n)}`" for n in metrics
         ]
         view = {
             "selectedColumns": columns,
             "searchFilter": f"tags.`sweeper.sweep` = '{manifest.id}'",
         }
-        name = f"mlflow.sharedViewState.{store.view_key(self.folder)}"
+        name = f"mlflow.sharedViewState.{backend.view_key(self.folder)}"
         self.client.set_experiment_tag(self.experiment, name, json.dumps(view))
 
     def cell(self, index: int) -> Run:
@@ -179,7 +179,7 @@ class Runs:
         if run.stamp != stamp:
             # A retried search can choose anew, and a parameter cannot change: the tag is always current.
             fixed = self.client.get_run(run.id).data.params if run.stamp else {}
-            new = {name: value for name, value in params.items() if store.key(name) not in fixed}
+            new = {name: value for name, value in params.items() if backend.key(name) not in fixed}
             tags = {"sweeper.stamp": stamp, "sweeper.params": dict(params)}
             self._log(run, [(name, value, time.time(), 0) for name, value in metrics.items()], params=new, tags=tags)
         self._set_status(run, "FINISHED" if complete else "FAILED")
@@ -197,7 +197,7 @@ class Runs:
         for run in self.runs.values():
             if run.status == "RUNNING":
                 self._set_status(run, "KILLED")
-        store.release(self.client)
+        backend.release(self.client)
 
 
 def _ms(seconds: float) -> int:

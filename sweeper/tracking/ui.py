@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sweeper.errors import Refusal, redact
 from sweeper.results import STATUS
-from sweeper.tracking import store
+from sweeper.tracking import backend
 
 STARTUP_SECONDS = 120
 
@@ -42,17 +42,17 @@ def experiment_of(folder: Path) -> str:
 @contextmanager
 def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes] | None]]:
     """Yields the link to a sweep's runs table, and the server if one had to be started."""
-    uri = store.tracking_uri(workspace := folder.parent)
+    uri = backend.tracking_uri(workspace := folder.parent)
     if uri.startswith(("http://", "https://")):
-        yield store.runs_link(uri, experiment_of(folder), folder), None
+        yield backend.runs_link(uri, experiment_of(folder), folder), None
         return
-    if uri == store.local_uri(workspace):
+    if uri == backend.local_uri(workspace):
         if not (workspace / "mlflow.db").exists():
             raise Refusal(f"{workspace} has no mlflow.db. Launch the sweep again to fill it in.")
-        store.follow_move(workspace)
+        backend.follow_move(workspace)
     port = _choose_port(port)
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    settings = {**store.QUIET, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    settings = {**backend.QUIET, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
     with tempfile.TemporaryFile() as log:
         server = subprocess.Popen(
             command, cwd=workspace, env=os.environ | settings, stdout=log, stderr=log, start_new_session=True
@@ -66,7 +66,7 @@ def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Po
                         f"The MLflow server did not start:\n{redact(log.read().decode(errors='replace')[-800:])}"
                     )
                 time.sleep(0.2)
-            yield store.runs_link(f"http://127.0.0.1:{port}", experiment_of(folder), folder), server
+            yield backend.runs_link(f"http://127.0.0.1:{port}", experiment_of(folder), folder), server
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import sweeper
-from sweeper.run.cluster import QUIET
+from sweeper.executors.cluster import QUIET
 from tests.conftest import write
 from tests.end_to_end.conftest import wait_for
 

@@ -21,7 +21,9 @@ def test_the_examples_run(page, launch, cli, tiny, capfd):
     write("tickets.csv", "text,label\n" + "".join(rows))
     write("labelled.csv", "text,label\n" + "".join(rows[::4]))
     write("texts.csv", "text\nt0w1 t0w2\n")
-    small = f"family: encoder\nclass: sweeper.fewshot.models.encoder:Encoder\nparams: {{model.encoder: {tiny / 'bert'}}}"
+    small = (
+        f"family: encoder\nclass: sweeper.fewshot.models.encoder:Encoder\nparams: {{model.encoder: {tiny / 'bert'}}}"
+    )
     write("search_spaces/model/encoder.yaml", small)
     for preset in ("quick", "full"):  # the user's own presets take the place of the package's
         trainer = "{train.epochs: 1, train.batches: 2, eval.batches: 2}"

@@ -1,1 +1,0 @@
-"""Intervals, comparisons, tables, figures and the report."""

@@ -1,0 +1,162 @@
+"""Starting a private Ray on loopback, or joining a cluster."""
+
+import importlib
+import logging
+import os
+import secrets
+import shutil
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from sweeper import catalog
+from sweeper.errors import Refusal, redact
+from sweeper.executors import janitor
+from sweeper.executors.process import environment
+from sweeper.executors.resources import Node
+from sweeper.plan.spec import Spec
+
+PACKAGE = Path(__file__).parent.parent
+REAL_HOME = "SWEEPER_REAL_HOME"
+LONGEST_TEMP = 35  # socket paths under it end at 107 bytes
+
+# Ray reads most of these when it is imported.
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_RUNTIME_ENV_IGNORE_GITIGNORE": "1",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000000",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S_AUTOSCALER": "1000000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",
+}
+
+
+def address_of(spec: Spec) -> str | None:
+    """The cluster to join, if any. A Ray that the calling program started counts as one."""
+    address = spec.ray.address or os.environ.get("RAY_ADDRESS") or None
+    if address and "://" in address:
+        raise Refusal(
+            f"The Ray address {redact(address)} is not a head node's host:port. To reach a cluster from outside, use "
+            "`sweeper submit --address URL`; to run here, set ray.address=local."
+        )
+    if address in (None, "local"):
+        return "auto" if "ray" in sys.modules and sys.modules["ray"].is_initialized() else None
+    return address
+
+
+def copy_package(folder: Path) -> Path:
+    """This very sweeper, with its search spaces, for machines that lack it or have another."""
+    target = Path(shutil.copytree(PACKAGE, folder / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", ".*")))
+    shutil.copytree(catalog.BUILT_IN, target / "search_spaces", dirs_exist_ok=True)
+    return target
+
+
+@contextmanager
+def connected(address: str | None, machine: Node) -> Iterator[Path]:
+    """Yields a scratch folder. Ray is left as it was found."""
+    base = tempfile.gettempdir()
+    scratch = Path(tempfile.mkdtemp(prefix="sweeper", dir=base if len(base) + 20 <= LONGEST_TEMP else "/tmp"))
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        stack.enter_context(environment(QUIET | ({} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})))
+        import ray
+        import ray.tune
+
+        logger = logging.getLogger("ray")
+        stack.callback(logger.setLevel, logger.level)
+        if address is None:
+            _start(stack, scratch, machine)
+        elif not ray.is_initialized():
+            _join(stack, scratch, address)
+        for name in ("ray", "ray.tune", "ray.air", "ray.train"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        yield scratch
+
+
+def _forget_token() -> None:
+    with suppress(ImportError, AttributeError):
+        importlib.import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _start(stack: ExitStack, scratch: Path, machine: Node) -> None:
+    import ray
+    from ray._private import ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # in case the caller imported Ray before the switch was set
+    watcher = subprocess.Popen(
+        [sys.executable, "-P", janitor.__file__, str(scratch)],
+        stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True,
+    )  # fmt: skip
+    stack.callback(watcher.communicate)
+    # Without this file in its home folder, Ray's head probes cloud metadata addresses, with statistics off too.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    stack.callback(_forget_token)
+    stack.enter_context(environment({"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_AUTH_TOKEN_PATH": None}))
+    _forget_token()
+    stack.callback(ray.shutdown)
+    checkout = None if PACKAGE.parent.name.endswith("-packages") else str(PACKAGE.parent)
+    private = {
+        "HOME": str(scratch),
+        REAL_HOME: str(Path.home()),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), checkout])),
+        "RAY_ADDRESS": None,
+    }
+    with environment(private):
+        ray.init(
+            address="local",
+            num_cpus=int(machine.cpus),
+            num_gpus=int(machine.gpus),
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.CRITICAL,
+            _temp_dir=str(scratch),
+            _system_config={"enable_metrics_collection": False},
+        )
+
+
+def _join(stack: ExitStack, scratch: Path, address: str) -> None:
+    import ray
+
+    host, _, port = address.rpartition(":")
+    try:
+        if address != "auto":  # Ray itself would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        stack.callback(ray.shutdown)
+        shipped = "py_modules" in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
+        modules = {} if shipped else {"py_modules": [str(copy_package(scratch))]}
+        ray.init(address=address, log_to_driver=False, logging_level=logging.CRITICAL, runtime_env=modules)
+    except Exception as error:
+        cause = str(error).strip().splitlines()[0][:300] if str(error).strip() else type(error).__name__
+        raise Refusal(
+            f"Cannot join the Ray cluster at {address} ({cause}). Launch on one of its nodes, with its host:port and "
+            "token, or use `sweeper submit`."
+        ) from None
+
+
+def nodes() -> list[Node]:
+    import ray
+
+    found = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [Node(held.get("CPU", 0), held.get("GPU", 0), held.get("memory", 0) / 1e9) for held in found]
+
+
+def addable_nodes() -> list[Node]:
+    """The kinds of node that the cluster's autoscaler may start."""
+    with suppress(Exception):  # Ray offers this through a private interface only; ray.wait=true stands in for it
+        from ray._private.state import state
+
+        groups = [dict(group.resources) for group in state.get_cluster_config().node_group_configs if group.max_count]
+        return [Node(held.get("CPU", 0), held.get("GPU", 0), held.get("memory", 1e18) / 1e9) for held in groups]
+    return []

@@ -1,0 +1,142 @@
+"""Functions given in Python, as from a notebook: what they depend on, and how they reach a worker."""
+
+import dataclasses
+import dis
+import functools
+import hashlib
+import inspect
+import sys
+import types
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from sweeper import codec, storage
+from sweeper.errors import Refusal
+from sweeper.objectives import imports
+from sweeper.trial import Objective
+
+
+def file_of(module: Any) -> Path | None:
+    """Of one of the user's own modules."""
+    file = getattr(module, "__file__", None)
+    return Path(file).resolve() if file and Path(file).is_file() and not imports.installed(Path(file)) else None
+
+
+def _users_own(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return kind.__module__ == "__main__" or module is None or file_of(module) is not None
+
+
+class Fingerprint:
+    """A hash of a function's code and of the values, functions, classes and modules it uses, as they are in memory.
+
+    The rest of its script or notebook is left out, so changing the call to `sweeper.run` invalidates nothing.
+    """
+
+    def __init__(self, given: Any, home: str, roots: Sequence[Path]) -> None:
+        self.home, self.roots = home, roots
+        self.files: imports.Files = {}
+        self.modules: list[types.ModuleType] = []
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._names: set[str] = set()
+        content = [self._visit(given)]
+        # Of a module, only what the code names counts; that code may name more in turn.
+        done: set[tuple[str, str]] = set()
+        while more := sorted(
+            {(m.__name__, name) for m in self.modules for name in self._names & vars(m).keys()} - done
+        ):
+            done.update(more)
+            by_name = {module.__name__: module for module in self.modules}
+            content += [[name, self._visit(vars(by_name[module])[name])] for module, name in more if name != "__file__"]
+        self.digest = storage.digest(content)
+
+    def _use(self, module: Any) -> None:
+        if (file := file_of(module)) and module.__name__ != self.home and module not in self.modules:
+            self.modules.append(module)
+            self.files[file] = imports.root_of(file, module.__name__)
+
+    def _code(self, body: types.CodeType, scope: Mapping[str, Any]) -> Any:
+        used, importing = [], []
+        self._names.update(body.co_names)
+        for instruction in dis.get_instructions(body):
+            if instruction.opname == "IMPORT_NAME":
+                importing = instruction.argval.split(".")
+                self.files |= imports.module_files(importing, self.roots)
+            elif instruction.opname == "IMPORT_FROM":
+                self.files |= imports.module_files([*importing, instruction.argval], self.roots)
+            elif instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and instruction.argval in scope:
+                used.append(self._visit(scope[instruction.argval]))
+        constants = [self._code(c, scope) if isinstance(c, types.CodeType) else self._visit(c) for c in body.co_consts]
+        return [body.co_code.hex(), body.co_names, constants, used]
+
+    def _visit(self, item: Any) -> Any:
+        if item is None or isinstance(item, bool | int | float | str | bytes | complex | range | Path):
+            return repr(item)
+        if isinstance(item, set | frozenset):
+            return sorted(storage.digest(self._visit(part)) for part in item)
+        if isinstance(item, tuple):
+            return [self._visit(part) for part in item]
+        if id(item) in self._seen:
+            return {"seen": self._seen[id(item)][0]}
+        self._seen[id(item)] = (len(self._seen), item)
+        if isinstance(item, list | dict):
+            return [self._visit(part) for part in (item.items() if isinstance(item, dict) else item)]
+        if inspect.ismodule(item):
+            self._use(item)
+            return item.__name__
+        if isinstance(item, Objective):
+            return self._visit((item.train, item.fit, item.evaluate, item.check))
+        if isinstance(item, functools.partial):
+            return self._visit((item.func, item.args, item.keywords))
+        if inspect.ismethod(item):
+            return self._visit((item.__func__, item.__self__))
+        if inspect.isfunction(item) and not imports.installed(Path(item.__code__.co_filename)):
+            self._use(sys.modules.get(item.__module__))
+            cells = [cell.cell_contents for cell in item.__closure__ or () if repr(cell).count(": empty>") == 0]
+            return [
+                self._code(item.__code__, item.__globals__),
+                self._visit((item.__defaults__, item.__kwdefaults__, cells)),
+            ]
+        if isinstance(item, staticmethod | classmethod | property) or "__wrapped__" in getattr(item, "__dict__", ()):
+            return self._visit(item.fget if isinstance(item, property) else item.__wrapped__)
+        if inspect.isclass(item) and _users_own(item):
+            hidden = ("__", "_abc_")
+            members = {k: v for k, v in vars(item).items() if not k.startswith(hidden) or inspect.isfunction(v)}
+            return self._visit((item.__bases__, members))
+        if inspect.isclass(item) or inspect.isroutine(item) or inspect.isdatadescriptor(item):
+            return [getattr(item, "__module__", None), getattr(item, "__qualname__", None)]
+        return self._data(item)
+
+    def _data(self, item: Any) -> Any:
+        if dataclasses.is_dataclass(item):
+            return self._visit((type(item), *(getattr(item, field.name) for field in dataclasses.fields(item))))
+        if _users_own(type(item)) and hasattr(item, "__dict__"):
+            return self._visit((type(item), vars(item)))
+        try:
+            content = codec.pack(item.state_dict() if hasattr(item, "state_dict") else item)
+        except TypeError:
+            try:
+                content = cloudpickle.dumps(item)
+            except Exception:  # a lock, a file or a connection, which has no value to depend on
+                return type(item).__qualname__
+        return hashlib.sha256(content).hexdigest()
+
+
+def dumps(given: Any, by_value: Iterable[types.ModuleType]) -> bytes:
+    """The user's modules go as they are in memory, which is what was fingerprinted."""
+    modules = [module for module in by_value if sys.modules.get(module.__name__) is module]
+    try:
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        return bytes(cloudpickle.dumps(given))
+    except Exception as error:
+        raise Refusal(
+            f"The objective uses something that cannot be sent to a worker ({error}). Create that, or import the "
+            "module that holds it, inside the function."
+        ) from None
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)

@@ -1,0 +1,139 @@
+"""A sweep's results as DataFrames, and as CSV."""
+
+import csv
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweeper.report.summary import Summary
+from sweeper.results import show
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Rows = list[dict[str, Any]]
+
+
+def _row(settings: Mapping[str, Any], own: Mapping[str, Any], metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Names that clash, such as a parameter called `seed`, are told apart by a prefix."""
+    scores = {f"metrics.{name}" if name in own else name: value for name, value in metrics.items()}
+    return {f"params.{n}" if n in own or n in scores else n: v for n, v in settings.items()} | dict(own) | scores
+
+
+def cell_rows(summary: Summary) -> Rows:
+    chosen = dict.fromkeys(name for cell in summary.cells for name in cell.info.space)
+    rows = []
+    for cell in summary.cells:
+        metrics: dict[str, Any] = {}
+        for name in summary.metric_names:
+            found = cell.metrics.get(name)
+            parts = {"": "mean", "_sd": "sd", "_low": "low", "_high": "high"}
+            metrics |= {name + suffix: found and getattr(found, part) for suffix, part in parts.items()}
+        if cell.index in summary.classes:
+            name, _, interval = summary.classes[cell.index]
+            metrics |= {f"{name}_classes_low": interval.low, f"{name}_classes_high": interval.high}
+        metrics |= {f"{name}_published": value for name, value in cell.info.published.items()}
+        own = {"seeds": len(cell.finals), "failed": cell.failed, "mark": cell.mark, "preview": summary.manifest.preview}
+        rows.append(_row(dict.fromkeys(summary.manifest.axes) | chosen | cell.info.axes | cell.chosen, own, metrics))
+    return rows
+
+
+def trial_rows(summary: Summary) -> Rows:
+    rows = []
+    blank = dict.fromkeys(name for entry in summary.recorded.entries for name in entry.metrics)
+    for entry in summary.recorded.entries:
+        slot = entry.slot
+        own: dict[str, Any] = {
+            "cell": slot.cell,
+            "role": slot.role,
+            "number": slot.number,
+            "seed": entry.seed,
+            "state": entry.state,
+        }
+        own |= {"steps_reported": entry.steps, "seconds": entry.seconds, "error": entry.error, "key": entry.key}
+        own |= {"preview": summary.manifest.preview}
+        axes = dict.fromkeys(summary.manifest.axes) | summary.cells[slot.cell].info.axes
+        rows.append(_row(axes | entry.values, own, blank | entry.metrics))
+    return rows
+
+
+def comparison_rows(summary: Summary) -> Rows:
+    return [
+        {"metric": c.metric, "a": c.a.info.label, "b": c.b.info.label, "a_cell": c.a.index, "b_cell": c.b.index}
+        | {name: value for name, value in vars(c.difference).items() if name != "cell"}
+        for c in summary.all_comparisons
+    ]
+
+
+def class_rows(summary: Summary) -> Rows:
+    return [
+        _row(summary.cells[index].info.axes, {"cell": index, "class": title}, {name: score})
+        for index, (name, scores, _) in summary.classes.items()
+        for title, score in scores.items()
+    ]
+
+
+def csv_text(rows: Rows) -> str:
+    def cell(value: Any) -> Any:
+        if value is None or isinstance(value, int | float):
+            return value
+        text = show(value)  # a spreadsheet would run text that starts like a formula
+        return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    csv.writer(text).writerows([map(cell, names), *([cell(row.get(name)) for name in names] for row in rows)])
+    return text.getvalue()
+
+
+@dataclass(frozen=True)
+class Results:
+    """What `sweeper.load` and `sweeper.run` return."""
+
+    _summary: Summary
+    counts: dict[str, int] | None = None
+    """How many trials the launch that returned this ran, reused, failed and pruned."""
+
+    @staticmethod
+    def _frame(rows: Rows, *columns: str) -> "DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(columns))
+
+    @property
+    def dir(self) -> Path:
+        return self._summary.recorded.folder
+
+    @property
+    def complete(self) -> bool:
+        """Whether every cell has all its seeds."""
+        return self._summary.complete
+
+    @cached_property
+    def cells(self) -> "DataFrame":
+        return self._frame(cell_rows(self._summary))
+
+    @cached_property
+    def trials(self) -> "DataFrame":
+        return self._frame(trial_rows(self._summary), "cell", "role", "number", "seed", "state")
+
+    @cached_property
+    def comparisons(self) -> "DataFrame":
+        return self._frame(
+            comparison_rows(self._summary), "metric", "a", "b", "diff", "low", "high", "p_adjusted", "resolved"
+        )
+
+    @cached_property
+    def classes(self) -> "DataFrame":
+        return self._frame(class_rows(self._summary), "cell", "class")
+
+    def attachment(self, trial: int, name: str) -> Any:
+        """What the trial in row `trial` of `trials` attached: the data, or a file's `Path`."""
+        recorded = self._summary.recorded
+        return recorded.attachment(recorded.entries[trial], name)
+
+    def __repr__(self) -> str:
+        return f"Results({self.dir})\n{self.cells!r}"

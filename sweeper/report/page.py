@@ -1,0 +1,182 @@
+"""Writes a sweep's tables, figures and `report.html`."""
+
+import base64
+import functools
+import io
+import re
+import shlex
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sweeper import storage
+from sweeper.report import findings, frames, tables
+from sweeper.report.summary import CellSummary, Summary
+from sweeper.trial import CellResult, Plot
+
+FILES = ("report.html", "table.md", "table.tex", "results.csv", "trials.csv", "comparisons.csv")
+MOST_LISTED = 200
+
+OwnFigures = Callable[[Sequence[CellResult]], Iterable[Plot]]
+
+
+def stamp(summary: Summary) -> str:
+    """Changes whenever the report would."""
+    entries = [replace(entry, reused=False).line() for entry in summary.recorded.entries]
+    return storage.digest(
+        [summary.manifest.id, str(summary.recorded.folder), storage.content_digest(Path(__file__).parent), entries]
+    )
+
+
+def files(folder: Path) -> list[Path]:
+    return [*(folder / name for name in ("spec.yaml", *FILES)), *sorted((folder / "figures").glob("[!.]*"))]
+
+
+def is_current(summary: Summary) -> bool:
+    folder = summary.recorded.folder
+    marker = folder / ".report"
+    return marker.exists() and marker.read_bytes() == _marker(summary) and all(path.exists() for path in files(folder))
+
+
+def _marker(summary: Summary) -> bytes:
+    return "\n".join([stamp(summary), *(path.name for path in files(summary.recorded.folder))]).encode()
+
+
+def write_tables(summary: Summary) -> None:
+    folder, table = summary.recorded.folder, tables.build(summary)
+    contents = {
+        "table.md": tables.markdown(table),
+        "table.tex": tables.latex(tables.build(summary, most_metrics=3)),
+        "results.csv": frames.csv_text(frames.cell_rows(summary)),
+        "trials.csv": frames.csv_text(frames.trial_rows(summary)),
+        "comparisons.csv": frames.csv_text(frames.comparison_rows(summary)),
+    }
+    if summary.classes:
+        contents["classes.csv"] = frames.csv_text(frames.class_rows(summary))
+    for name, content in contents.items():
+        storage.write(folder / name, content.encode(errors="replace"), durable=False)
+
+
+def write(summary: Summary, own_figures: OwnFigures | None, problems: Sequence[str] = ()) -> None:
+    import jinja2
+
+    folder, problems = summary.recorded.folder, list(problems)
+    write_tables(summary)
+    drawn = _figures(summary, own_figures, problems)
+    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
+    page = pages.get_template("page.html.j2").render(**_content(summary), figures=drawn, problems=problems)
+    storage.write(folder / "report.html", page.encode(errors="replace"), durable=False)
+    storage.write(folder / ".report", b"" if problems else _marker(summary), durable=False)
+
+
+def _cell_results(summary: Summary) -> list[CellResult]:
+    """Best on the selection metric first."""
+
+    def attachments(cell: CellSummary, name: str) -> list[Any]:
+        return [found for entry in cell.finals if (found := summary.recorded.attachment(entry, name)) is not None]
+
+    metric, sign = summary.manifest.metric or summary.metric, 1 if summary.manifest.mode == "min" else -1
+    return [
+        CellResult(
+            cell.info.label,
+            cell.info.axes,
+            cell.info.params | cell.chosen,
+            {name: (found.mean, found.low, found.high) for name, found in cell.metrics.items()},
+            functools.partial(attachments, cell),
+        )
+        for cell in sorted(
+            (c for c in summary.cells if metric in c.metrics), key=lambda c: sign * c.metrics[metric].mean
+        )
+    ]
+
+
+def _figures(summary: Summary, own_figures: OwnFigures | None, problems: list[str]) -> list[dict[str, str]]:
+    import matplotlib
+
+    from sweeper import plots
+    from sweeper.report import figures
+
+    folder = summary.recorded.folder / "figures"
+    folder.mkdir(exist_ok=True)
+    drawn: dict[str, dict[str, str]] = {}
+
+    def save(plot: Plot) -> None:
+        name = re.sub(r"[^\w-]+", "_", plot.name)[:80] or "figure"
+        name = f"{name}_{len(drawn)}" if name in drawn else name
+        if summary.manifest.preview:
+            plot.figure.text(0.003, 0.003, "preview", color="#777777", fontsize=7, va="bottom")
+        for kind, metadata in (("pdf", {"CreationDate": None}), ("png", {})):
+            plot.figure.savefig(content := io.BytesIO(), format=kind, metadata=metadata)
+            storage.write(folder / f"{name}.{kind}", content.getvalue(), durable=False)
+        drawn[name] = {"name": name, "caption": plot.caption, "png": base64.b64encode(content.getvalue()).decode()}
+
+    sources: dict[str, Callable[[], Iterable[Plot]]] = {"Some": lambda: figures.draw(summary)}
+    if own_figures:
+        sources["The objective's"] = lambda: own_figures(_cell_results(summary))
+    with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings(action="ignore"):
+        for whose, source in sources.items():
+            try:
+                for plot in source():
+                    save(plot)
+            except OSError:
+                raise
+            except Exception as error:  # a figure must not cost the sweep its report
+                problems.append(f"{whose} figures could not be drawn: {type(error).__name__}: {error}")
+    for path in folder.glob("*.p[nd][gf]"):
+        if path.stem not in drawn:
+            path.unlink()
+    return list(drawn.values())
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 100
+        else f"{seconds / 60:.0f} min"
+        if seconds < 6000
+        else f"{seconds / 3600:.1f} h"
+    )
+
+
+def failures(summary: Summary) -> dict[str, list[str]]:
+    """Each distinct error, with the trials that met it."""
+    found = defaultdict(list)
+    for entry in summary.recorded.entries:
+        if entry.state == "failed":
+            found[entry.error].append(f"{summary.cells[entry.slot.cell].info.label}, {entry.slot.name}")
+    return dict(found)
+
+
+def _content(summary: Summary) -> dict[str, Any]:
+    from sweeper.report import figures
+
+    manifest, entries, folder = summary.manifest, summary.recorded.entries, summary.recorded.folder
+    studied = [cell for cell in summary.cells if cell.searched]
+    spec = folder / "spec.yaml"
+    return {
+        "summary": summary,
+        "manifest": manifest,
+        "preview": tables.PREVIEW,
+        "findings": findings.findings(summary),
+        "caution": findings.CAUTION,
+        "table": tables.build(summary),
+        "format_of": functools.cache(
+            lambda name: tables.formatter(summary, name) if name in summary.metric_names else "{:.4g}".format
+        ),
+        "setting": tables.setting,
+        "most": MOST_LISTED,
+        "studies": [(cell, figures.importances(summary, cell) if i < 30 else {}) for i, cell in enumerate(studied)],
+        "shared": [cell for cell in summary.cells if cell.info.tuned_on not in (None, cell.index)],
+        "bounds": findings.on_bounds(summary),
+        "failures": failures(summary),
+        "cost": {
+            role: (len(found), sum(e.state == "pruned" for e in found), duration(sum(e.seconds for e in found)))
+            for role in ("search", "final")
+            if (found := [entry for entry in entries if entry.slot.role == role])
+        },
+        "command": "python -m sweeper.launch " + shlex.quote(f"ablation={spec}"),
+        "spec": spec.read_text(encoding="utf-8") if spec.exists() else "",
+    }

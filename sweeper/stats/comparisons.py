@@ -1,0 +1,141 @@
+"""Differences between cells, paired by seed, with simultaneous intervals and adjusted p-values that agree.
+
+Seed-blocked Tukey (or Dunnett) pools the noise of all cells, and so claims far too much when one cell is noisier than
+the rest. Here a difference is resolved by either of two routes, which share the 5%:
+
+- pooled (4%): Tukey or Dunnett finds it, and the pair's own paired t-test, mildly adjusted, agrees;
+- own (1%): the pair's own t-test finds it under a full Bonferroni adjustment, whatever the other cells' noise.
+
+The interval holds the differences that neither route rejects. Two cells get the plain paired t-test.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from sweeper.stats import largest_t
+from sweeper.stats.intervals import ALPHA, t_quantile
+
+POOLED_SHARE = 0.8
+POWER = 0.8
+SEED_LADDER = (*range(3, 13), 15, 20, 25, 30, 40, 50, 75, 100, 150, 200, 300, 500, 1000)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A cell minus the reference."""
+
+    cell: int
+    diff: float
+    low: float | None
+    high: float | None
+    p_adjusted: float
+    resolved: bool
+    seeds: int
+    detectable: float | None = None
+    """The smallest true difference that this design finds 80% of the time."""
+    seeds_needed: int | None = None
+    """About how many seeds would find the observed difference, were it true; None beyond 1,000."""
+
+    def within(self, span: float) -> "Difference":
+        """Two scores cannot lie farther apart than their range is wide."""
+        if self.low is None or self.high is None or abs(self.diff) > span:
+            return self
+        return replace(self, low=max(self.low, -span), high=min(self.high, span))
+
+
+@dataclass(frozen=True)
+class _Family:
+    cells: int
+    all_pairs: bool
+    families: int
+
+    @property
+    def pairs(self) -> int:
+        return self.cells * (self.cells - 1) // 2 if self.all_pairs else self.cells - 1
+
+    @property
+    def guard(self) -> float:
+        """About how many independent tests the noisy cells of a family can amount to; set by simulation."""
+        return max(1.0, (self.cells - 1) ** 1.5 / 4 if self.all_pairs else (self.cells - 1) / 3)
+
+    def p(self, diff: float, own: float, pooled: float, n: int, df: int) -> float:
+        """`own` and `pooled` are standard deviations of a per-seed difference."""
+        if diff == 0:
+            return 1.0
+        t_own, t_pooled = (abs(diff) * n**0.5 / sd if sd else math.inf for sd in (own, pooled))
+        alone = 2 * float(special.stdtr(n - 1, -t_own))
+        if self.cells > 2:
+            both = max(largest_t.tail(t_pooled, self.cells, df, self.all_pairs), alone * self.guard)
+            alone = min(both / POOLED_SHARE, alone * self.pairs / (1 - POOLED_SHARE))
+        return min(1.0, alone * self.families)
+
+    def reach(self, own: float, pooled: float, n: int, df: int, extra: float = 0.0) -> float:
+        """The interval's half-width; `extra` standard errors more turn it into a detectable difference."""
+        alpha = ALPHA / self.families
+
+        def by_own(level: float) -> float:
+            return (t_quantile(n - 1, level / 2) + extra) * own
+
+        if self.cells == 2:
+            return float(by_own(alpha) / n**0.5)
+        by_pool = (largest_t.critical(alpha * POOLED_SHARE, self.cells, df, self.all_pairs) + extra) * pooled
+        both = max(by_pool, by_own(alpha * POOLED_SHARE / self.guard))
+        return float(min(both, by_own(alpha * (1 - POOLED_SHARE) / self.pairs)) / n**0.5)
+
+    def detectable(self, own: float, pooled: float, n: int, df: int) -> float:
+        return self.reach(own, pooled, n, df, t_quantile(n - 1, 1 - POWER))
+
+
+def residuals(scores: np.ndarray) -> tuple[np.ndarray, int]:
+    """What is left of `[cells, seeds]` after each cell's and each seed's effect, and its degrees of freedom."""
+    present = ~np.isnan(scores)
+    left = np.where(present, scores, 0.0)
+    for _ in range(1 if present.all() else 200):
+        for axis in (1, 0):
+            left = left - present * left.sum(axis, keepdims=True) / np.maximum(present.sum(axis, keepdims=True), 1)
+    return left, int(present.sum() - present.any(1).sum() - present.any(0).sum() + 1)
+
+
+def _exact(value: float, scores: np.ndarray) -> float:
+    """Zero, where a value is only the rounding error of these scores."""
+    return 0.0 if abs(value) <= 1e-13 * np.nanmax(np.abs(scores)) else float(value)
+
+
+def compare(scores: np.ndarray, reference: int, chosen: bool, families: int = 1) -> list[Difference]:
+    """Every other row of `scores` (`[cells, seeds]`, NaN where missing) against the row `reference`.
+
+    `chosen` says that the reference was picked after the fact, so that any pair might have been reported.
+    The 5% is shared among `families` such calls: a sweep's conditions and compared scores.
+    """
+    if scores.ndim != 2 or np.isinf(scores).any() or np.isnan(scores).all(1).any():
+        raise ValueError("scores must be cells × seeds, finite or NaN, with a value in every row")
+    family = _Family(len(scores), chosen, families)
+    left, df = residuals(scores)
+    df = max(df, 1)
+    pooled = _exact(math.hypot(*left.ravel()) * (2 / df) ** 0.5, scores)
+    found = []
+    for cell in (cell for cell in range(len(scores)) if cell != reference):
+        gaps = scores[cell] - scores[reference]
+        gaps = gaps[~np.isnan(gaps)]
+        n = len(gaps)
+        pair = scores[[cell, reference]]
+        diff = _exact(gaps.mean() if n else np.nanmean(pair[0]) - np.nanmean(pair[1]), pair)
+        if n < 2:
+            found.append(Difference(cell, diff, None, None, 1.0, False, n))
+            continue
+        own = _exact(math.hypot(*(gaps - gaps.mean())) / (n - 1) ** 0.5, pair)
+        half, p = family.reach(own, pooled, n, df), family.p(diff, own, pooled, n, df)
+        detectable = needed = None
+        if p >= ALPHA:
+            # A pair's spread from two or three seeds can be small by luck; do not plan on that.
+            own = max(own, math.hypot((n - 1) ** 0.5 * own, 2**0.5 * min(pooled, 3 * own or pooled)) / (n + 1) ** 0.5)
+            detectable = family.detectable(own, pooled, n, df)
+            more = (m for m in SEED_LADDER if m > n and diff)
+            needed = next(
+                (m for m in more if family.detectable(own, pooled, m, (m - 1) * (len(scores) - 1)) <= abs(diff)), None
+            )
+        found.append(Difference(cell, diff, diff - half, diff + half, p, p < ALPHA, n, detectable, needed))
+    return found

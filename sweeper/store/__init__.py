@@ -1,0 +1,1 @@
+"""What a workspace holds: the ledger, weights and each sweep's folder."""
