@@ -47,6 +47,11 @@ def redact(text: str) -> str:
     return re.sub(r"(?i)([?&](?:\w*token|\w*password|\w*secret|\w*key|sig\w*)=)[^&\s]+", r"\1***", text)
 
 
+def cause(error: BaseException) -> str:
+    """A library's error as one short line that is safe to show."""
+    return redact(str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
+
+
 def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)

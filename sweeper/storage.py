@@ -18,6 +18,16 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def bytes_digest(content: bytes) -> str:
+    """What `content_digest` gives for a file that holds it."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def below(folder: Path, path: Path) -> Path:
+    """Another machine's absolute path, inside a folder of this one."""
+    return folder / path.relative_to(path.anchor)
+
+
 def expanded(path: str | Path) -> Path:
     """`Path.expanduser` raises on `~typo.csv`; this leaves it for a "no such file" to explain."""
     return Path(os.path.expanduser(path))  # noqa: PTH111

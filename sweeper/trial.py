@@ -6,7 +6,7 @@ The simple form is one function, `train(params, trial) -> {"score": ...}`. `Obje
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,6 +18,7 @@ Role = Literal["search", "final"]
 Mode = Literal["max", "min", "none"]
 Metrics = Mapping[str, float]
 SPEC_FORMAT = 2
+DATA = "data"  # in any objective, this parameter is an input file whenever it names a path
 
 
 class Params(dict[str, Any]):
@@ -182,8 +183,19 @@ class Objective:
     classes: Sequence[str] = ()
     """Like `paths`, for parameters that name a file only in the form `file.py:Class`."""
 
+    names: Callable[[str], Collection[str]] = lambda key: ()
+    """For one of the `paths`: its values that are names, even where a file is called the same."""
+    conditions: Sequence[str] = ("data", "data.*", "episode.*")
+    """Axes that cells are compared within, not across."""
+    preset: Callable[[Mapping[str, Sequence[Any]]], str | None] | None = None
+    """The preset where none is named, from the values that each parameter is given."""
+    reuses_process: bool = False
+    """Its trials leave a process as they found it, and gain from what earlier ones cached there."""
+
     def may_name_file(self, key: str, value: str) -> bool:
-        return key in ("data", *self.paths) or (key in self.classes and bool(re.search(r"\.py:\w+$", value)))
+        if key in (DATA, *self.paths):
+            return "://" not in value and value not in self.names(key)
+        return key in self.classes and bool(re.search(r"\.py:\w+$", value))
 
     def __post_init__(self) -> None:
         if (self.train is None) == (self.fit is None) or (self.fit is None) != (self.evaluate is None):

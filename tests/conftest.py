@@ -4,13 +4,17 @@ import json
 import os
 import random
 import textwrap
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from sweeper.cli.main import main
-from sweeper.tracking import backend
+from sweeper.executors import cluster
+from sweeper.executors.resources import Node
+from sweeper.objectives import own_mlflow
+from tests.processes import Answer, Command, alive
 
 REPOSITORY = Path(__file__).parent.parent
 PUBLIC_DATA = Path(os.environ.get("SWEEPER_DATA") or REPOSITORY.parent / "shared" / "data")
@@ -26,7 +30,9 @@ def pytest_make_parametrize_id(val, argname):
 def private_cache(tmp_path_factory):
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SWEEPER_DATA"):
         os.environ.pop(name, None)
-    os.environ.update(backend.QUIET, SWEEPER_CACHE=str(tmp_path_factory.mktemp("cache")), HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ.update(
+        own_mlflow.QUIET, SWEEPER_CACHE=str(tmp_path_factory.mktemp("cache")), HF_HUB_DISABLE_TELEMETRY="1"
+    )
     os.environ["PYTHONPATH"] = str(REPOSITORY)
 
 
@@ -51,21 +57,6 @@ def write(name, text):
     return path.resolve()
 
 
-@dataclass
-class Answer:
-    code: int
-    json: dict
-    text: str
-
-    @property
-    def dir(self):
-        return Path(self.json["dir"])
-
-    @property
-    def counts(self):
-        return self.json["trials"]["ran"], self.json["trials"]["reused"]
-
-
 @pytest.fixture
 def cli(capfd):
     """Runs a command in this process."""
@@ -85,6 +76,33 @@ def launch(cli, monkeypatch):
     """Launches inline. Figures, which take most of a small sweep's time, and MLflow have tests of their own."""
     monkeypatch.setattr("sweeper.report.page._figures", lambda *_: [])
     return lambda *words, expect=0: cli("launch", "runner=inline", "mlflow.enabled=false", *words, expect=expect)
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def run(*words, **options):
+        started.append(Command(*words, **options))
+        return started[-1]
+
+    yield run
+    for process in alive(command.process for command in started):
+        for member in [*process.children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+@pytest.fixture(scope="module")
+def shared_ray():
+    with cluster.connected(None, Node(2, 0, 8)):
+        yield
+
+
+@pytest.fixture
+def on_ray(shared_ray, launch):
+    """Launches from this process, on one Ray for all of a file's tests."""
+    return lambda *words, **options: launch(*words, "runner=ray", **options)
 
 
 @pytest.fixture

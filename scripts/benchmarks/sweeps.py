@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.one_second import PARALLEL, TRIALS
 
 from sweeper.executors import cluster
-from sweeper.tracking import backend
+from sweeper.objectives import own_mlflow
 
 TRIAL = Path(__file__).with_name("one_second.py")
 LAUNCH = ["-m", "sweeper.launch"]
@@ -31,7 +31,7 @@ def environment(home: str) -> dict[str, str]:
     silent = {name: value for name, value in cluster.QUIET.items() if "USAGE_STATS" in name or "UV_RUN" in name}
     places = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(cluster.PACKAGE.parent)}
     kept = {name: value for name, value in os.environ.items() if name not in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI")}
-    return kept | silent | backend.QUIET | places | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return kept | silent | own_mlflow.QUIET | places | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 def _seconds(command: list) -> float:

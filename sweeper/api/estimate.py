@@ -8,18 +8,21 @@ import threading
 import time
 import timeit
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psutil
 
 from sweeper.errors import Refusal
-from sweeper.executors.inline import Direct, time_limit
+from sweeper.executors import restoring
+from sweeper.executors.inline import time_limit
 from sweeper.executors.process import limited_threads
 from sweeper.executors.resources import Share, this_machine
-from sweeper.executors.running import Job, Running, TimedOut
+from sweeper.executors.running import Running, TimedOut
+from sweeper.objectives import output
 from sweeper.plan.cells import Plan
 from sweeper.plan.keys import Configuration
+from sweeper.records import Slot
 from sweeper.schedule.schedule import Schedule
 
 MOST_TIMED = 48
@@ -60,13 +63,13 @@ def _peak_memory() -> Iterator[list[int]]:
 
 
 def _time(plan: Plan, configuration: Configuration, share: Share) -> tuple[float, float]:
-    job = Job(0, configuration.params, configuration.fit_params, configuration.files, plan.seeds[0], "search")
-    job.threads, job.gpus = share.threads, share.gpus
-    trial, started = Running(job, Direct()), time.perf_counter()
+    spec = configuration.trial(Slot(0, "search", 0), plan.seeds[0], {})
+    spec.threads, spec.gpus = share.threads, share.gpus
+    trial, started = Running(spec), time.perf_counter()
     try:
-        with redirect_stdout(sys.stderr):
+        with output.captured(), plan.source.as_script(), restoring.restored():
             if plan.objective.estimate:
-                return plan.objective.estimate(trial.params(job.params), trial)
+                return plan.objective.estimate(trial.params(spec.params), trial)
             with time_limit(PATIENCE):
                 trial.run(plan.objective)
     except TimedOut:
@@ -93,13 +96,13 @@ def estimate(schedule: Schedule, share: Share, slots: int) -> Estimate:
     plan = schedule.plan
     # Each waiting trial: its cell, whether pruning may cut it short, and whether another trial trains for it.
     waiting, fits = [], set()
-    for task in schedule.queue:
-        if task.slot.role == "final":
-            waiting.append((task.slot.cell, task.fit_key in fits))
-            fits |= {task.fit_key} - {None}
+    for spec in schedule.queue:
+        if spec.slot.role == "final":
+            waiting.append((spec.slot.cell, spec.fit_key in fits))
+            fits |= {spec.fit_key} - {None}
     for index, cell in enumerate(plan.cells):
         if cell.study and not (study := schedule.studies[cell.study.cell]).finished:
-            searches = study.search.trials - len(study.past) if cell.study.cell == index else 0
+            searches = study.search.trials - len(study.observed) if cell.study.cell == index else 0
             waiting += [(index, study.search.pruner != "none")] * searches + [(index, False)] * len(plan.seeds)
     cells = sorted({cell for cell, _ in waiting}, key=lambda index: plan.cells[index].base.checked.cost)
     timed: dict[int, tuple[float, float]] = {}

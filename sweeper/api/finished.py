@@ -8,28 +8,31 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from sweeper.api.launching import plan_sweep
+from sweeper.api.planning import plan_sweep
 from sweeper.errors import Refusal
-from sweeper.executors.inline import Direct
 from sweeper.executors.process import limited_threads
-from sweeper.executors.running import Job, Running
+from sweeper.executors.running import Running
+from sweeper.objectives.snapshot import Snapshot
 from sweeper.objectives.source import Source
+from sweeper.records import label, show
 from sweeper.report import page
 from sweeper.report.summary import CellSummary, Summary
-from sweeper.results import Recorded, label, show
 from sweeper.storage import expanded
+from sweeper.store.folder import Recorded
+from sweeper.store.weights import Weights
 from sweeper.store.workspace import Workspace
 
 
 def write_report(folder: Path) -> Summary:
     summary = Summary(Recorded.read(folder))
-    own_figures, problems = None, []
-    if summary.manifest.has_figures:
-        try:
-            own_figures = Source.of(summary.manifest.objective or "a Python function", folder).load().figures
-        except Refusal as refusal:
-            problems.append(f"The objective's own figures are left out: {refusal}")
-    page.write(summary, own_figures, problems)
+    own_figures, problems, code = None, [], Snapshot()
+    with code.active():
+        if summary.manifest.has_figures:
+            try:
+                own_figures = Source.of(summary.manifest.objective or "a Python function", folder, code).load().figures
+            except Refusal as refusal:
+                problems.append(f"The objective's own figures are left out: {refusal}")
+        page.write(summary, own_figures, problems)
     return summary
 
 
@@ -61,41 +64,40 @@ def export(folder: Path, target: Path | None, wanted: list[str]) -> tuple[Path, 
     """Write the best cell's best seed, both by validation. Weights that were not kept are trained again."""
     summary = Summary(Recorded.read(folder))
     cell, manifest = _choose(summary, wanted), summary.manifest
-    sign = -1 if manifest.mode == "min" else 1
-    entry = max(cell.finals, key=lambda entry: sign * entry.metrics[manifest.metric or summary.metric])
+    best = manifest.mode.ranked(cell.finals, lambda trial: trial.metrics[manifest.metric or summary.metric])[0]
     target = expanded(target or folder / "model").resolve()
     if target.exists() and not (target / "trial.json").exists() and (target.is_file() or any(target.iterdir())):
         raise Refusal(f"{target} exists and is not an exported model. Choose another place with --to.")
     plan = plan_sweep([f"ablation={folder / 'spec.yaml'}"])
     if plan.objective.export is None or plan.objective.fit is None:
         raise Refusal("This objective does not export models; give its Objective fit, evaluate and export.")
-    configuration = plan.resolve(plan.cells[cell.index].given | cell.chosen)
-    if configuration.key(entry.seed, "final") != entry.key:
+    with plan.source.code.active():
+        spec = plan.resolve(plan.cells[cell.index].given | cell.chosen).trial(best.slot, best.seed, cell.chosen)
+    if spec.key != best.key:
         raise Refusal("The data or the objective has changed since this sweep ran. Launch it again, then export.")
-    ledger = Workspace(folder.parent).ledger(folder, record=False)
-    job = Job(0, configuration.params, configuration.fit_params, configuration.files, entry.seed, "final")
-    job.weights = ledger.bulk("weights", str(entry.fit))
-    outcome = ledger.trial(entry.key)
-    job.threads = outcome.environment.get("threads", 1) if outcome else 1
-    if job.weights is None:
+    ledger = Workspace(folder.parent).ledger(folder)
+    spec.weights, result = Weights(ledger).find("weights", str(best.fit)), ledger.trial(best.key)
+    spec.threads, spec.shares_fit = result.environment.get("threads", 1) if result else 1, False
+    if spec.weights is None:
         print(f"The weights of {cell.info.label} were not kept; training them again.", file=sys.stderr)
     about: dict[str, Any] = {
         "format": 1,
         "sweep": folder.name,
         "preview": manifest.preview,
         "axes": cell.info.axes,
-        "seed": entry.seed,
+        "seed": best.seed,
     }
-    about["metrics"] = entry.metrics
+    about["metrics"] = best.metrics
     target.parent.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(dir=target.parent) as scratch,
-        limited_threads(job.threads),
+        limited_threads(spec.threads),
         redirect_stdout(sys.stderr),
+        plan.source.code.active(),
     ):
         (staged := Path(scratch) / "model").mkdir()
-        trial = Running(job, Direct())
-        plan.objective.export(trial.params(job.params), trial.fitted(plan.objective), trial, staged)
+        trial = Running(spec)
+        plan.objective.export(trial.params(spec.params), trial.fitted(plan.objective), trial, staged)
         (staged / "trial.json").write_text(json.dumps(about, indent=2))
         target.mkdir(exist_ok=True)
         for item in staged.iterdir():  # whatever else the user keeps there stays

@@ -1,38 +1,45 @@
-"""A launch from start to end: plan, run what is missing, report."""
+"""A launch from start to end: run what is missing, report, and let MLflow catch up."""
 
 import errno
+import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
 
+from sweeper.api.planning import lineage_of, local_share
+from sweeper.errors import Refusal, cause
 from sweeper.executors import cluster, resources
+from sweeper.executors.dispatch import Dispatcher
 from sweeper.executors.inline import run_inline
 from sweeper.executors.interrupts import Interrupts
-from sweeper.executors.resources import Share
-from sweeper.plan import overrides
-from sweeper.plan.cells import Plan, make_plan
-from sweeper.plan.compose import compose
+from sweeper.objectives.imports import PACKAGE
+from sweeper.objectives.inputs import Changed
+from sweeper.plan.cells import Plan
+from sweeper.records import Listener
 from sweeper.report import page
 from sweeper.report.summary import Summary
-from sweeper.results import Listener, Recorded
 from sweeper.schedule.schedule import Counts, Schedule
+from sweeper.store import provenance
+from sweeper.store.folder import Recorded
 from sweeper.store.recorder import Recorder
+from sweeper.store.weights import Weights
 from sweeper.store.workspace import Workspace
-from sweeper.tracking import dashboard
+from sweeper.tracking import backend, dashboard, publish
 from sweeper.tracking.runs import Runs
 from sweeper.tracking.tracker import Tracker
-from sweeper.trial import Objective
 
 MAKE_ROOM = "Make room and launch again; what finished is kept."
+GAVE_UP = "The first trials all failed alike, so the rest were not started (trial.give_up=0 runs them)."
+CATCHING_UP = "MLflow is catching up. Ctrl-C leaves that to the next launch."
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 MIRROR_SECONDS = 30.0
-PATIENCE_WHEN_INTERRUPTED = 4.0
+QUIET_SECONDS = 5.0  # for which MLflow is waited for without a word
 
 
 @dataclass
 class Launched:
-    plan: Plan
     counts: Counts = field(default_factory=Counts)
     status: str = "interrupted"
     """`finished`, `incomplete` or `interrupted`."""
@@ -42,140 +49,155 @@ class Launched:
     experiment: str | None = None
 
 
-def plan_sweep(
-    arguments: Sequence[str],
-    settings: Mapping[str, Any] | None = None,
-    function: Callable[..., Any] | Objective | None = None,
-) -> Plan:
-    return make_plan(compose([overrides.parse(argument) for argument in arguments], settings, function))
-
-
-def local_share(plan: Plan) -> tuple[Share, int] | None:
-    """A trial's resources on this machine and how many run at once; None where a cluster will decide."""
-    if plan.spec.runner == "ray" and cluster.address_of(plan.spec):
-        return None
-    machine = resources.this_machine()
-    share = resources.share_for(plan, [machine], local=True)
-    resources.check(share, [machine])
-    most = 1 if plan.spec.runner == "inline" else plan.spec.resources.parallel or plan.manifest.planned
-    return share, min(most, share.slots(machine))
-
-
-def dry_schedule(plan: Plan, fresh: bool) -> Schedule:
-    return Schedule(plan, Workspace(plan.folder.parent).ledger(plan.folder, fresh, record=False), dry=True)
-
-
-def launch(plan: Plan, watcher: Listener, fresh: bool = False) -> Launched:
-    local = local_share(plan)
-    workspace, launched = Workspace(plan.folder.parent), Launched(plan)
-    with workspace.held(plan.folder.name), Interrupts().installed() as interrupts:
-        watcher.planned(plan.manifest, plan.folder)
-        ledger = workspace.ledger(plan.folder, fresh)
-        ledger.sweep_partials()
-        recorder = Recorder(plan)
-        experiment = plan.spec.mlflow.experiment or plan.spec.name
-        tracker = Tracker(lambda: Runs(plan.manifest, plan.folder, workspace.id, experiment), recorder.tracked_in)
-        tracked = plan.spec.mlflow.enabled
+@contextmanager
+def launch(plan: Plan, watcher: Listener, fresh: bool = False) -> Iterator[Launched]:
+    """Yields as soon as the report is written, so that the caller can show it before MLflow is waited for."""
+    with ExitStack() as stack:
+        stack.enter_context(plan.source.code.active())
         try:
-            schedule = Schedule(plan, ledger, [recorder, watcher, *[tracker] * tracked])
-            launched.counts = schedule.counts
-            recorder.open()
+            running = _Launch(plan, watcher, fresh, stack)
+        except OSError as error:
+            remedy = MAKE_ROOM if error.errno in NO_ROOM else "Choose another out=."
+            raise Refusal(f"Cannot write to {plan.folder.parent}: {error.strerror}. {remedy}") from None
+        except Changed as change:
+            raise Refusal(str(change)) from None
+        yield running.run()
+        running.catch_up()
+
+
+class _Launch:
+    def __init__(self, plan: Plan, watcher: Listener, fresh: bool, stack: ExitStack) -> None:
+        self.plan, self.watcher, local = plan, watcher, local_share(plan)
+        self.share = local and local[0]
+        self.workspace = workspace = Workspace(plan.folder.parent)
+        stack.enter_context(workspace.held(plan.folder))
+        self.interrupts = stack.enter_context(Interrupts().installed())
+        watcher.planned(plan.manifest, plan.folder)
+        self._claim_version()
+        self.recorder = Recorder(plan)
+        self.tracker = self._tracker() if plan.spec.mlflow.enabled else None
+        if self.tracker:
+            stack.callback(self.tracker.abandon, 4.0)
+        ledger = workspace.pinned_ledger(plan.folder, fresh)
+        ledger.on_damage = lambda path: self._note_once(f"{path} is damaged; only that record will be redone.")
+        self._noted: set[str] = set()
+        self.schedule = Schedule(plan, ledger, [self.recorder, watcher, *filter(None, [self.tracker])])
+        origin = {} if self.schedule.done and provenance.launches(plan.folder) else self._keep_snapshots(stack)
+        self.dispatcher = Dispatcher(self.schedule, Weights(ledger), origin, self._tick)
+        self.recorder.open()
+        self._mirrored = time.monotonic()
+
+    def _note_once(self, message: str) -> None:
+        if message not in self._noted:
+            self._noted.add(message)
+            self.watcher.note(message)
+
+    def _claim_version(self) -> None:
+        plan = self.plan
+        if lineage := lineage_of(plan.source, plan.objective, self.workspace.root):
+            with self.workspace.lock:
+                if lineage.record(plan.resolve.version):
+                    self.watcher.note(
+                        f"The objective's code has changed, but still says version={lineage.version}, so earlier "
+                        "results are reused. Raise it if they would differ."
+                    )
+
+    def _tracker(self) -> Tracker:
+        plan, uri = self.plan, backend.prepare(self.workspace.root)
+        experiment = plan.spec.mlflow.experiment or plan.spec.name
+        return Tracker(
+            lambda: Runs(plan.manifest, plan.folder, self.workspace, uri, experiment), self.recorder.tracked_in
+        )
+
+    def _keep_snapshots(self, stack: ExitStack) -> dict[str, str]:
+        plan, copies = self.plan, self.plan.folder / ".inputs"
+        shutil.rmtree(copies, ignore_errors=True)
+        stack.callback(shutil.rmtree, copies, ignore_errors=True)
+        if not self.schedule.done:
+            plan.resolve.inputs.copy_into(copies)
+            plan.resolve.live = True
+        project = next((file.parent for file in (plan.source.path, *plan.source.code.files) if file), None)
+        project = project or (Path.cwd() if plan.source.users_own else PACKAGE)
+        return provenance.keep(plan.folder, plan.source.texts(), project, plan.resolve.inputs.digests)
+
+    def run(self) -> Launched:
+        launched, queue = Launched(self.schedule.counts), self.schedule.queue
+        try:
             try:
-                _run(schedule, local and local[0], interrupts, watcher, tracker.start if tracked else lambda: None)
+                self._execute()
+            except Changed as change:
+                launched.stopped = str(change)
             except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+                if error.errno not in NO_ROOM:
                     raise
-                launched.stopped = f"Cannot write to {workspace.root}: {error.strerror}. {MAKE_ROOM}"
-            if schedule.queue.given_up and schedule.queue:
-                launched.stopped = (
-                    "The first trials all failed alike, so the rest were not started (trial.give_up=0 runs them)."
-                )
-            with interrupts.immediately():
-                _conclude(launched, schedule, tracker if tracked else None)
+                launched.stopped = f"Cannot write to {self.workspace.root}: {error.strerror}. {MAKE_ROOM}"
+            if queue.given_up and queue:
+                launched.stopped = GAVE_UP
+            with self.interrupts.immediately():
+                self._conclude(launched)
         except (KeyboardInterrupt, SystemExit):  # while Ray starts, its own handler turns SIGTERM into an exit
             launched.status = "interrupted"
+            if self.tracker:
+                self.tracker.abandon(0)
         finally:
-            tracker.close(PATIENCE_WHEN_INTERRUPTED)
-            launched.experiment = recorder.experiment
-            recorder.close(launched.status)
-        if tracker.problem:
-            watcher.note(f"MLflow is not up to date ({tracker.problem}). Nothing is lost: the next launch fills it in.")
-    return launched
+            launched.experiment = self.recorder.experiment
+            self.recorder.close(launched.status)
+        return launched
 
+    def _execute(self) -> None:
+        if self.schedule.done:
+            return
+        ready = self.tracker.start if self.tracker else lambda: None
+        if self.share and self.plan.spec.runner == "inline":
+            ready()
+            run_inline(self.dispatcher, self.share, self.interrupts)
+            return
+        with cluster.connected(cluster.address_of(self.plan.spec), resources.this_machine()) as scratch:
+            from sweeper.executors.tune import run_on_ray
 
-def _mirror(schedule: Schedule) -> None:
-    if schedule.studies:
-        cells = schedule.plan.manifest.cells
+            self.interrupts.install()
+            self.interrupts.check()
+            ready()
+            run_on_ray(self.dispatcher, self.share, self.interrupts, scratch)
+        self.interrupts.install()
+
+    def _tick(self) -> None:
+        self.watcher.waiting()
+        if time.monotonic() - self._mirrored > MIRROR_SECONDS:
+            self._mirror()
+
+    def _mirror(self) -> None:
+        cells = self.plan.manifest.cells
         try:
-            dashboard.mirror(
-                schedule.ledger.root, [(cells[cell].label, study) for cell, study in schedule.studies.items()]
-            )
+            if studies := [(cells[cell].label, study) for cell, study in self.schedule.studies.items()]:
+                dashboard.mirror(self.workspace.root, studies)
         except Exception as error:  # Optuna passes on whatever its database raised
-            schedule.note(
-                f"optuna.db is not up to date ({str(error).partition(chr(10))[0]}). The next launch fills it in."
+            self._note_once(f"optuna.db is not up to date ({cause(error)}). The next launch fills it in.")
+        self._mirrored = time.monotonic()
+
+    def _conclude(self, launched: Launched) -> None:
+        launched.summary = summary = Summary(Recorded.read(self.plan.folder))
+        try:
+            self.dispatcher.trim()
+            self._mirror()
+            if not page.is_current(summary):
+                page.write(summary, self.plan.objective.figures)
+        except OSError as error:
+            launched.stopped = launched.stopped or f"Cannot write the report: {error.strerror}. {MAKE_ROOM}"
+        launched.status = "finished" if summary.complete and not launched.stopped else "incomplete"
+        if self.tracker:
+            for work in publish.conclusions(summary):
+                self.tracker.put(work)
+            self.tracker.start()
+
+    def catch_up(self) -> None:
+        if self.tracker is None or self.interrupts.asked:
+            return
+        with suppress(KeyboardInterrupt), self.interrupts.immediately():
+            if not self.tracker.finish(QUIET_SECONDS):
+                self.watcher.note(CATCHING_UP)
+                self.tracker.finish()
+        if self.tracker.problem:
+            self.watcher.note(
+                f"MLflow is not up to date ({self.tracker.problem}). Nothing is lost: the next launch fills it in."
             )
-
-
-def _run(
-    schedule: Schedule, share: Share | None, interrupts: Interrupts, watcher: Listener, ready: Callable[[], None]
-) -> None:
-    mirrored = time.monotonic()
-
-    def tick() -> None:
-        nonlocal mirrored
-        watcher.waiting()
-        if time.monotonic() - mirrored > MIRROR_SECONDS:
-            _mirror(schedule)
-            mirrored = time.monotonic()
-
-    if schedule.done:
-        return
-    if share and schedule.plan.spec.runner == "inline":
-        ready()
-        run_inline(schedule, share, interrupts, tick)
-        return
-    with cluster.connected(cluster.address_of(schedule.plan.spec), resources.this_machine()) as scratch:
-        from sweeper.executors.tune import Coordinator, run_on_ray
-
-        interrupts.install()
-        interrupts.check()
-        coordinator = Coordinator(schedule, share, interrupts, tick)
-        ready()
-        run_on_ray(coordinator, scratch)
-    interrupts.install()
-
-
-def _conclude(launched: Launched, schedule: Schedule, tracker: Tracker | None) -> None:
-    plan = launched.plan
-    launched.summary = summary = Summary(Recorded.read(plan.folder))
-    try:
-        schedule.trim()
-        _mirror(schedule)
-        if not page.is_current(summary):
-            page.write(summary, plan.objective.figures)
-    except OSError as error:
-        launched.stopped = launched.stopped or f"Cannot write the report: {error.strerror}. {MAKE_ROOM}"
-    launched.status = "finished" if summary.complete and not launched.stopped else "incomplete"
-    if tracker:
-        tracker.put(lambda runs: _publish(runs, summary))
-        with suppress(OSError):
-            tracker.close()
-
-
-def _publish(runs: Runs, summary: Summary) -> None:
-    seeds = len(summary.manifest.seeds)
-    differences = {comparison.a.index: comparison.difference for comparison in summary.comparisons}
-    for cell in summary.cells:
-        metrics: dict[str, float | None] = {}
-        # MLflow's plots open on the first metric logged.
-        for name, found in sorted(cell.metrics.items(), key=lambda item: item[0] != summary.metric):
-            metrics |= {name: found.mean, f"{name}_low": found.low, f"{name}_high": found.high, f"{name}_sd": found.sd}
-        if difference := differences.get(cell.index):
-            metrics |= {"diff": difference.diff, "p_adjusted": difference.p_adjusted}
-        known = {name: value for name, value in metrics.items() if value is not None}
-        runs.summarise(cell.index, cell.info.axes | cell.chosen, known, len(cell.finals) == seeds)
-    runs.conclude(
-        [path for path in page.files(summary.recorded.folder) if path.exists()],
-        page.stamp(summary),
-        summary.complete,
-    )

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from sweeper.results import Entry, Manifest
+from sweeper.records import Manifest, TrialRow
 
 
 class Pace:
@@ -24,13 +24,13 @@ class Pace:
         self._done: dict[str, float] = defaultdict(float)
         self._trials = 0
 
-    def add(self, entry: Entry) -> None:
-        cost = self._costs[entry.slot.cell]
-        self._left[entry.slot.role] -= cost
-        if not entry.reused:
+    def add(self, trial: TrialRow) -> None:
+        cost = self._costs[trial.slot.cell]
+        self._left[trial.slot.role] -= cost
+        if not trial.reused:
             self._trials += 1
-            for kind in ("any", entry.slot.role, *["whole"] * (entry.state == "complete")):
-                self._seconds[kind] += max(entry.seconds, 1e-3)
+            for kind in ("any", trial.slot.role, *["whole"] * (trial.state == "complete")):
+                self._seconds[kind] += max(trial.seconds, 1e-3)
                 self._done[kind] += cost
 
     def _rate(self, *kinds: str) -> float:

@@ -11,10 +11,11 @@ from rich import progress as bars
 from rich.console import Console
 
 from sweeper.api.pace import Pace
+from sweeper.direction import Direction
 from sweeper.errors import failure_kind, printable
+from sweeper.records import FOLDER_LINE, Listener, Manifest, Point, Slot, TrialResult, TrialRow
 from sweeper.report.page import duration
 from sweeper.report.tables import PREVIEW
-from sweeper.results import FOLDER_LINE, Entry, Listener, Manifest, Outcome, Point, Slot
 
 PLAIN_SECONDS = 5.0
 SILENT_SECONDS = 60.0
@@ -39,6 +40,9 @@ class Progress(Listener):
         return self
 
     def __exit__(self, *_: Any) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         if self.live:
             self.live.stop()
 
@@ -46,7 +50,7 @@ class Progress(Listener):
         self.manifest, self.pace = manifest, Pace(manifest)
         self.note(f"{manifest.name}: {describe(manifest)}")
         self.note(f"{FOLDER_LINE}{folder}")
-        for note in [PREVIEW] * manifest.preview + manifest.notes:
+        for note in preface(manifest):
             self.note(note)
 
     def note(self, message: str) -> None:
@@ -77,28 +81,27 @@ class Progress(Listener):
         if self.running and (self.held_back or time.monotonic() - self.printed > SILENT_SECONDS):
             self._show()
 
-    def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None:
-        self.running.discard(entry.slot)
-        self.pace.add(entry)
+    def settled(self, trial: TrialRow, result: TrialResult, params: Mapping[str, Any]) -> None:
+        self.running.discard(trial.slot)
+        self.pace.add(trial)
         self.done += 1
-        self.ran += not entry.reused
-        self.failed += entry.state == "failed"
-        if entry.state == "failed" and (kind := failure_kind(entry.error)) not in self.errors:
+        self.ran += not trial.reused
+        self.failed += trial.state == "failed"
+        if trial.state == "failed" and (kind := failure_kind(trial.error)) not in self.errors:
             self.errors.add(kind)
             if len(self.errors) <= MOST_ERRORS:
-                self.note(f"Failed ({self.manifest.cells[entry.slot.cell].label}, {entry.slot.name}): {entry.error}")
-        if entry.state == "complete" and (value := entry.metrics.get(self.manifest.metric or "")) is not None:
-            if entry.slot.role == "final":
-                self.sums[entry.slot.cell][0] += value
-                self.sums[entry.slot.cell][1] += 1
+                self.note(f"Failed ({self.manifest.cells[trial.slot.cell].label}, {trial.slot.name}): {trial.error}")
+        if trial.state == "complete" and (value := trial.metrics.get(self.manifest.metric or "")) is not None:
+            if trial.slot.role == "final":
+                self.sums[trial.slot.cell][0] += value
+                self.sums[trial.slot.cell][1] += 1
             else:
-                self.best_search = self._best([value, value if self.best_search is None else self.best_search])
+                self.best_search = self.manifest.mode.best(
+                    [value, value if self.best_search is None else self.best_search]
+                )
         # Plain lines wait for the next start, unless none will come, so that they do not catch a worker between trials.
-        if not entry.reused and (self.live or self.done + len(self.running) == self.manifest.planned):
+        if not trial.reused and (self.live or self.done + len(self.running) == self.manifest.planned):
             self._show()
-
-    def _best(self, values: list[float]) -> float:
-        return min(values) if self.manifest.mode == "min" else max(values)
 
     def _show(self) -> None:
         now, total = time.monotonic(), self.manifest.planned
@@ -107,8 +110,9 @@ class Progress(Listener):
         if self.held_back:
             return
         parts = [f"{self.done}/{total} done", f"{len(self.running)} running", f"{self.failed} failed"]
-        best = self._best([added / count for added, count in self.sums.values()]) if self.sums else self.best_search
-        if best is not None and self.manifest.mode != "none":
+        means = [added / count for added, count in self.sums.values()]
+        best = self.manifest.mode.best(means) if means else self.best_search
+        if best is not None and self.manifest.mode is not Direction.NONE:
             shown = f"{best:.2%}" if self.manifest.score(str(self.manifest.metric)).percent else f"{best:.4g}"
             parts.append(f"best {self.manifest.metric} {shown}")
         if left := self.pace.seconds_left(now - self.first_start, len(self.running)):
@@ -118,6 +122,13 @@ class Progress(Listener):
             self.live.update(self.live.task_ids[0], completed=self.done, description=printable(", ".join(parts)))
         else:
             self.note(", ".join(parts))
+
+
+def preface(manifest: Manifest) -> list[str]:
+    """What to know of a plan before it runs."""
+    scores = {manifest.metric: manifest.mode} if manifest.metric and manifest.search_trials else {}
+    directions = "; ".join(f"{name}: {way.words}" for name, way in (scores | manifest.compared).items())
+    return [*[PREVIEW] * manifest.preview, *manifest.notes, *[f"{directions}."] * bool(directions), *manifest.warnings]
 
 
 def describe(manifest: Manifest) -> str:

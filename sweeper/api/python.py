@@ -5,11 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweeper.api import finished, launching
+from sweeper.api import finished, launching, planning
 from sweeper.api.progress import Progress
 from sweeper.report.frames import Results
 from sweeper.report.summary import Summary
-from sweeper.results import Recorded, find_sweep
+from sweeper.store.folder import Recorded, find_sweep
 from sweeper.trial import Objective
 
 if TYPE_CHECKING:
@@ -40,9 +40,9 @@ def run(*arguments: Any, fresh: bool = False, **settings: Any) -> Results:
             function = argument
         else:
             typed += argument if isinstance(argument, list | tuple) else [str(argument)]
-    plan = launching.plan_sweep(typed, _plain(settings), function)
-    with Progress(animated=plan.spec.runner == "ray") as progress:
-        launched = launching.launch(plan, progress, fresh)
+    plan = planning.plan_sweep(typed, _plain(settings), function)
+    with Progress(animated=plan.spec.runner == "ray") as progress, launching.launch(plan, progress, fresh) as launched:
+        progress.stop()
         if launched.stopped:
             progress.note(launched.stopped)
     if launched.status == "interrupted" or launched.summary is None:

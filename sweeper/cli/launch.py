@@ -5,16 +5,17 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
-from sweeper.api import launching
+from sweeper.api import launching, planning
 from sweeper.api.estimate import estimate
-from sweeper.api.progress import Progress, describe
+from sweeper.api.progress import Progress, describe, preface
 from sweeper.cli.output import MOST_ROWS, Outcome, near, say, table
 from sweeper.errors import Refusal, redact
 from sweeper.plan.cells import Plan
+from sweeper.records import show
 from sweeper.report import findings, tables
 from sweeper.report.page import duration
 from sweeper.report.summary import Summary
-from sweeper.results import Recorded, show
+from sweeper.store.folder import Recorded
 from sweeper.tracking import backend
 
 
@@ -23,11 +24,14 @@ def launch_command(arguments: Namespace) -> Outcome:
         raise Refusal(
             "Say what to run, such as ablation=heads or model=bica learner=finetune,maml. See `sweeper list`."
         )
-    plan = launching.plan_sweep(arguments.overrides)
+    plan = planning.plan_sweep(arguments.overrides)
     if arguments.dry_run or arguments.estimate:
-        return 0, _dry_run(plan, arguments.fresh, arguments.estimate)
-    with Progress(animated=plan.spec.runner == "ray") as progress:
-        launched = launching.launch(plan, progress, arguments.fresh)
+        with plan.source.code.active():
+            return 0, _dry_run(plan, arguments.fresh, arguments.estimate)
+    uri = backend.tracking_uri(plan.folder.parent)
+    progress = arguments.afterwards.enter_context(Progress(animated=plan.spec.runner == "ray"))
+    launched = arguments.afterwards.enter_context(launching.launch(plan, progress, arguments.fresh))
+    progress.stop()
     summary = launched.summary or Summary(Recorded.read(plan.folder))
     counts = launched.counts
     if launched.status == "interrupted":
@@ -40,7 +44,6 @@ def launch_command(arguments: Namespace) -> Outcome:
             say(f"Logs:   {near(plan.folder / 'logs')}")
         say(f"Report: {near(plan.folder / 'report.html')}")
         if plan.spec.mlflow.enabled:
-            uri = backend.tracking_uri(plan.folder.parent)
             remote = uri.startswith("http") and launched.experiment
             link = backend.runs_link(uri, str(launched.experiment), plan.folder)
             say(f"MLflow: {link if remote else 'sweeper ui ' + near(plan.folder)}")
@@ -49,6 +52,7 @@ def launch_command(arguments: Namespace) -> Outcome:
         if launched.stopped:
             progress.note(launched.stopped)
     result = {"status": launched.status, "dir": str(plan.folder), "trials": asdict(counts), **summary.as_json()}
+    result["warnings"] = plan.manifest.warnings
     return {"finished": 0, "incomplete": 1, "interrupted": 130}[launched.status], result
 
 
@@ -67,7 +71,7 @@ def show_summary(summary: Summary) -> None:
 
 
 def _dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
-    manifest, local, schedule = plan.manifest, launching.local_share(plan), launching.dry_schedule(plan, fresh)
+    manifest, local, schedule = plan.manifest, planning.local_share(plan), planning.dry_schedule(plan, fresh)
     reused = schedule.counts.reused
     rows = [
         [
@@ -81,7 +85,7 @@ def _dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
         table([*manifest.axes, "searched"][:columns], (row[:columns] for row in rows[:MOST_ROWS]))
     if len(rows) > MOST_ROWS:
         say(f"… and {len(rows) - MOST_ROWS:,} more cells.")
-    for note in [tables.PREVIEW] * manifest.preview + manifest.notes:
+    for note in preface(manifest):
         say(note)
     bound = "up to " * any(not study.finished for study in schedule.studies.values())
     say(f"{describe(manifest)}: {bound}{manifest.planned - reused:,} would run, {reused:,} would be reused.")
@@ -104,6 +108,7 @@ def _dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
             for c in manifest.cells
         ],
         "comparisons": [],
+        "warnings": manifest.warnings,
     }
     if timed:
         if local is None:

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -128,10 +128,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     module = {"launch": "launch", "submit": "submit", "data": "offer", "list": "offer", "predict": "predict"}.get(
         name, "sweeps"
     )
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as afterwards:  # what a command leaves there ends once its answer is out
+        afterwards.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        arguments.afterwards = afterwards
+        return _answer(module, f"{name}_command", arguments)
+
+
+def _answer(module: str, command: str, arguments: argparse.Namespace) -> int:
     try:
         with _only_json(arguments.json):
-            code, result = getattr(importlib.import_module(f"sweeper.cli.{module}"), f"{name}_command")(arguments)
+            code, result = getattr(importlib.import_module(f"sweeper.cli.{module}"), command)(arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 1
@@ -144,9 +150,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes.", file=sys.stderr)
         code, result = INTERRUPTED, {"status": "interrupted"}
-    finally:
-        signal.signal(signal.SIGTERM, before)
     if arguments.json and result is not None:
         # JSON has no infinity, which a parameter may well be.
         print(json.dumps(json.loads(json.dumps(result, default=str), parse_constant=lambda name: str(float(name)))))
+    with suppress(OSError):
+        sys.stdout.flush()
     return int(code)

@@ -5,7 +5,7 @@ import sys
 import time
 from argparse import Namespace
 
-from sweeper.api.launching import plan_sweep
+from sweeper.api.planning import plan_sweep
 from sweeper.cli.output import Outcome, near, say, table
 from sweeper.errors import Refusal, printable, redact
 from sweeper.executors.jobs import Jobs

@@ -12,26 +12,28 @@ from typing import Any
 
 from sweeper.api.pace import Pace
 from sweeper.cli.output import Outcome, near, say, table
-from sweeper.results import MANIFEST, Recorded, find_sweep, label
+from sweeper.records import label
 from sweeper.storage import expanded
+from sweeper.store.folder import Recorded, find_sweep
+from sweeper.store.formats import MANIFEST
 from sweeper.store.workspace import Workspace
 
 
 def _progress(folder: Path) -> dict[str, Any]:
     recorded = Recorded.read(folder)
     manifest, state = recorded.manifest, recorded.status.get("state", "running")
-    live = Workspace(folder.parent).running() == folder.name
-    states = Counter(entry.state for entry in recorded.entries)
+    live = folder in Workspace(folder.parent).running()
+    states = Counter(trial.state for trial in recorded.trials)
     running, pace = recorded.status.get("running", 0) * live, Pace(manifest)
-    for entry in recorded.entries:
-        pace.add(entry)
+    for trial in recorded.trials:
+        pace.add(trial)
     return {
         "status": "running" if live else "interrupted" if state == "running" else state,
         "dir": str(folder),
         "preview": manifest.preview,
         "trials": {
             "planned": manifest.planned,
-            "done": len(recorded.entries),
+            "done": len(recorded.trials),
             "running": running,
             "failed": states["failed"],
             "pruned": states["pruned"],

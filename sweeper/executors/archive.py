@@ -14,7 +14,7 @@ from contextlib import closing
 from pathlib import Path
 
 from sweeper.errors import Refusal
-from sweeper.results import Recorded
+from sweeper.store.folder import Recorded
 
 PREFIX = "sweeper-archive "
 
@@ -22,11 +22,11 @@ PREFIX = "sweeper-archive "
 def encode(folder: Path) -> str:
     """The sweep's folder, its records and studies, and the databases; no weights."""
     recorded, root = Recorded.read(folder), folder.parent
-    paths = {folder, root / "workspace.json", root / "mlartifacts"}
+    paths = {folder, root / "workspace.json", root / "versions", root / "mlartifacts"}
     for generation in root.glob("ledger/*"):
         paths |= {generation / "studies" / cell.study for cell in recorded.manifest.cells if cell.study}
         paths |= {
-            generation / "trials" / e.key[:2] / f"{e.key}{ending}" for e in recorded.entries for ending in ("", ".json")
+            generation / "trials" / e.key[:2] / f"{e.key}{ending}" for e in recorded.trials for ending in ("", ".json")
         }
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w:gz") as archive, tempfile.TemporaryDirectory() as scratch:

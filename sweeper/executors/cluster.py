@@ -1,6 +1,5 @@
 """Starting a private Ray on loopback, or joining a cluster."""
 
-import importlib
 import logging
 import os
 import secrets
@@ -15,8 +14,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sweeper import catalog
-from sweeper.errors import Refusal, redact
-from sweeper.executors import janitor
+from sweeper.errors import Refusal, cause, redact
+from sweeper.executors import janitor, ray_private
 from sweeper.executors.process import environment
 from sweeper.executors.resources import Node
 from sweeper.plan.spec import Spec
@@ -86,14 +85,13 @@ def connected(address: str | None, machine: Node) -> Iterator[Path]:
 
 def _forget_token() -> None:
     with suppress(ImportError, AttributeError):
-        importlib.import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
+        ray_private.forget_token()
 
 
 def _start(stack: ExitStack, scratch: Path, machine: Node) -> None:
     import ray
-    from ray._private import ray_constants
 
-    ray_constants.ENABLE_RAY_CLUSTER = False  # in case the caller imported Ray before the switch was set
+    ray_private.stay_on_loopback()
     watcher = subprocess.Popen(
         [sys.executable, "-P", janitor.__file__, str(scratch)],
         stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True,
@@ -113,17 +111,22 @@ def _start(stack: ExitStack, scratch: Path, machine: Node) -> None:
         "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), checkout])),
         "RAY_ADDRESS": None,
     }
-    with environment(private):
-        ray.init(
-            address="local",
-            num_cpus=int(machine.cpus),
-            num_gpus=int(machine.gpus),
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.CRITICAL,
-            _temp_dir=str(scratch),
-            _system_config={"enable_metrics_collection": False},
-        )
+    try:
+        with environment(private):
+            ray.init(
+                address="local",
+                num_cpus=int(machine.cpus),
+                num_gpus=int(machine.gpus),
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.CRITICAL,
+                **ray_private.private_options(scratch),
+            )
+    except Exception as error:  # Ray raises plain Exception, among others
+        raise Refusal(
+            f"Ray did not start ({cause(error)}). The machine may be too busy, or short of memory or of room in "
+            f"{scratch.parent}. Launch again, or use runner=inline."
+        ) from None
 
 
 def _join(stack: ExitStack, scratch: Path, address: str) -> None:
@@ -138,10 +141,9 @@ def _join(stack: ExitStack, scratch: Path, address: str) -> None:
         modules = {} if shipped else {"py_modules": [str(copy_package(scratch))]}
         ray.init(address=address, log_to_driver=False, logging_level=logging.CRITICAL, runtime_env=modules)
     except Exception as error:
-        cause = str(error).strip().splitlines()[0][:300] if str(error).strip() else type(error).__name__
         raise Refusal(
-            f"Cannot join the Ray cluster at {address} ({cause}). Launch on one of its nodes, with its host:port and "
-            "token, or use `sweeper submit`."
+            f"Cannot join the Ray cluster at {address} ({cause(error)}). Launch on one of its nodes, with its "
+            "host:port and token, or use `sweeper submit`."
         ) from None
 
 
@@ -154,9 +156,7 @@ def nodes() -> list[Node]:
 
 def addable_nodes() -> list[Node]:
     """The kinds of node that the cluster's autoscaler may start."""
-    with suppress(Exception):  # Ray offers this through a private interface only; ray.wait=true stands in for it
-        from ray._private.state import state
-
-        groups = [dict(group.resources) for group in state.get_cluster_config().node_group_configs if group.max_count]
+    with suppress(Exception):  # ray.wait=true stands in where this fails
+        groups = ray_private.addable_resources()
         return [Node(held.get("CPU", 0), held.get("GPU", 0), held.get("memory", 1e18) / 1e9) for held in groups]
     return []

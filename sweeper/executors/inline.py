@@ -1,30 +1,31 @@
 """Trials one after another in this process, where a debugger can reach them."""
 
+import re
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
+import psutil
+
+from sweeper.executors import children, restoring
+from sweeper.executors.dispatch import Dispatcher
 from sweeper.executors.interrupts import Interrupts
 from sweeper.executors.process import limited_threads
 from sweeper.executors.resources import Share
-from sweeper.executors.running import TimedOut, execute, timed_out
-from sweeper.schedule.schedule import Schedule
+from sweeper.executors.running import Send, TimedOut, execute, timed_out, with_logged
+from sweeper.objectives import closure, output, own_mlflow
+from sweeper.plan.cells import Plan
+from sweeper.records import TrialResult, TrialSpec
 
-
-class Direct:
-    """The channel of a trial that shares the driver's process."""
-
-    def __init__(self, receive: Callable[[int, str, Any], None] = lambda *_: None) -> None:
-        self.receive = receive
-
-    def local(self, path: Path, lasting: bool = True) -> Path:
-        return path
-
-    def send(self, job: int, kind: str, payload: Any) -> None:
-        self.receive(job, kind, payload)
+REMEDY = "runner=ray gives each trial a clean process."
+CHANGED = (
+    "A trial changed a value that the function uses from outside itself. An inline run cannot undo that, so later "
+    f"trials see it; {REMEDY}"
+)
+RUINED = f"After a CUDA error this process cannot use the card again, and an inline run has no other; {REMEDY}"
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def time_limit(seconds: float | None) -> Iterator[None]:
         raise TimedOut
 
     before = signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-3))
     try:
         yield
     finally:
@@ -45,17 +46,76 @@ def time_limit(seconds: float | None) -> Iterator[None]:
         signal.signal(signal.SIGALRM, before)
 
 
-def run_inline(schedule: Schedule, share: Share, interrupts: Interrupts, tick: Callable[[], None]) -> None:
-    plan, channel = schedule.plan, Direct(schedule.receive)
-    with limited_threads(share.threads):
-        while job := schedule.next():
-            job.threads, job.gpus = share.threads, share.gpus
-            schedule.receive(job.id, "started", None)
-            try:
-                with interrupts.immediately(), time_limit(plan.spec.trial.timeout):
-                    result = execute(plan.objective, job, channel)
-            except TimedOut:
-                result = timed_out(plan.spec.trial.timeout or 0)
-            interrupts.check()  # an objective may have swallowed the interrupt and returned a part of its work
-            schedule.finish(job.id, result)
-            tick()
+def _spared(earlier: list[psutil.Process]) -> list[psutil.Process]:
+    """Those that were there before, with theirs; and the two that `multiprocessing` keeps for the life of a process."""
+    found = []
+    for process in children.living():
+        with suppress(psutil.Error):
+            if re.search(r"multiprocessing\.(resource_tracker|forkserver)", " ".join(process.cmdline())):
+                found += [process] * (process.ppid() == psutil.Process().pid)
+            elif process in earlier:
+                found += [process, *process.children(recursive=True)]
+    return found
+
+
+class Inline:
+    def __init__(self, plan: Plan, interrupts: Interrupts) -> None:
+        self.plan, self.source, self.interrupts = plan, plan.source, interrupts
+        self.objective = plan.objective
+        self.tracked = plan.spec.mlflow.enabled and self.source.users_own
+        self.state = self._state()
+
+    def _state(self) -> str | None:
+        return closure.Fingerprint(self.objective, "", []).digest if self.source.users_own else None
+
+    def run(self, spec: TrialSpec, send: Send, timeout: float | None) -> TrialResult:
+        source, earlier, result = self.source, children.living(), None
+        send("started", None)
+        try:
+            with (
+                own_mlflow.redirected(source.reference, self.tracked),
+                restoring.restored(),
+                source.as_script(),
+                children.spawning(source.code, with_main=source.given is not None),
+                output.captured() as printed,
+                self.interrupts.immediately(),
+                time_limit(timeout),
+            ):
+                result = execute(self.objective, spec, send, source.code.unforeseen)
+        except TimedOut:
+            result = timed_out(timeout or 0)
+        finally:
+            if result is None or result.state != "complete":  # one that ends well may keep a pool for the next
+                children.end(_spared(earlier))
+        self.interrupts.check()  # an objective may have swallowed the interrupt and returned a part of its work
+        result.log = output.as_log(printed) + result.log
+        if "CUDA error" in result.error:
+            send("warning", RUINED)
+        self._reset(send)
+        return with_logged(result, send) if self.tracked else result
+
+    def _reset(self, send: Send) -> None:
+        """A file whose values a trial has changed is run again; a function in memory cannot be."""
+        if self.state is None or self._state() == self.state:
+            return
+        if self.source.given is None and self.source.path:
+            self.source.code.forget()
+            with own_mlflow.redirected(self.source.reference, self.tracked):
+                self.objective = self.source.load()
+            self.state = self._state()
+        else:
+            send("warning", CHANGED)
+            self.state = None
+
+
+def run_inline(dispatcher: Dispatcher, share: Share, interrupts: Interrupts) -> None:
+    inline = Inline(dispatcher.plan, interrupts)
+    children.adopt_orphans()
+    try:
+        with limited_threads(share.threads):
+            while spec := dispatcher.next(share):
+                send = partial(dispatcher.receive, spec.slot)
+                dispatcher.finish(spec.slot, inline.run(spec, send, dispatcher.plan.spec.trial.timeout))
+                dispatcher.tick()
+    finally:
+        children.adopt_orphans(False)

@@ -17,7 +17,8 @@ from sweeper.errors import Refusal, redact
 from sweeper.executors import archive, cluster, staging
 from sweeper.executors.process import environment
 from sweeper.plan.cells import Plan
-from sweeper.results import FOLDER_LINE
+from sweeper.records import FOLDER_LINE
+from sweeper.store.lineage import ORIGIN
 
 
 class Jobs:
@@ -67,6 +68,7 @@ class Jobs:
                 f"--env {redact(missing[0].partition('=')[0])}: give the name of a variable that is set here."
             )
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": "15", **{name: os.environ[name] for name in passed}}
+        variables |= {ORIGIN: plan.source.place} if plan.source.place else {}
         command = [
             "python",
             "-m",

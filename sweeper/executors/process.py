@@ -1,20 +1,17 @@
-"""The state of the process around a trial: random generators, threads, variables and output."""
+"""The state of the process around a trial: random generators, threads and variables."""
 
 import functools
 import importlib.metadata
-import io
 import os
 import platform
 import random
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-LOG_CHARACTERS = 50_000
 _LIBRARIES = ("sweeper", "torch", "transformers", "ray", "optuna", "numpy", "numba")
 
 
@@ -27,11 +24,16 @@ def reseed(seed: int, threads: int) -> None:
         torch.set_num_threads(threads)
 
 
+def thread_variables(threads: int) -> dict[str, str]:
+    return dict.fromkeys(
+        ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), str(threads)
+    )
+
+
 @contextmanager
 def limited_threads(threads: int) -> Iterator[None]:
     """For libraries that are loaded already, and for those that will be."""
-    names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
-    with environment(dict.fromkeys(names, str(threads))), threadpool_limits(threads):
+    with environment(thread_variables(threads)), threadpool_limits(threads):
         yield
 
 
@@ -47,26 +49,6 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
         yield
     finally:
         apply(before)
-
-
-class Tee(io.TextIOBase):
-    """Copies into the log of whichever trial is running, since logging handlers hold on to the first one they meet."""
-
-    log = ""
-
-    def __init__(self, stream: IO[str]) -> None:
-        self.stream = stream
-
-    def write(self, text: str) -> int:
-        Tee.log = Tee.log[-LOG_CHARACTERS:] + text if len(Tee.log) > 2 * LOG_CHARACTERS else Tee.log + text
-        return self.stream.write(text)
-
-    def flush(self) -> None:
-        if not self.stream.closed:
-            self.stream.flush()
-
-    def fileno(self) -> int:
-        return self.stream.fileno()
 
 
 @functools.cache

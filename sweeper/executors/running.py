@@ -1,69 +1,36 @@
-"""One trial as it is sent to a worker, and as it is run there."""
+"""One call of the objective, in whichever process."""
 
 import copy
 import math
 import numbers
 import os
 import re
-import sys
 import time
 import traceback
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from sweeper import codec
-from sweeper.executors.process import LOG_CHARACTERS, Tee, reseed, versions
-from sweeper.objectives.source import fresh_bytecode
-from sweeper.results import Outcome, Point
-from sweeper.schedule.pruning import Pruner
-from sweeper.trial import Metrics, Objective, Params, Role, Stop, Trial
+from sweeper.executors.process import reseed, versions
+from sweeper.objectives import own_mlflow
+from sweeper.records import UNFORESEEN, Point, TrialResult, TrialSpec
+from sweeper.trial import Metrics, Objective, Params, Stop, Trial
 
 OUT_OF_MEMORY = "Lower resources.parallel, raise resources.memory_gb or resources.gpus, or use smaller batches."
 
-
-@dataclass
-class Job:
-    id: int
-    params: dict[str, Any]
-    fit_params: dict[str, Any]
-    files: dict[str, Path]
-    """As the driver sees them."""
-    seed: int
-    role: Role
-    pruner: Pruner | None = None
-    weights: Path | None = None
-    """What an earlier trial's `fit` returned."""
-    checkpoint: Path | None = None
-    keep_weights: bool = False
-    threads: int = 1
-    gpus: float = 0.0
-
-
-@dataclass
-class Result:
-    outcome: Outcome
-    attachments: dict[str, bytes] = field(default_factory=dict)
-
-
-class Channel(Protocol):
-    """A worker's way to the driver."""
-
-    def local(self, path: Path, lasting: bool = True) -> Path:
-        """A copy of one of the driver's files or folders."""
-
-    def send(self, job: int, kind: str, payload: Any) -> None:
-        """`point`, `warning`, `checkpoint` or `weights`."""
+Send = Callable[[str, Any], None]
+"""To the driver: `started`, `point`, `logged`, `warning`, `checkpoint` or `weights`, and what goes with it."""
 
 
 class TimedOut(BaseException):
     pass
 
 
-def timed_out(seconds: float) -> Result:
+def timed_out(seconds: float) -> TrialResult:
     error = f"Ran past trial.timeout={seconds:g} seconds. Raise the limit, or train for less."
-    return Result(Outcome("failed", error=error, started=time.time() - seconds, seconds=seconds))
+    return TrialResult("failed", error=error, started=time.time() - seconds, seconds=seconds)
 
 
 def numbers_of(metrics: Any, origin: str) -> dict[str, float]:
@@ -80,10 +47,16 @@ def numbers_of(metrics: Any, origin: str) -> dict[str, float]:
     return found
 
 
+def _read(path: Path | None) -> Any:
+    """Another launch in the workspace may have cleared it away since."""
+    with suppress(FileNotFoundError):
+        return path and codec.unpack(path.read_bytes())
+
+
 class Running(Trial):
-    def __init__(self, job: Job, channel: Channel) -> None:
-        self.seed, self.role, self.threads, self.gpus = job.seed, job.role, job.threads, job.gpus
-        self.job, self.channel = job, channel
+    def __init__(self, spec: TrialSpec, send: Send = lambda *_: None) -> None:
+        self.seed, self.role, self.threads, self.gpus = spec.seed, spec.role, spec.threads, spec.gpus
+        self.spec, self.send = spec, send
         self.curve: list[Point] = []
         self.attachments: dict[str, bytes] = {}
         self.stage = "fit"
@@ -97,8 +70,8 @@ class Running(Trial):
     def _add(self, point: Point) -> None:
         if not self.pruned:
             self.curve.append(point)
-            self.channel.send(self.job.id, "point", point)
-            self.pruned = bool(self.job.pruner and self.job.pruner.prunes(point))
+            self.send("point", point)
+            self.pruned = bool(self.spec.pruner and self.spec.pruner.prunes(point))
         if self.pruned:
             raise Stop
 
@@ -111,7 +84,7 @@ class Running(Trial):
             self.attachments[f"{name}.pack"] = codec.pack(value)
 
     def warn(self, message: str) -> None:
-        self.channel.send(self.job.id, "warning", str(message))
+        self.send("warning", str(message))
 
     def _bundle(self, state: Any) -> bytes:
         """What a trial has reported and attached so far belongs with its state."""
@@ -123,67 +96,69 @@ class Running(Trial):
             self._add(Point(*point))
         return bundle["state"]
 
-    def _read(self, path: Path) -> Any:
-        local = self.channel.local(path, lasting=False)
-        content = local.read_bytes()
-        if local != path:
-            local.unlink()
-        return codec.unpack(content)
-
     def save(self, state: Any) -> None:
-        self.channel.send(self.job.id, "checkpoint", self._bundle(state))
+        self.send("checkpoint", self._bundle(state))
 
     def restore(self) -> Any:
-        bundle = self._read(self.job.checkpoint) if self.job.checkpoint else None
+        bundle = _read(self.spec.checkpoint)
         return self._adopt(bundle) if bundle and bundle["stage"] == self.stage else None
 
     def params(self, values: Mapping[str, Any]) -> Params:
-        files = {name: path for name, path in self.job.files.items() if name in values or name not in self.job.params}
-        return Params(
-            {**copy.deepcopy(dict(values)), **{name: str(self.channel.local(path)) for name, path in files.items()}}
-        )
+        files = {name: path for name, path in self.spec.files.items() if name in values or name not in self.spec.params}
+        return Params({**copy.deepcopy(dict(values)), **{name: str(path) for name, path in files.items()}})
 
     def fitted(self, objective: Objective) -> Any:
         """What `fit` returns, always through storage's form, so that a shared fit is the same as one's own."""
         assert objective.fit is not None
-        if self.job.weights:
-            return self._adopt(self._read(self.job.weights))
+        if stored := _read(self.spec.weights):
+            return self._adopt(stored)
         reseed(self.seed, self.threads)
-        bundle = self._bundle(objective.fit(self.params(self.job.fit_params), self))
-        if self.job.keep_weights:
-            self.channel.send(self.job.id, "weights", bundle)
+        bundle = self._bundle(objective.fit(self.params(self.spec.fit_params), self))
+        if self.spec.shares_fit:
+            self.send("weights", bundle)
         return codec.unpack(bundle)["state"]
 
     def run(self, objective: Objective) -> Any:
         if objective.train is not None:
             reseed(self.seed, self.threads)
-            return objective.train(self.params(self.job.params), self)
+            return objective.train(self.params(self.spec.params), self)
         assert objective.evaluate is not None
         state = self.fitted(objective)
         self.stage = "evaluate"
         reseed(self.seed, self.threads)
-        return objective.evaluate(self.params(self.job.params), state, self)
+        return objective.evaluate(self.params(self.spec.params), state, self)
 
 
-def execute(objective: Objective, job: Job, channel: Channel) -> Result:
-    trial = Running(job, channel)
-    about = {**versions(), "threads": job.threads, "gpus": job.gpus}
-    outcome = Outcome("complete", curve=trial.curve, started=time.time(), environment=about)
-    streams, Tee.log = (sys.stdout, sys.stderr), ""
-    sys.stdout = sys.stderr = Tee(sys.stderr)
+def execute(objective: Objective, spec: TrialSpec, send: Send, unforeseen: Mapping[str, str]) -> TrialResult:
+    """`unforeseen` fills as the trial imports files that its key lacks. What it stores then, no other trial may use."""
+
+    def guarded(kind: str, payload: Any) -> None:
+        if not (unforeseen and kind in ("weights", "checkpoint")):
+            send(kind, payload)
+
+    trial = Running(spec, guarded)
+    about = {**versions(), "threads": spec.threads, "gpus": spec.gpus}
+    result = TrialResult("complete", curve=trial.curve, started=time.time(), environment=about)
     try:
-        with fresh_bytecode():
-            outcome.metrics = numbers_of(trial.run(objective), "What the objective returns")
+        result.metrics = numbers_of(trial.run(objective), "What the objective returns")
     except Stop:
         pass
     except (Exception, SystemExit) as error:
-        outcome.state, outcome.error = "failed", f"{type(error).__name__}: {error}".strip().removesuffix(":")[:2000]
+        result.state, result.error = "failed", f"{type(error).__name__}: {error}".strip().removesuffix(":")[:2000]
         if isinstance(error, MemoryError) or re.search(r"out of memory|can't allocate memory", str(error), re.I):
-            outcome.error = f"Out of memory. {OUT_OF_MEMORY} ({outcome.error.splitlines()[0][:200]})"
-        Tee.log += traceback.format_exc()
-    finally:
-        sys.stdout, sys.stderr = streams
+            result.error = f"Out of memory. {OUT_OF_MEMORY} ({result.error.splitlines()[0][:200]})"
+        result.log = traceback.format_exc()[-20_000:]
     if trial.pruned:
-        outcome.state, outcome.error, outcome.metrics = "pruned", "", {}
-    outcome.log, outcome.seconds = Tee.log[-LOG_CHARACTERS:], time.time() - outcome.started
-    return Result(outcome, trial.attachments if outcome.state == "complete" else {})
+        result.state, result.error, result.metrics = "pruned", "", {}
+    result.seconds = time.time() - result.started
+    result.attached = trial.attachments if result.state == "complete" else {}
+    result.environment |= {UNFORESEEN: dict(unforeseen)} if unforeseen else {}
+    return result
+
+
+def with_logged(result: TrialResult, send: Send) -> TrialResult:
+    attached, dropped = own_mlflow.receiver().take()
+    result.attached |= attached
+    for name in dropped[:3]:
+        send("warning", f"The artifact {name} is not kept: a trial keeps {own_mlflow.MOST_BYTES / 1e6:.0f} MB of them.")
+    return result

@@ -9,7 +9,7 @@ from sweeper import catalog, storage
 from sweeper.errors import Refusal
 from sweeper.executors.cluster import copy_package
 from sweeper.plan.cells import Plan
-from sweeper.store.workspace import MARKER
+from sweeper.store.formats import MARKER
 
 MAX_UPLOAD = 100 * 1024**2  # the Jobs API's
 
@@ -49,9 +49,9 @@ def stage(plan: Plan, folder: Path) -> None:
 
     content = relocate("", plan.spec_content())
     source = plan.source
-    for file, name in source.names.items():
-        _copy(file, folder / name)
-    if source.files and not source.module:
+    for file, name in reversed(source.code.names().items()):
+        storage.write(folder / name, source.code.read(file), durable=False)
+    if source.path and not source.module:
         content["objective"] = source.name
     (folder / "spec.yaml").write_text(catalog.dump_yaml(content), encoding="utf-8")
     size = sum(file.stat().st_size for file in storage.members(folder))

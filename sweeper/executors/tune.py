@@ -3,7 +3,6 @@
 import math
 import time
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,13 +15,14 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweeper.executors import cluster, resources
+from sweeper.executors import cluster, ray_private, resources
+from sweeper.executors.apart import Setting
+from sweeper.executors.dispatch import Dispatcher
 from sweeper.executors.interrupts import Interrupts
 from sweeper.executors.resources import Share
-from sweeper.executors.running import OUT_OF_MEMORY, Result, timed_out
+from sweeper.executors.running import OUT_OF_MEMORY
 from sweeper.executors.worker import Driver, Mailbox, Parcel, Worker
-from sweeper.results import Outcome
-from sweeper.schedule.schedule import Schedule
+from sweeper.records import Slot, TrialResult
 
 POLL_SECONDS = 0.2
 RECOUNT_SECONDS = 2.0
@@ -33,12 +33,10 @@ MOST_AWAITED = 16  # trials left pending beyond today's slots, as a request to t
 class Coordinator:
     """The driver's side. Tune calls it through the three small classes below, all on the main thread."""
 
-    def __init__(
-        self, schedule: Schedule, share: Share | None, interrupts: Interrupts, tick: Callable[[], None]
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, share: Share | None, interrupts: Interrupts) -> None:
         """`share` is given for a private Ray; on a cluster it follows from the nodes."""
-        self.schedule, self.interrupts, self.tick = schedule, interrupts, tick
-        self.spec = schedule.plan.spec
+        self.dispatcher, self.interrupts, plan = dispatcher, interrupts, dispatcher.plan
+        self.spec = plan.spec
         self.machine = resources.this_machine() if share else None
         self.growing = False
         self.share = share or self._cluster_share()
@@ -49,16 +47,21 @@ class Coordinator:
             "max_restarts": -1,
         }
         self.mailbox: Any = ray.remote(max_task_retries=3, **placed)(Mailbox).remote()
-        self.driver = Driver(node, Path.cwd(), self.mailbox, replace(schedule.plan.source, given=None))
-        self.jobs: dict[str, tuple[int, Parcel]] = {}
-        self.started: dict[int, tuple[float, Any]] = {}
-        self.expired: set[int] = set()
+        setting = Setting(
+            replace(plan.source, given=None),
+            self.share.threads,
+            tracked=plan.spec.mlflow.enabled and plan.source.users_own,
+            lasting=plan.objective.reuses_process,
+            libraries=["optuna"] * any(study.prunes for study in plan.studies),
+        )
+        self.driver = Driver(node, Path.cwd(), self.mailbox, setting)
+        self.trials: dict[str, tuple[Slot, Parcel]] = {}
         self.slots = 0
         self._polled = self._counted = -math.inf
 
     def _cluster_share(self) -> Share:
         present, addable = cluster.nodes(), cluster.addable_nodes()
-        share = resources.share_for(self.schedule.plan, present + addable, local=False)
+        share = resources.share_for(self.dispatcher.plan, present + addable, local=False)
         self.growing = self.spec.ray.wait or any(share.slots(node) for node in addable)
         if not self.growing:
             resources.check(share, present)
@@ -67,17 +70,15 @@ class Coordinator:
     def _count_slots(self) -> None:
         nodes = [self.machine] if self.machine else cluster.nodes()
         if reason := resources.shortfall(self.share, nodes):
-            self.schedule.note(f"Waiting for the cluster to add a node: {reason}.")
+            self.dispatcher.note(f"Waiting for the cluster to add a node: {reason}.")
         slots = sum(self.share.slots(node) for node in nodes) + MOST_AWAITED * self.growing
         self.slots = max(1, min(slots, self.spec.resources.parallel or slots))
 
     def suggest(self, trial_id: str) -> Any:
-        if self.schedule.done:
-            return Searcher.FINISHED
-        if len(self.jobs) >= self.slots or (job := self.schedule.next()) is None:
-            return None
-        job.threads, job.gpus = self.share.threads, self.share.gpus
-        self.jobs[trial_id] = (job.id, parcel := Parcel((self.driver, job)))
+        spec = self.dispatcher.next(self.share) if len(self.trials) < self.slots else None
+        if spec is None:
+            return Searcher.FINISHED if self.dispatcher.done else None
+        self.trials[trial_id] = (spec.slot, parcel := Parcel((self.driver, spec, self.spec.trial.timeout)))
         return {"parcel": parcel}
 
     def step(self) -> None:
@@ -86,38 +87,28 @@ class Coordinator:
         if now - self._counted > RECOUNT_SECONDS:
             self._counted = now
             self._count_slots()
-        if self.jobs and now - self._polled > POLL_SECONDS:
+        if self.trials and now - self._polled > POLL_SECONDS:
             self._collect()
-            for job, (began, actor) in self.started.items():
-                if now - began > (self.spec.trial.timeout or math.inf) and job not in self.expired:
-                    self.expired.add(job)
-                    ray.kill(actor)
-            self.tick()
+            self.dispatcher.tick()
 
     def _collect(self) -> None:
-        for job, kind, payload in ray.get(self.mailbox.collect.remote()):
-            if kind == "started" and job in self.schedule.running:
-                self.started[job] = (time.monotonic(), payload)
-            self.schedule.receive(job, kind, payload)
+        for message in ray.get(self.mailbox.collect.remote()):
+            self.dispatcher.receive(*message)
         self._polled = time.monotonic()
 
-    def ended(self, trial_id: str, result: Result | None, error: BaseException | None = None) -> None:
-        if trial_id not in self.jobs:
+    def ended(self, trial_id: str, result: TrialResult | None, error: BaseException | None = None) -> None:
+        if trial_id not in self.trials:
             return
         self._collect()
-        job, parcel = self.jobs.pop(trial_id)
+        slot, parcel = self.trials.pop(trial_id)
         parcel.take()
-        self.started.pop(job, None)
-        if result is None and job in self.expired:
-            result = timed_out(self.spec.trial.timeout or 0)
-        elif result is None and isinstance(error, ray.exceptions.OutOfMemoryError):
-            result = Result(
-                Outcome("failed", error=f"Out of memory: Ray ended the worker. {OUT_OF_MEMORY}", log=str(error))
+        if result is None:
+            result = TrialResult(
+                "failed", error=f"Out of memory: Ray ended the worker. {OUT_OF_MEMORY}", log=str(error)
             )
-        if result is not None:
-            self.schedule.finish(job, result)
-        else:
-            self.schedule.lost(job, "A worker died: it crashed, the system ended it for memory, or its node left.")
+            if not isinstance(error, ray.exceptions.OutOfMemoryError):
+                result.error, result.lost = "A worker died: the system ended it, or its node left.", True
+        self.dispatcher.finish(slot, result)
 
 
 class _Unsaved:
@@ -187,24 +178,17 @@ class _Scheduler(_Unsaved, FIFOScheduler):
         return next(overdue, next(reversed(self.pending), None))
 
     def _tend(self, tune_controller: Any) -> None:
-        """Two things that Tune offers no public way to do. Where its internals differ, the sweep is only slower."""
-        with suppress(AttributeError):
-            controller, coordinator = tune_controller._tune_controller, self.coordinator
-            # Keep idle actors while a study waits: Tune would end them, and each costs seconds to start again.
-            left = coordinator.schedule.plan.manifest.planned - coordinator.schedule.settled - len(coordinator.jobs)
-            wanted = 0 if coordinator.schedule.done else min(coordinator.slots, left)
-            if controller._trials:
-                controller._actor_cache.increase_max(controller._trials[0].placement_group_factory, wanted - self.warm)
+        coordinator = self.coordinator
+        left = coordinator.dispatcher.schedule.left - len(coordinator.trials)
+        wanted = 0 if coordinator.dispatcher.done else max(0, min(coordinator.slots, left))
+        with suppress(AttributeError):  # where Tune's internals differ, the sweep is only slower
+            if ray_private.keep_idle_actors(tune_controller, wanted - self.warm):
                 self.warm = wanted
-            # Forget finished trials: Tune walks all of them at every step, and keeps them to the end.
-            if len(controller._stopped_trials) > 20:
-                gone = controller._stopped_trials - {controller._trials[0]}
-                controller._trials[:] = [trial for trial in controller._trials if trial not in gone]
-                controller._stopped_trials -= gone
-                controller._trials_to_cache -= gone
+            ray_private.forget_finished_trials(tune_controller)
 
 
-def run_on_ray(coordinator: Coordinator, scratch: Path) -> None:
+def run_on_ray(dispatcher: Dispatcher, share: Share | None, interrupts: Interrupts, scratch: Path) -> None:
+    coordinator = Coordinator(dispatcher, share, interrupts)
     share = coordinator.share
     request = {"CPU": share.cpus, "GPU": share.gpus}
     if coordinator.machine is None:

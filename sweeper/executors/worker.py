@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,33 +14,32 @@ import ray
 from ray import tune
 
 from sweeper import storage
-from sweeper.errors import Refusal
+from sweeper.executors.apart import Apart, Setting
 from sweeper.executors.cluster import REAL_HOME
-from sweeper.executors.process import limited_threads
-from sweeper.executors.running import Job, Result, execute
-from sweeper.objectives.source import Source
-from sweeper.results import Outcome
-from sweeper.trial import Objective
+from sweeper.records import Slot, TrialSpec
 
+WORKER = "SWEEPER_WORKER"  # the id of the Ray worker that a trial's process belongs to, though it is no child of it
 CHUNK = 32 << 20
 POINTS_A_SECOND = 50
+
+Message = tuple[Slot, str, Any]
 
 
 class Mailbox:
     """Lives on the driver's node. It holds messages until the driver collects them, and hands out files."""
 
     def __init__(self) -> None:
-        self.messages: list[tuple[int, str, Any]] = []
+        self.messages: list[Message] = []
 
-    def post(self, messages: list[tuple[int, str, Any]]) -> None:
+    def post(self, messages: list[Message]) -> None:
         self.messages += messages
 
-    def collect(self) -> list[tuple[int, str, Any]]:
+    def collect(self) -> list[Message]:
         messages, self.messages = self.messages, []
         return messages
 
     def listing(self, path: Path) -> list[Path]:
-        return storage.members(path) if path.is_dir() else [path]
+        return storage.members(path) if path.is_dir() else [path] * path.exists()
 
     def read(self, path: Path, offset: int) -> bytes:
         with path.open("rb") as file:
@@ -55,11 +54,11 @@ class Driver:
     node: str
     folder: Path
     mailbox: Any
-    source: Source
+    setting: Setting
 
 
 class Parcel:
-    """Carries a job or a result through Tune, which would otherwise flatten, copy, log and keep it."""
+    """Carries a spec or a result through Tune, which would otherwise flatten, copy, log and keep it."""
 
     def __init__(self, content: Any) -> None:
         self.content = content
@@ -75,82 +74,76 @@ class Parcel:
         return content
 
 
-class Remote:
-    """The channel of a trial on a Ray worker. Files cross only where the worker is on another node."""
+class Worker(tune.Trainable):
+    """A Tune trial is one step of an actor that stays. The actor runs none of the user's code itself."""
 
-    def __init__(self, driver: Driver) -> None:
-        self.mailbox = driver.mailbox
+    def setup(self, config: dict[str, Any]) -> None:
+        if home := os.environ.pop(REAL_HOME, None):
+            os.environ["HOME"] = home
+        driver: Driver = config["parcel"].content[0]
+        self.mailbox, setting = driver.mailbox, driver.setting
         self.beside_driver = ray.get_runtime_context().get_node_id() == driver.node
         self.folder = Path(tempfile.gettempdir()) / f"sweeper-files-{uuid.uuid4().hex}"
         self.copied: set[Path] = set()
-        self.waiting: list[tuple[int, str, Any]] = []
+        self.waiting: list[Message] = []
         self.allowance, self.checked = float(POINTS_A_SECOND), time.monotonic()
+        if self.beside_driver:
+            with suppress(OSError):
+                os.chdir(driver.folder)
+        else:
+            setting = replace(setting, source=setting.source.mirrored(self.folder / "code"))
+        os.environ[WORKER] = str(os.getpid())
+        self.apart = Apart(setting, _without_ray)
 
-    def local(self, path: Path, lasting: bool = True) -> Path:
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
+
+    def _local(self, path: Path) -> Path:
+        """Files cross only where the worker is on another node."""
         if self.beside_driver:
             return path
         if path not in self.copied:
             for member in ray.get(self.mailbox.listing.remote(path)):
-                with storage.replacing(self.mirror(member), durable=False) as file:
+                with storage.replacing(storage.below(self.folder, member), durable=False) as file:
                     while chunk := ray.get(self.mailbox.read.remote(member, file.tell())):
                         file.write(chunk)
-            if lasting:
-                self.copied.add(path)
-        return self.mirror(path)
+            self.copied.add(path)
+        return storage.below(self.folder, path)
 
-    def mirror(self, path: Path) -> Path:
-        return self.folder / path.relative_to(path.anchor)
-
-    def send(self, job: int, kind: str, payload: Any) -> None:
-        self.waiting.append((job, kind, payload))
+    def _send(self, slot: Slot, kind: str, payload: Any) -> None:
+        self.waiting.append((slot, kind, payload))
         now = time.monotonic()
-        self.allowance, self.checked = (
-            min(POINTS_A_SECOND, self.allowance + POINTS_A_SECOND * (now - self.checked)),
-            now,
-        )
+        self.allowance = min(POINTS_A_SECOND, self.allowance + POINTS_A_SECOND * (now - self.checked))
+        self.checked = now
         if kind != "point" or self.allowance >= 1:  # a tight loop's points travel in batches
             self.allowance -= kind == "point"
             posted, self.waiting = self.mailbox.post.remote(self.waiting), []
             if kind != "point":  # the driver must have it before it hears that the trial ended, or died
                 ray.get(posted)
 
-
-class Worker(tune.Trainable):
-    """One Tune trial is one job, run in one step. The actor stays, with whatever the objective has cached."""
-
-    def setup(self, config: dict[str, Any]) -> None:
-        if home := os.environ.pop(REAL_HOME, None):
-            os.environ["HOME"] = home
-        self.driver: Driver = config["parcel"].content[0]
-        self.channel = Remote(self.driver)
-        self.objective: Objective | None = None
-        self.stack = ExitStack()
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        return True
-
-    def _load(self, job: Job) -> Objective:
-        self.stack.enter_context(limited_threads(job.threads))
-        source = self.driver.source
-        if self.channel.beside_driver:
-            with suppress(OSError):
-                os.chdir(self.driver.folder)
-        else:
-            files = {self.channel.local(file): self.channel.mirror(root) for file, root in source.files.items()}
-            source = replace(source, files=files)
-        return source.load()
-
     def step(self) -> dict[str, Any]:
-        job: Job = self.config["parcel"].take()[1]  # Tune sends the config back with the result
-        try:
-            self.objective = self.objective or self._load(job)
-        except Refusal as refusal:
-            result = Result(Outcome("failed", error=f"On a worker, {refusal}", started=time.time()))
-        else:
-            self.channel.send(job.id, "started", ray.get_runtime_context().current_actor)
-            result = execute(self.objective, job, self.channel)
-            self.channel.waiting.clear()
+        spec: TrialSpec
+        _, spec, timeout = self.config["parcel"].take()  # Tune sends the config back with the result
+        once = [path for path in (spec.weights, spec.checkpoint) if path and not self.beside_driver]
+        spec.files = {name: self._local(path) for name, path in spec.files.items()}
+        spec.weights, spec.checkpoint = (path and self._local(path) for path in (spec.weights, spec.checkpoint))
+        result = self.apart.run(spec, lambda kind, payload: self._send(spec.slot, kind, payload), timeout)
+        self.waiting.clear()
+        for path in once:
+            self.copied.remove(path)
+            storage.below(self.folder, path).unlink(missing_ok=True)
         return {"done": True, "parcel": Parcel(result)}
 
     def cleanup(self) -> None:
-        shutil.rmtree(self.channel.folder, ignore_errors=True)
+        self.apart.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _without_ray() -> None:
+    """A forked process lacks the threads that Ray's calls wait for."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise RuntimeError("A trial runs in a process of its own, which cannot call Ray.")
+
+    for name in ("get", "put", "wait", "get_actor"):
+        setattr(ray, name, refuse)

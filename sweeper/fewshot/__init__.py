@@ -6,6 +6,7 @@ from typing import Any
 
 from sweeper.fewshot.check import check
 from sweeper.fewshot.config import KEYS
+from sweeper.fewshot.defaults import entries
 from sweeper.trial import Objective, Score
 
 # Raise with any change that alters a result; tests/fewshot/test_curves.py notices one.
@@ -26,6 +27,9 @@ objective = Objective(
     keys=(*KEYS, "learner.*"),
     paths=("data", "model", "model.encoder", "model.vectors", "data.test"),
     classes=("learner",),
+    names=lambda key: [*entries(key), "glove"],
+    preset=lambda given: "quick" if all(str(name) in entries("data") for name in given.get("data", ())) else "full",
+    reuses_process=True,
     version=VERSION,
     metric="val/acc",
     scores={

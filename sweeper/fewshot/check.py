@@ -188,19 +188,20 @@ def _own_code(config: Config, found: _Found) -> None:
     for key in ("model.source", "learner.source"):
         if source := found.params.get(key):
             found.files[key] = Path(source)
-            if helpers := user_code.helpers(Path(source)):
-                found.fingerprint[key] = helpers
+            _, *helpers = user_code.files(Path(source)).values()
+            if helpers:
+                found.fingerprint[key] = sorted(map(storage.bytes_digest, helpers))
     if config.model.source:
         found.params["model"] = config.model.code
         located = tuple({**found.params, **{key: str(path) for key, path in found.files.items()}}.items())
         model = tuple((key, value) for key, value in located if key.partition(".")[0] == "model")
         # Stored results of such a model may be from a release that lost this state between training and testing.
-        if _has_untrained_state(model, storage.content_digest(Path(config.model.source))):
+        if _has_untrained_state(model, tuple(user_code.files(Path(config.model.source)).values())):
             found.fingerprint["buffers"] = "kept"
 
 
 @functools.cache
-def _has_untrained_state(settings: tuple[tuple[str, Any], ...], _version: str) -> bool:
+def _has_untrained_state(settings: tuple[tuple[str, Any], ...], _code: tuple[bytes, ...]) -> bool:
     from sweeper.fewshot.trainer import has_untrained_state
 
     return has_untrained_state(Config.of(dict(settings)))

@@ -1,7 +1,6 @@
 """A trained model as a folder to take away: writing one, and reading it back."""
 
 import json
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from sweeper import storage
 from sweeper.errors import Refusal
-from sweeper.fewshot import stages
+from sweeper.fewshot import stages, user_code
 from sweeper.fewshot.config import Config
 from sweeper.fewshot.episodes import draw
 from sweeper.fewshot.learners.base import Learner
@@ -41,8 +40,11 @@ def export(params: Params, state: dict[str, Any], trial: Trial, folder: Path) ->
     files = model.export(folder)
     for key in ("model", "learner"):
         if source := params.get(f"{key}.source"):
-            shutil.copyfile(source, folder / f"{key}.py")
-            files[f"{key}.source"] = f"{key}.py"
+            code = user_code.files(Path(source))
+            names = [f"{key}/{name}" for name in code] if len(code) > 1 else [f"{key}.py"]
+            for name, text in zip(names, code.values()):
+                storage.write(folder / name, text, durable=False)
+            files[f"{key}.source"] = names[0]
     model.load(state["model"])
     snapshot = dict(state["model"] if state["epochs"] else model.snapshot())
     save_file(

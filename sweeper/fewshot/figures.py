@@ -58,13 +58,13 @@ def _by_axis(cells: Sequence[CellResult], axis: str, metrics: Sequence[str], nam
 
 
 def _adaptation(cells: Sequence[CellResult]) -> Iterator[Plot]:
-    from scipy.special import stdtrit
+    from sweeper.stats.intervals import over_seeds
 
     def estimate(values: np.ndarray, most: float) -> Estimate:
-        if (n := len(values)) == 1:
-            return float(values[0]), None, None
-        half = stdtrit(n - 1, 0.975) * values.std(ddof=1) / n**0.5
-        return float(values.mean()), max(0.0, float(values.mean() - half)), min(most, float(values.mean() + half))
+        if not np.isfinite(values).all():
+            return np.nan, None, None
+        found = over_seeds(values.tolist()).within(0, most)
+        return found.mean, found.low, found.high
 
     found = {cell.label: seeds for cell in cells if (seeds := cell.attachments("adaptation"))}
     if not found:

@@ -30,6 +30,13 @@ def _users_own(kind: type) -> bool:
     return kind.__module__ == "__main__" or module is None or file_of(module) is not None
 
 
+def functions(given: Any) -> list[Any]:
+    """Those that a result can depend on."""
+    if not isinstance(given, Objective):
+        return [given]
+    return [function for function in (given.train, given.fit, given.evaluate, given.check) if function]
+
+
 class Fingerprint:
     """A hash of a function's code and of the values, functions, classes and modules it uses, as they are in memory.
 
@@ -40,18 +47,24 @@ class Fingerprint:
         self.home, self.roots = home, roots
         self.files: imports.Files = {}
         self.modules: list[types.ModuleType] = []
+        self.doubt = ""
+        """Why equal hashes may not mean equal results."""
         self._seen: dict[int, tuple[int, Any]] = {}
         self._names: set[str] = set()
         content = [self._visit(given)]
         # Of a module, only what the code names counts; that code may name more in turn.
         done: set[tuple[str, str]] = set()
         while more := sorted(
-            {(m.__name__, name) for m in self.modules for name in self._names & vars(m).keys()} - done
+            {(module.__name__, name) for module in self.modules for name in self._named(module)} - done
         ):
             done.update(more)
             by_name = {module.__name__: module for module in self.modules}
             content += [[name, self._visit(vars(by_name[module])[name])] for module, name in more if name != "__file__"]
         self.digest = storage.digest(content)
+
+    def _named(self, module: types.ModuleType) -> set[str]:
+        computed = not self._names.isdisjoint(("getattr", "vars", "__dict__"))
+        return {name for name in vars(module) if name in self._names or (computed and not name.startswith("__"))}
 
     def _use(self, module: Any) -> None:
         if (file := file_of(module)) and module.__name__ != self.home and module not in self.modules:
@@ -69,6 +82,8 @@ class Fingerprint:
                 self.files |= imports.module_files([*importing, instruction.argval], self.roots)
             elif instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and instruction.argval in scope:
                 used.append(self._visit(scope[instruction.argval]))
+            elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in ("globals", "eval", "exec"):
+                self.doubt = f"{body.co_name} calls {instruction.argval}(), so what it uses cannot be told"
         constants = [self._code(c, scope) if isinstance(c, types.CodeType) else self._visit(c) for c in body.co_consts]
         return [body.co_code.hex(), body.co_names, constants, used]
 
@@ -78,12 +93,13 @@ class Fingerprint:
         if isinstance(item, set | frozenset):
             return sorted(storage.digest(self._visit(part)) for part in item)
         if isinstance(item, tuple):
-            return [self._visit(part) for part in item]
+            return [self._visit(part) for part in item] + self._beyond_items(item)
         if id(item) in self._seen:
             return {"seen": self._seen[id(item)][0]}
         self._seen[id(item)] = (len(self._seen), item)
         if isinstance(item, list | dict):
-            return [self._visit(part) for part in (item.items() if isinstance(item, dict) else item)]
+            parts = item.items() if isinstance(item, dict) else item
+            return [self._visit(part) for part in parts] + self._beyond_items(item)
         if inspect.ismodule(item):
             self._use(item)
             return item.__name__
@@ -95,10 +111,11 @@ class Fingerprint:
             return self._visit((item.__func__, item.__self__))
         if inspect.isfunction(item) and not imports.installed(Path(item.__code__.co_filename)):
             self._use(sys.modules.get(item.__module__))
-            cells = [cell.cell_contents for cell in item.__closure__ or () if repr(cell).count(": empty>") == 0]
+            cells = _closed_over(item)
             return [
                 self._code(item.__code__, item.__globals__),
                 self._visit((item.__defaults__, item.__kwdefaults__, cells)),
+                *([self._visit(own)] if (own := {k: v for k, v in vars(item).items() if k != "__wrapped__"}) else ()),
             ]
         if isinstance(item, staticmethod | classmethod | property) or "__wrapped__" in getattr(item, "__dict__", ()):
             return self._visit(item.fget if isinstance(item, property) else item.__wrapped__)
@@ -107,22 +124,37 @@ class Fingerprint:
             members = {k: v for k, v in vars(item).items() if not k.startswith(hidden) or inspect.isfunction(v)}
             return self._visit((item.__bases__, members))
         if inspect.isclass(item) or inspect.isroutine(item) or inspect.isdatadescriptor(item):
-            return [getattr(item, "__module__", None), getattr(item, "__qualname__", None)]
+            # A library's routine can carry the user's values: `table.get`, or what a factory returned.
+            owner = getattr(item, "__self__", None)
+            bound = _closed_over(item) if owner is None or inspect.ismodule(owner) else [owner]
+            return [getattr(item, "__module__", None), getattr(item, "__qualname__", None), *map(self._visit, bound)]
         return self._data(item)
+
+    def _beyond_items(self, item: Any) -> list[Any]:
+        """What a subclass of a container adds to it."""
+        more = [type(item)] * _users_own(type(item)) + [getattr(item, n, None) for n in ("__dict__", "default_factory")]
+        return [self._visit(part) for part in more if part]
 
     def _data(self, item: Any) -> Any:
         if dataclasses.is_dataclass(item):
             return self._visit((type(item), *(getattr(item, field.name) for field in dataclasses.fields(item))))
-        if _users_own(type(item)) and hasattr(item, "__dict__"):
+        # A network is its layers and their settings as well as its weights.
+        if (_users_own(type(item)) or hasattr(item, "state_dict")) and hasattr(item, "__dict__"):
             return self._visit((type(item), vars(item)))
         try:
-            content = codec.pack(item.state_dict() if hasattr(item, "state_dict") else item)
-        except TypeError:
+            content = codec.pack(item)
+        except (TypeError, RuntimeError):
             try:
                 content = cloudpickle.dumps(item)
-            except Exception:  # a lock, a file or a connection, which has no value to depend on
+            except Exception:  # whatever its own reduction raises
+                self.doubt = f"it uses a {type(item).__qualname__}, whose value cannot be told"
                 return type(item).__qualname__
+        content += b"frozen" * (getattr(item, "requires_grad", True) is False and type(item).__name__ == "Parameter")
         return hashlib.sha256(content).hexdigest()
+
+
+def _closed_over(function: Any) -> list[Any]:
+    return [cell.cell_contents for cell in getattr(function, "__closure__", None) or () if ": empty>" not in repr(cell)]
 
 
 def dumps(given: Any, by_value: Iterable[types.ModuleType]) -> bytes:

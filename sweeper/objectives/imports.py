@@ -3,10 +3,10 @@
 import ast
 import sys
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parent.parent
+PACKAGE = Path(__file__).parent.parent
 
 Files = dict[Path, Path]
 """Each file, with the folder that it is imported from."""
@@ -14,12 +14,16 @@ Files = dict[Path, Path]
 
 def installed(path: Path) -> bool:
     """Whether a file belongs to Python or a library, rather than to the user."""
-    libraries = (Path(sysconfig.get_path("stdlib")), _PACKAGE)
+    libraries = (Path(sysconfig.get_path("stdlib")), PACKAGE)
     return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(map(path.is_relative_to, libraries))
 
 
 def root_of(path: Path, module: str) -> Path:
     return path.parents[min(module.count(".") + (path.name == "__init__.py"), len(path.parents) - 1)]
+
+
+def module_name(file: Path, root: Path) -> str:
+    return ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
 
 
 def user_roots(first: Path) -> list[Path]:
@@ -29,19 +33,21 @@ def user_roots(first: Path) -> list[Path]:
 
 def module_files(name: Sequence[str], roots: Sequence[Path]) -> Files:
     """The files that importing a dotted name would run, from the first folder that has any."""
+    if name and name[0] == PACKAGE.name:
+        return {}
     loaded = getattr(sys.modules.get(name[0] if name else ""), "__file__", None)
     editable = [root_of(Path(loaded), name[0])] if loaded and not installed(Path(loaded)) else []
     for root in (*roots, *editable):
         bases = [root.joinpath(*name[:depth]) for depth in range(1, len(name) + 1)]
         paths = [path for base in bases for path in (base.with_name(f"{base.name}.py"), base / "__init__.py")]
-        if found := {path: root for path in paths if path.is_file() and not path.is_relative_to(_PACKAGE)}:
+        if found := {path: root for path in paths if path.is_file()}:
             return found
     return {}
 
 
-def _imported(file: Path, root: Path) -> Iterable[tuple[str, ...]]:
+def _imported(file: Path, root: Path, read: Callable[[Path], bytes]) -> Iterable[tuple[str, ...]]:
     try:
-        tree = ast.parse(file.read_bytes(), file)
+        tree = ast.parse(read(file), file)
     except (SyntaxError, ValueError, OSError):
         return  # importing it will say what is wrong
     yield (package := file.parent.relative_to(root).parts)
@@ -53,12 +59,12 @@ def _imported(file: Path, root: Path) -> Iterable[tuple[str, ...]]:
             yield from ((*base, *filter(None, (node.module or "").split(".")), alias.name) for alias in node.names)
 
 
-def neighbours(start: Files, roots: Sequence[Path], only: str | None = None) -> Files:
+def neighbours(start: Files, roots: Sequence[Path], read: Callable[[Path], bytes], only: str | None = None) -> Files:
     """`start`, then every file that they import, directly or not; with `only`, within that package."""
     found, pending = dict(start), list(start)
     while pending:
         file = pending.pop()
-        for name in _imported(file, found[file]):
+        for name in _imported(file, found[file], read):
             for path, root in module_files(name, [found[file], *roots]).items() if only in (None, *name[:1]) else ():
                 if path not in found:
                     found[path] = root

@@ -5,10 +5,10 @@ import importlib.util
 import inspect
 import sys
 import traceback
-import types
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,12 @@ import cloudpickle
 
 from sweeper import storage
 from sweeper.errors import Refusal, nearest
-from sweeper.objectives import closure, imports
+from sweeper.objectives import closure, imports, output
+from sweeper.objectives.snapshot import Snapshot
 from sweeper.storage import expanded
 from sweeper.trial import Objective
 
 IN_PYTHON = "<python>"
-_PACKAGE = Path(__file__).parent.parent
-_loaded: dict[Path, str] = {}
 
 
 @dataclass(frozen=True)
@@ -32,21 +31,24 @@ class Source:
     module: str
     attribute: str
     version: str
-    files: imports.Files = field(default_factory=dict)
-    """The code and the neighbours that it imports, its own file first; empty for an installed module."""
+    code: Snapshot = field(default_factory=Snapshot)
+    path: Path | None = None
+    """The user's file that defines it; None for an installed module and for a notebook's function."""
     pickled: bytes | None = None
     """A function given in Python. It travels to workers this way, and is never stored."""
     given: Any = None
+    doubt: str = ""
+    """Why its results cannot be reused, if so."""
 
     @classmethod
-    def of(cls, reference: str, origin: Path) -> "Source":
+    def of(cls, reference: str, origin: Path, code: Snapshot) -> "Source":
         target, _, attribute = reference.rpartition(":")
         if target == IN_PYTHON:
             raise Refusal(f"This sweep's objective is the function {attribute}, given to sweeper.run. Call that again.")
         if not target or not attribute.isidentifier():
             raise Refusal(f"objective={reference}: write file.py:function or package.module:function.")
-        if target.partition(".")[0] == _PACKAGE.name and not target.endswith(".py"):
-            return cls(reference, target, attribute, "")
+        if target.partition(".")[0] == imports.PACKAGE.name and not target.endswith(".py"):
+            return cls(reference, target, attribute, "", code)
         if target.endswith(".py"):
             path = (origin / expanded(target)).resolve()
             if not path.is_file():
@@ -54,48 +56,87 @@ class Source:
             root, module, reference = path.parent, "", f"{path}:{attribute}"
         else:
             path, root, module = *_find_module(target, origin), target
-        if module and imports.installed(path):
-            files, shipped = imports.neighbours({path: root}, [root], module.partition(".")[0]), False
+        if installed := bool(module and imports.installed(path)):
+            files = imports.neighbours({path: root}, [root], code.read, module.partition(".")[0])
         else:
-            files, shipped = imports.neighbours({path: root}, imports.user_roots(root)), True
-        contents = {"" if file == path else name: storage.content_digest(file) for file, name in _names(files).items()}
-        return cls(reference, module, attribute, storage.digest([attribute, contents]), files if shipped else {})
+            files = code.take({path: root}, imports.user_roots(root))
+        contents = {"" if f == path else f.relative_to(base).as_posix(): code.digest(f) for f, base in files.items()}
+        return cls(
+            reference, module, attribute, storage.digest([attribute, contents]), code, None if installed else path
+        )
 
     @classmethod
-    def of_callable(cls, given: Callable[..., Any] | Objective) -> "Source":
+    def of_callable(cls, given: Callable[..., Any] | Objective, code: Snapshot) -> "Source":
         function = (given.train or given.fit) if isinstance(given, Objective) else given
         name, home = getattr(function, "__name__", "objective").strip("<>"), getattr(function, "__module__", "") or ""
         file = closure.file_of(sys.modules.get(home))
         roots = imports.user_roots(file.parent if file else Path.cwd())
         found = closure.Fingerprint(given, home, roots)
-        files = imports.neighbours(found.files, roots)
-        version = storage.digest([found.digest, sorted(map(storage.content_digest, files))])
         by_value = found.modules + ([sys.modules[home]] if file and home != "__main__" else [])
-        return cls(f"{IN_PYTHON}:{name}", "", name, version, files, closure.dumps(given, by_value), given)
-
-    @property
-    def names(self) -> dict[Path, str]:
-        return _names(self.files)
+        pickled = closure.dumps(given, by_value)
+        code.in_memory = [module.__name__ for module in by_value]
+        parts = [found.digest, sorted(map(code.digest, code.take(found.files, roots)))]
+        version = storage.digest([*parts, uuid.uuid4().hex] if found.doubt else parts)
+        return cls(f"{IN_PYTHON}:{name}", "", name, version, code, file, pickled, given, found.doubt)
 
     @property
     def name(self) -> str:
         """The reference without its folder."""
         return self.reference.rpartition("/")[2]
 
-    def load(self) -> Objective:
-        for root in map(str, reversed(dict.fromkeys(self.files.values()))):
-            sys.path[:] = [root, *(entry for entry in sys.path if entry != root)]
+    @property
+    def users_own(self) -> bool:
+        return bool(self.version)
+
+    @property
+    def place(self) -> str | None:
+        """What stays the same when it is edited. A function in memory has that only if its file names it once."""
+        if self.path is None or self.pickled is None:
+            return str(self.path) if self.path else None
+        names = [getattr(function, "__qualname__", "<>") for function in closure.functions(self.given)]
+        text = self.path.read_bytes()
+        once = all(name.isidentifier() and text.count(f"def {name}(".encode()) == 1 for name in names)
+        return f"{self.path}:{','.join(names)}" if once else None
+
+    def texts(self) -> dict[str, bytes]:
+        """The code to keep with a sweep, by file name."""
+        found: dict[str, bytes] = {}
+        for file, name in self.code.names().items():
+            found[name if name not in found else f"{len(found)}/{name}"] = self.code.read(file)
+        for function in closure.functions(self.given) if self.given else ():
+            with suppress(OSError, TypeError):
+                name = f"given_{self.attribute}.py"
+                found[name] = found.get(name, b"") + inspect.getsource(function).encode()
+        return found
+
+    def mirrored(self, folder: Path) -> "Source":
+        return replace(self, code=self.code.mirrored(folder), path=self.path and storage.below(folder, self.path))
+
+    @contextmanager
+    def as_script(self) -> Iterator[None]:
+        """Code that parses its command line must not be handed sweeper's."""
+        before = sys.argv
+        if self.users_own and self.given is None:
+            sys.argv = [str(self.path or self.reference)]
         try:
-            with fresh_bytecode(), redirect_stdout(sys.stderr):
+            yield
+        finally:
+            sys.argv = before
+
+    def load(self) -> Objective:
+        try:
+            with self.code.active(), self.as_script(), output.captured():
                 found = self._find()
         except Refusal:
             raise
         except (Exception, SystemExit) as error:
-            frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename) in self.files]
+            stack = traceback.extract_tb(error.__traceback__)
+            frames = [frame for frame in stack if Path(frame.filename) in self.code.files]
             place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-            raise Refusal(
-                f"objective={self.reference} fails to import{place}: {type(error).__name__}: {error}"
-            ) from None
+            why = f"{type(error).__name__}: {error}"
+            if isinstance(error, SystemExit) and any(Path(frame.filename).stem == "argparse" for frame in stack):
+                why = 'it wants command-line arguments. Call parse_args under `if __name__ == "__main__":`.'
+            raise Refusal(f"objective={self.reference} fails to import{place}: {why}") from None
         if isinstance(found, Objective):
             return found
         try:
@@ -107,19 +148,7 @@ class Source:
     def _find(self) -> Any:
         if self.pickled is not None:
             return self.given or cloudpickle.loads(self.pickled)
-        # A long-lived process, such as a notebook's, must not run what it imported before an edit.
-        if any(_loaded.get(file, self.version) != self.version for file in self.files):
-            stale = {str(file) for file in self.files}
-            for name in [
-                name
-                for name, module in list(sys.modules.items())
-                if getattr(module, "__dict__", {}).get("__file__") in stale
-            ]:
-                del sys.modules[name]
-        self._evict_namesakes()
-        _loaded.update(dict.fromkeys(self.files, self.version))
-        importlib.invalidate_caches()
-        module = importlib.import_module(self.module) if self.module else self._run_file()
+        module = self.code.load(self.path) if self.path and not self.module else importlib.import_module(self.module)
         if not hasattr(module, self.attribute):
             names = [
                 name
@@ -128,37 +157,6 @@ class Source:
             ]
             raise Refusal(f"objective={self.reference}: there is no {self.attribute}. {nearest(self.attribute, names)}")
         return getattr(module, self.attribute)
-
-    def _evict_namesakes(self) -> None:
-        """Another objective's `helpers.py` may have been imported under the same name."""
-        for file, relative in self.names.items():
-            name = relative.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-            other = getattr(sys.modules.get(name), "__file__", None)
-            if other and Path(other) != file and Path(other) in _loaded:
-                del sys.modules[name]
-
-    def _run_file(self) -> types.ModuleType:
-        path = next(iter(self.files))
-        name = f"sweeper_objective_{self.version}"
-        if getattr(sys.modules.get(name), "__file__", None) != str(path):
-            module = sys.modules[name] = types.ModuleType(name)
-            module.__file__ = str(path)
-            try:
-                exec(compile(path.read_bytes(), path, "exec"), vars(module))
-            except BaseException:
-                del sys.modules[name]
-                raise
-        return sys.modules[name]
-
-
-@contextmanager
-def fresh_bytecode() -> Iterator[None]:
-    """Cached bytecode is trusted by size and second, so it can outlive a quick edit that the key does notice."""
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = before
 
 
 def _find_module(name: str, origin: Path) -> tuple[Path, Path]:
@@ -178,7 +176,3 @@ def _find_module(name: str, origin: Path) -> tuple[Path, Path]:
         )
     path = Path(spec.origin)
     return path, imports.root_of(path, name)
-
-
-def _names(files: imports.Files) -> dict[Path, str]:
-    return {file: file.relative_to(root).as_posix() for file, root in files.items()}

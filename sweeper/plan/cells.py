@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import storage
+from sweeper.direction import Direction
 from sweeper.errors import Refusal, nearest
+from sweeper.objectives.inputs import Inputs
 from sweeper.objectives.source import Source
 from sweeper.plan import grid, space
 from sweeper.plan.compose import Composed
 from sweeper.plan.keys import Configuration, Resolver
 from sweeper.plan.layers import NO_SEARCH
+from sweeper.plan.scoring import Scoring
 from sweeper.plan.space import Fitted, StudyPlan
-from sweeper.plan.spec import Metric, Spec
-from sweeper.results import CellInfo, Manifest, label, show
-from sweeper.trial import Context, Mode, Objective, Score
-
-_LOWER_IS_BETTER = re.compile(r"(?i)(?<![a-z])(loss|error|err|perplexity|ppl|r?mse|mae|wer|nll)(?![a-z])")
-_HIGHER_IS_BETTER = re.compile(r"(?i)(?<![a-z])(acc|accuracy|f1|auc|precision|recall|bleu|rouge)(?![a-z])")
+from sweeper.plan.spec import Spec
+from sweeper.records import CellInfo, Manifest, label, show
+from sweeper.trial import Context, Objective
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Plan:
     objective: Objective
     resolve: Resolver
     cells: list[Cell]
+    scoring: Scoring
     preview: bool
     written: dict[str, str]
 
@@ -70,21 +71,10 @@ class Plan:
     def _shown(values: Mapping[str, Any], paths: Mapping[str, str]) -> dict[str, Any]:
         return {name: paths.get(value, value) if isinstance(value, str) else value for name, value in values.items()}
 
-    def _direction(self, name: str, selecting: Mode) -> Mode:
-        """Of a compared score: the selecting one's, unless it is another kind of score."""
-        scores, metric = self.objective.scores, self.spec.metric.name or ""
-        if name in (metric, scores.get(metric, Score()).held_out):
-            return selecting
-        if name in scores:
-            return scores[name].mode
-        return _by_name(name) or selecting if _by_name(name) != _by_name(metric) else selecting
-
     @cached_property
     def manifest(self) -> Manifest:
-        spec, scores = self.spec, dict(self.objective.scores)
-        mode = spec.metric.mode or "max" if spec.metric.name else "none"
-        compared = {name: self._direction(name, mode) for name in spec.metric.compared}
-        lead = next(iter(compared), None)
+        spec, scores, compared = self.spec, dict(self.objective.scores), dict(self.scoring.compared)
+        lead, mode = next(iter(compared), None), self.scoring.selecting
         checked = [cell.base.checked for cell in self.cells]
         caption = list(dict.fromkeys(sentence for found in checked for sentence in found.caption))
         cells = [
@@ -110,8 +100,10 @@ class Plan:
             for c in self.cells
         ]
         trials = spec.search.trials if self.studies else 0
+        metric = spec.metric.model_dump(exclude=set() if spec.metric.modes else {"modes"})
+        doubt = f"Nothing is reused, now or later: {self.source.doubt}."
         return Manifest(
-            id=storage.digest([spec.name, self.preview, spec.metric.model_dump(), content, list(self.seeds), trials]),
+            id=storage.digest([spec.name, self.preview, metric, content, list(self.seeds), trials]),
             name=spec.name,
             description=spec.description,
             objective=None if self.source.pickled else spec.objective,
@@ -133,42 +125,31 @@ class Plan:
             has_figures=self.objective.figures is not None,
             also_compare=compared,
             caption=caption,
+            warnings=[*self.scoring.warnings, *[doubt] * bool(self.source.doubt)],
         )
 
 
-def _by_name(name: str) -> Mode | None:
-    return "min" if _LOWER_IS_BETTER.search(name) else "max" if _HIGHER_IS_BETTER.search(name) else None
-
-
-def make_plan(composed: Composed) -> Plan:
-    spec, objective = composed.spec, composed.objective
-    spec = spec.model_copy(update={"metric": _metric(spec, objective)})
+def make_plan(composed: Composed, version: Any = None) -> Plan:
+    """`version` stands for the objective's code in keys, where its hash does not."""
+    objective, scoring, inputs = composed.objective, Scoring.of(composed.spec.metric, composed.objective), Inputs()
+    spec = composed.spec.model_copy(update={"metric": scoring.metric})
+    for path in filter(Path.exists, map(Path, composed.written)):
+        inputs.watch(path)
     for name in spec.conditions:
         if name not in spec.grid and name not in spec.params:
             raise Refusal(f"conditions: {name} is not an axis. {nearest(name, spec.grid)}")
     axes = {name: values for name, values in spec.grid.items() if name != "search"}
     context = Context(axes, spec.preset or "full", spec.format)
-    resolve = Resolver(objective, composed.source.version, composed.source.name, context, spec.files)
+    resolve = Resolver(objective, version or composed.source.version, context, spec.files, inputs)
     cells: dict[str, Cell] = {}
     for point in grid.points(spec):
         cell = _cell(spec, point, resolve)
         cells.setdefault(storage.digest(cell.axes), cell)
     spec = _without_idle_settings(spec, list(cells.values()), composed.optional)
     planned = _with_studies(spec, _with_baseline(spec, _with_conditions(list(cells.values()))))
-    plan = Plan(spec, composed.source, objective, resolve, planned, composed.preview, composed.written)
+    plan = Plan(spec, composed.source, objective, resolve, planned, scoring, composed.preview, composed.written)
     grid.refuse_too_many(len(planned) * spec.seeds + len(plan.studies) * spec.search.trials)
     return plan
-
-
-def _metric(spec: Spec, objective: Objective) -> Metric:
-    name, scores = spec.metric.name or objective.metric, objective.scores
-    for key, value in (("name", name), *(("compare", compared) for compared in spec.metric.compared)):
-        if scores and value and value not in scores:
-            raise Refusal(f"metric.{key}={value}: the objective has no such score. {nearest(value, scores)}")
-    if name is None:
-        return Metric(name=next(iter(spec.metric.compared), None), mode=spec.metric.mode, compare=spec.metric.compare)
-    score = scores.get(name, Score(_by_name(name) or "max"))
-    return Metric(name=name, mode=spec.metric.mode or score.mode, compare=spec.metric.compare or score.held_out or name)
 
 
 def _cell(spec: Spec, point: dict[str, Any], resolve: Resolver) -> Cell:
@@ -182,7 +163,8 @@ def _cell(spec: Spec, point: dict[str, Any], resolve: Resolver) -> Cell:
     axes = {name: value for name, value in point.items() if name in fitted.base.params or name == "search"}
     if named is not None and not fitted.dimensions:
         axes["search"] = NO_SEARCH
-    conditions = [name for name in axes if name in (*spec.conditions, "data") or name.startswith(("episode.", "data."))]
+    patterns = resolve.objective.conditions
+    conditions = [name for name in axes if name in spec.conditions or any(fnmatch.fnmatch(name, p) for p in patterns)]
     return Cell(axes, given, fitted, {**fitted.base.checked.conditions, **{name: axes[name] for name in conditions}})
 
 
@@ -192,7 +174,7 @@ def _without_idle_settings(spec: Spec, cells: list[Cell], optional: set[str]) ->
     searched = {name for cell in cells for name in cell.fitted.dimensions}
     unused = {name: why for cell in reversed(cells) for name, why in cell.base.checked.unused.items()}
     idle = [name for name in (*spec.grid, *spec.params) if name not in used and name not in optional]
-    idle += [name for name in spec.search.space if name not in used and name not in optional]
+    idle += [name for name in spec.search.space if name not in used | optional and not fnmatch.filter(used, name)]
     if idle:
         why = unused.get(idle[0], "the objective ignores it")
         raise Refusal(
@@ -263,7 +245,7 @@ def _with_studies(spec: Spec, cells: list[Cell]) -> list[Cell]:
                 raise Refusal(
                     f"metric.name={name}: a search selects on validation. Compare on test with metric.compare."
                 )
-            study = StudyPlan.of(index, cell.given, cell.fitted, spec.search, name, mode == "max")
+            study = StudyPlan.of(index, cell.given, cell.fitted, spec.search, name, Direction(mode or "max"))
             shape = [cell.condition, {key: dimension.model_dump() for key, dimension in cell.fitted.dimensions.items()}]
             group = storage.digest(shape) if spec.search.scope == "shared" else study.key
             planned[index] = replace(cell, study=owners.setdefault(group, study))

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from sweeper import catalog, storage
 from sweeper.errors import Refusal, explain, nearest
+from sweeper.objectives import own_mlflow, snapshot
 from sweeper.objectives.source import Source
 from sweeper.plan.layers import Draft
 from sweeper.plan.overrides import Axis, Override, Searched
@@ -37,7 +38,7 @@ def compose(
     settings: Mapping[str, Any] | None = None,
     function: Callable[..., Any] | Objective | None = None,
 ) -> Composed:
-    """`settings` has the form of an ablation file; it and `function` come from Python."""
+    """`settings` has the form of an ablation file; it and `function` come from Python. A snapshot must be active."""
     typed = {override.key: override for override in overrides}
     for override in overrides:
         single = override.key in OWN_KEYS and override.key not in ("search", "conditions", "files", "metric.compare")
@@ -55,23 +56,18 @@ def compose(
         layers.append((dict(settings), Path.cwd(), "sweeper.run"))
 
     draft = _merge(layers, typed, None)
-    built_in = function is None and draft.own.get("objective", BUILT_IN_OBJECTIVE) == BUILT_IN_OBJECTIVE
-    preset = draft.own.get("preset") or _default_preset(draft, layers, built_in)
-    draft = _merge(layers, typed, None if preset is None else str(preset))
-    reference = str(draft.own.get("objective", BUILT_IN_OBJECTIVE))
-    source = (
-        Source.of_callable(function) if function else Source.of(reference, draft.origins.get("objective", Path.cwd()))
-    )
-    objective = source.load()
-    if not function:  # importing it may have put more of the user's folders on the path
-        source = Source.of(reference, draft.origins.get("objective", Path.cwd()))
+    preset = draft.own.get("preset") or next(("quick" for found, *_ in _sections(layers) if "quick" in found), None)
+    source, objective = _load(_merge(layers, typed, preset and str(preset)), function)
+    if objective.preset and not draft.own.get("preset"):
+        preset = objective.preset({key: listed(value) for key, value in (draft.params | draft.grid).items()})
+    draft = _merge(layers, typed, preset and str(preset))
     _check_keys(draft, layers, typed, objective, preset)
 
     own = draft.own | {"objective": source.reference, "preset": preset}
     start = draft.origins.get("out", Path.cwd())
     start = Path.home() if "runtime_resources" in start.parts else start  # Ray deletes a job's working folder
     own["out"] = str((start / expanded(str(own.get("out", "sweeps")))).resolve())
-    own.setdefault("name", "sweep" if built_in else source.attribute)
+    own.setdefault("name", source.attribute if source.users_own else "sweep")
     own["zip"] = _zipped(draft)
     content: dict[str, Any] = {"params": draft.params, "grid": draft.grid}
     content["search"] = {"space": draft.space, "spaces": draft.spaces}
@@ -126,12 +122,22 @@ def _sections(layers: list[Layer]) -> list[Layer]:
     return found
 
 
-def _default_preset(draft: Draft, layers: list[Layer], built_in: bool) -> str | None:
-    if not built_in:
-        return "quick" if any("quick" in presets for presets, _, _ in _sections(layers)) else None
-    data = draft.grid.get("data", draft.params.get("data", []))
-    named = catalog.entries("data")
-    return "quick" if all(str(name) in named for name in (data if isinstance(data, list) else [data])) else "full"
+def _load(draft: Draft, function: Callable[..., Any] | Objective | None) -> tuple[Source, Objective]:
+    def find() -> Source:
+        reference = str(draft.own.get("objective", BUILT_IN_OBJECTIVE))
+        return Source.of(reference, draft.origins.get("objective", Path.cwd()), snapshot.current())
+
+    if function:
+        source = Source.of_callable(function, snapshot.current())
+        return source, source.load()
+    source = find()
+    tracked = source.users_own and draft.own.get("mlflow.enabled", True)
+    with own_mlflow.redirected(source.reference, tracked, importing=True):
+        objective = source.load()
+    source = find()  # importing it may have put more of the user's folders on the path
+    for file in source.code.files:
+        source.code.unforeseen.pop(str(file), None)
+    return source, objective
 
 
 def _section(sections: Any, later: Sequence[str]) -> dict[str, Any]:
@@ -161,11 +167,8 @@ def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | Non
             draft.choose_search(search.value.values if isinstance(search.value, Axis) else search.value, Path.cwd())
     for key, override in typed.items():
         value = override.value.values if isinstance(override.value, Axis) else override.value
-        if key.startswith("baseline."):
-            before = draft.own.get("baseline")
-            draft.own["baseline"] = (before if isinstance(before, dict) else {}) | {
-                key.removeprefix("baseline."): value
-            }
+        if key.startswith(("baseline.", "metric.modes.")):
+            draft.set_own(key, value, Path.cwd())
         elif key.startswith("grid."):
             draft.override(replace(override, value=Axis(value if isinstance(value, list) else [value])), key[5:])
         elif key.startswith("search.space."):
@@ -237,8 +240,6 @@ def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> tuple[Spec,
 
     def located(key: str, value: Any) -> Any:
         if not isinstance(value, str) or not value or not (key in spec.files or objective.may_name_file(key, value)):
-            return value
-        if key not in spec.files and (value in catalog.entries(key) or "://" in value or value == "glove"):
             return value
         name, colon, attribute = value.rpartition(":") if re.search(r"\.py:\w+$", value) else (value, "", "")
         try:

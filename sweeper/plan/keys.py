@@ -4,12 +4,15 @@ import copy
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from sweeper import storage
 from sweeper.errors import Refusal
-from sweeper.trial import Checked, Context, Objective, Params, Role
+from sweeper.objectives.inputs import Inputs
+from sweeper.records import Slot, TrialSpec
+from sweeper.trial import DATA, Checked, Context, Objective, Params, Role
 
 
 @dataclass(frozen=True)
@@ -22,30 +25,43 @@ class Configuration:
     fit_identity: str | None
     fingerprint: str
 
-    @property
+    @cached_property
     def params(self) -> dict[str, Any]:
         return dict(self.checked.params)
 
     def key(self, seed: int, role: Role) -> str:
         return storage.digest([self.identity, seed, role])
 
-    def fit_key(self, seed: int) -> str | None:
-        return self.fit_identity and storage.digest([self.fit_identity, seed])
+    def trial(self, slot: Slot, seed: int, values: dict[str, Any]) -> TrialSpec:
+        fit_key = self.fit_identity and storage.digest([self.fit_identity, seed])
+        spec = TrialSpec(slot, seed, values, "", fit_key, self.params, self.fit_params, self.files, self.checked.cost)
+        spec.key = self.key(seed, spec.role)
+        return spec
 
 
 class Resolver:
-    def __init__(self, objective: Objective, version: str, name: str, context: Context, files: list[str]) -> None:
-        self.objective, self.context, self.files = objective, context, files
-        # Two objectives that both call themselves version 1 must not share results.
-        self.version = version if objective.version is None else [name, objective.version]
-        self.digests: dict[Path, str] = {}
+    def __init__(self, objective: Objective, version: Any, context: Context, files: list[str], inputs: Inputs) -> None:
+        """`version` stands for the objective's code."""
+        self.objective, self.version, self.context, self.files, self.inputs = objective, version, context, files, inputs
+        self.live = False
+        """Set once trials run: a file that a check reads may then have changed since the cells were planned."""
 
     def __call__(self, given: Mapping[str, Any]) -> Configuration:
+        if not self.live or self.objective.check is None:
+            return self._resolve(given)
+        while True:
+            self.inputs.changed()
+            moved = {str(path): str(copy) for path, copy in self.inputs.edited.items()}
+            found = self._resolve({k: moved.get(v, v) if isinstance(v, str) else v for k, v in given.items()})
+            if not self.inputs.changed():
+                return found
+
+    def _resolve(self, given: Mapping[str, Any]) -> Configuration:
         checked = self._check(given)
         params = dict(checked.params)
         files = {name: Path(params[name]) for name in self.files if isinstance(params.get(name), str)}
-        if isinstance(data := params.get("data"), str) and Path(data).is_absolute() and Path(data).exists():
-            files["data"] = Path(data)
+        if isinstance(data := params.get(DATA), str) and Path(data).is_absolute() and Path(data).exists():
+            files[DATA] = Path(data)
         files |= {name: Path(path).resolve() for name, path in checked.files.items()}
         content = {name: self._digest(name, path) for name, path in files.items()}
         fit = checked.fit if checked.fit is not None else params
@@ -81,9 +97,7 @@ class Resolver:
             raise Refusal(str(error)) from None
 
     def _digest(self, name: str, path: Path) -> str:
-        if path not in self.digests:
-            try:
-                self.digests[path] = storage.content_digest(path)
-            except OSError as error:
-                raise Refusal(f"{name}: cannot read {path}: {error.strerror}.") from None
-        return self.digests[path]
+        try:
+            return self.inputs.digest(path)
+        except OSError as error:
+            raise Refusal(f"{name}: cannot read {path}: {error.strerror}.") from None

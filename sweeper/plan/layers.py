@@ -62,6 +62,10 @@ class Draft:
                 self.set_own(name, part, origin, f"{where}: ")
 
     def set_own(self, key: str, value: Any, origin: Path, where: str = "") -> None:
+        for mapping in ("baseline", "metric.modes"):
+            if key.startswith(f"{mapping}."):
+                before = self.own.get(mapping)
+                key, value = mapping, (before if isinstance(before, dict) else {}) | {key[len(mapping) + 1 :]: value}
         if key not in OWN_KEYS:
             raise Refusal(
                 f"{where}unknown key {key}. {nearest(key, OWN_KEYS)} An objective's parameters go under params."

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from sweeper import storage
+from sweeper.direction import Direction
 from sweeper.errors import Refusal, explain
 from sweeper.plan.grid import matches
 from sweeper.plan.keys import Configuration, Resolver
@@ -37,21 +38,25 @@ class StudyPlan:
     fitted: Fitted
     search: Search
     metric: str
-    maximize: bool
+    direction: Direction
+
+    @property
+    def prunes(self) -> bool:
+        return self.search.pruner != "none"
 
     @classmethod
     def of(
-        cls, cell: int, given: dict[str, Any], fitted: Fitted, search: Search, metric: str, maximize: bool
+        cls, cell: int, given: dict[str, Any], fitted: Fitted, search: Search, metric: str, direction: Direction
     ) -> "StudyPlan":
         """The key leaves out the number of trials, so that a longer search continues a shorter one."""
         space = {name: dimension.identity() for name, dimension in fitted.dimensions.items()}
         searched = [fitted.base.identity, sorted(fitted.probes), space, fitted.configured]
         pruning = [search.pruner, search.warmup] if search.warmup and search.pruner != "none" else search.pruner
         key, seed = (
-            storage.digest([*searched, [search.sampler, pruner, search.width, metric, maximize]])
+            storage.digest([*searched, [search.sampler, pruner, search.width, metric, direction.sign > 0]])
             for pruner in (pruning, "none")
         )
-        return cls(key, seed, cell, given, fitted, search, metric, maximize)
+        return cls(key, seed, cell, given, fitted, search, metric, direction)
 
 
 def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:

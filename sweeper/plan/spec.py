@@ -51,6 +51,12 @@ class Dimension(Section):
             raise ValueError(f"a log scale needs low above 0, not {self.low}")
         return self
 
+    def holds(self, value: Any) -> bool:
+        if self.choices is not None:
+            return value in self.choices
+        number = isinstance(value, int if self.integer else int | float) and not isinstance(value, bool)
+        return number and bool(self.ends[0] <= value <= self.ends[1])
+
     def identity(self) -> dict[str, Any]:
         return self.model_dump(exclude={"when", "suggested"})
 
@@ -94,6 +100,8 @@ class Metric(Section):
     mode: Mode | None = None
     compare: Annotated[str | list[str] | None, BeforeValidator(_distinct)] = None
     """With several, the first leads the table."""
+    modes: dict[str, Mode] = {}
+    """The directions of other scores than `name`."""
 
     @property
     def compared(self) -> list[str]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from sweeper import plots
 from sweeper.plots import COLOURS, Estimate, short
+from sweeper.records import label, show
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.report.tables import formatter, spread
-from sweeper.results import label, show
+from sweeper.schedule.pruning import new_study
 from sweeper.trial import Plot
 
 MOST_ROWS, MOST_SERIES, MOST_STUDIES = 40, 8, 12
@@ -101,9 +102,9 @@ def _rows(labels: list[str], estimates: list[Estimate], filled: list[bool], scal
 
 
 def _dots(summary: Summary, cells: list[CellSummary]) -> Plot:
-    sign, scale, shown = 1 if summary.mode == "min" else -1, summary.scale(summary.metric), cells
+    scale, shown = summary.scale(summary.metric), cells
     if len(cells) > MOST_ROWS:
-        shown = sorted(cells, key=lambda cell: sign * cell.metrics[summary.metric].mean)[:MOST_ROWS]
+        shown = summary.ranked(cells, summary.metric, summary.mode)[:MOST_ROWS]
     axes = _rows([c.info.label for c in shown], [_estimate(summary, c) for c in shown], [True] * len(shown), scale)
     axes.set_xlabel(short(summary.titled(summary.metric)))
     published = [
@@ -143,7 +144,7 @@ def _history(summary: Summary, cells: list[CellSummary]) -> Plot:
     rows = -(len(cells) // -columns)
     canvas = plots.figure(min(8.0, 3.4 + 2.2 * columns), 0.6 + 2.0 * rows)
     grid = canvas.subplots(rows, columns, squeeze=False, sharey=True).ravel()
-    running = np.minimum if summary.manifest.mode == "min" else np.maximum
+    sign = summary.manifest.mode.sign
     for axes, cell in zip(grid, cells):
         handles = []
         for state, colour, marker in (("complete", COLOURS[0], "o"), ("pruned", COLOURS[7], "x")):
@@ -153,7 +154,7 @@ def _history(summary: Summary, cells: list[CellSummary]) -> Plot:
             numbers, values = np.array(points).reshape(-1, 2).T
             handles.append(axes.scatter(numbers, values * summary.scale(metric), s=12, color=colour, marker=marker))
             if state == "complete":
-                best = running.accumulate(np.append(values, values[-1:])) * summary.scale(metric)
+                best = sign * np.maximum.accumulate(sign * np.append(values, values[-1:])) * summary.scale(metric)
                 ends = np.append(numbers, cell.searched[-1].slot.number)[: len(best)]
                 handles += axes.step(ends, best, where="post", color=COLOURS[1])
         axes.set_title("\n".join(short(label({k: v}), 30) for k, v in list(cell.info.axes.items())[:3]), fontsize=8)
@@ -172,24 +173,23 @@ def importances(summary: Summary, cell: CellSummary) -> dict[str, float]:
     """How much each dimension mattered to one study, by Optuna's PED-ANOVA; empty with too few completed trials."""
     import optuna
 
-    metric, done = str(summary.manifest.metric), [entry for entry in cell.searched if entry.state == "complete"]
-    if len(cell.info.space) < 2 or len(done) < 5 or len({entry.metrics[metric] for entry in done}) < 2:
+    metric, done = str(summary.manifest.metric), [trial for trial in cell.searched if trial.state == "complete"]
+    if len(cell.info.space) < 2 or len(done) < 5 or len({trial.metrics[metric] for trial in done}) < 2:
         return {}
     distributions: dict[str, Any] = {}
     for name, dimension in cell.info.space.items():
         if "choices" in dimension:
             distributions[name] = optuna.distributions.CategoricalDistribution([show(c) for c in dimension["choices"]])
         else:
-            values = [dimension["low"], dimension["high"], *(entry.values[name] for entry in done)]
+            values = [dimension["low"], dimension["high"], *(trial.values[name] for trial in done)]
             distributions[name] = optuna.distributions.FloatDistribution(
                 min(values), max(values), dimension.get("log", False) and min(values) > 0
             )
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(direction="minimize" if summary.manifest.mode == "min" else "maximize")
-    for entry in done:
-        params = {n: show(v) if "choices" in cell.info.space[n] else v for n, v in entry.values.items()}
+    study = new_study("importances", summary.manifest.mode)
+    for trial in done:
+        params = {n: show(v) if "choices" in cell.info.space[n] else v for n, v in trial.values.items()}
         study.add_trial(
-            optuna.trial.create_trial(params=params, distributions=distributions, value=entry.metrics[metric])
+            optuna.trial.create_trial(params=params, distributions=distributions, value=trial.metrics[metric])
         )
     with warnings.catch_warnings(action="ignore"):
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)

@@ -2,9 +2,9 @@
 
 import math
 
+from sweeper.records import label
 from sweeper.report.summary import CellSummary, Comparison, Group, Summary
 from sweeper.report.tables import formatter, setting
-from sweeper.results import label
 from sweeper.stats import effects
 
 MOST_GROUPS, MOST_NAMED = 12, 4
@@ -78,10 +78,10 @@ def _group(summary: Summary, group: Group) -> str:
     )
     if len(group.cells) == 1:
         return f"{where}{metric} is {number(top.mean)}{unit}{interval}."
-    word = "lowest" if summary.compared[metric] == "min" else "highest"
+    word = "highest" if summary.compared[metric].sign > 0 else "lowest"
     opening = f"{where}{choice(group.top)} has the {word} mean {metric}, {number(top.mean)}{unit}{interval}."
-    runs = {entry.key for entry in group.reference.finals}
-    twins = {c.a.index: choice(c.a) for c in group.comparisons if {entry.key for entry in c.a.finals} == runs}
+    runs = {trial.key for trial in group.reference.finals}
+    twins = {c.a.index: choice(c.a) for c in group.comparisons if {trial.key for trial in c.a.finals} == runs}
     others = [c for c in group.comparisons if c.a.index not in twins]
     resolved = [c for c in others if c.difference.resolved]
     if len(summary.manifest.seeds) == 1:

@@ -4,17 +4,18 @@ import csv
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweeper.report.summary import Summary
-from sweeper.results import show
+from sweeper.records import show
+from sweeper.report.summary import CellSummary, Summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Rows = list[dict[str, Any]]
+_PARTS = {"": "mean", "_sd": "sd", "_low": "low", "_high": "high"}
 
 
 def _row(settings: Mapping[str, Any], own: Mapping[str, Any], metrics: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,15 +24,32 @@ def _row(settings: Mapping[str, Any], own: Mapping[str, Any], metrics: Mapping[s
     return {f"params.{n}" if n in own or n in scores else n: v for n, v in settings.items()} | dict(own) | scores
 
 
+def score_columns(summary: Summary, cell: CellSummary) -> dict[str, Any]:
+    """`score_sd` is always the spread of `score`. A score that is itself called so goes under `metrics.score_sd`."""
+    columns: dict[str, Any] = {}
+    for name, title in _titles(tuple(summary.metric_names)).items():
+        found = cell.metrics.get(name)
+        columns |= {title + suffix: found and getattr(found, part) for suffix, part in _PARTS.items()}
+    return columns
+
+
+@cache
+def _titles(names: tuple[str, ...]) -> dict[str, str]:
+    suffixes = (*_PARTS, "_classes_low", "_classes_high", "_published")
+    titles, taken = {}, set[str]()
+    for name in sorted(names, key=len):
+        titles[name] = name
+        while any(titles[name] + suffix in taken for suffix in suffixes):
+            titles[name] = f"metrics.{titles[name]}"
+        taken |= {titles[name] + suffix for suffix in suffixes}
+    return {name: titles[name] for name in names}
+
+
 def cell_rows(summary: Summary) -> Rows:
     chosen = dict.fromkeys(name for cell in summary.cells for name in cell.info.space)
     rows = []
     for cell in summary.cells:
-        metrics: dict[str, Any] = {}
-        for name in summary.metric_names:
-            found = cell.metrics.get(name)
-            parts = {"": "mean", "_sd": "sd", "_low": "low", "_high": "high"}
-            metrics |= {name + suffix: found and getattr(found, part) for suffix, part in parts.items()}
+        metrics = score_columns(summary, cell)
         if cell.index in summary.classes:
             name, _, interval = summary.classes[cell.index]
             metrics |= {f"{name}_classes_low": interval.low, f"{name}_classes_high": interval.high}
@@ -43,20 +61,20 @@ def cell_rows(summary: Summary) -> Rows:
 
 def trial_rows(summary: Summary) -> Rows:
     rows = []
-    blank = dict.fromkeys(name for entry in summary.recorded.entries for name in entry.metrics)
-    for entry in summary.recorded.entries:
-        slot = entry.slot
+    blank = dict.fromkeys(name for trial in summary.recorded.trials for name in trial.metrics)
+    for trial in summary.recorded.trials:
+        slot = trial.slot
         own: dict[str, Any] = {
             "cell": slot.cell,
             "role": slot.role,
             "number": slot.number,
-            "seed": entry.seed,
-            "state": entry.state,
+            "seed": trial.seed,
+            "state": trial.state,
         }
-        own |= {"steps_reported": entry.steps, "seconds": entry.seconds, "error": entry.error, "key": entry.key}
+        own |= {"steps_reported": trial.steps, "seconds": trial.seconds, "error": trial.error, "key": trial.key}
         own |= {"preview": summary.manifest.preview}
         axes = dict.fromkeys(summary.manifest.axes) | summary.cells[slot.cell].info.axes
-        rows.append(_row(axes | entry.values, own, blank | entry.metrics))
+        rows.append(_row(axes | trial.values, own, blank | trial.metrics))
     return rows
 
 
@@ -133,7 +151,7 @@ class Results:
     def attachment(self, trial: int, name: str) -> Any:
         """What the trial in row `trial` of `trials` attached: the data, or a file's `Path`."""
         recorded = self._summary.recorded
-        return recorded.attachment(recorded.entries[trial], name)
+        return recorded.attachment(recorded.trials[trial], name)
 
     def __repr__(self) -> str:
         return f"Results({self.dir})\n{self.cells!r}"

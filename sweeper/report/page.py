@@ -15,6 +15,7 @@ from typing import Any
 from sweeper import storage
 from sweeper.report import findings, frames, tables
 from sweeper.report.summary import CellSummary, Summary
+from sweeper.store import provenance
 from sweeper.trial import CellResult, Plot
 
 FILES = ("report.html", "table.md", "table.tex", "results.csv", "trials.csv", "comparisons.csv")
@@ -25,9 +26,9 @@ OwnFigures = Callable[[Sequence[CellResult]], Iterable[Plot]]
 
 def stamp(summary: Summary) -> str:
     """Changes whenever the report would."""
-    entries = [replace(entry, reused=False).line() for entry in summary.recorded.entries]
+    trials = [replace(trial, reused=False).line() for trial in summary.recorded.trials]
     return storage.digest(
-        [summary.manifest.id, str(summary.recorded.folder), storage.content_digest(Path(__file__).parent), entries]
+        [summary.manifest.id, str(summary.recorded.folder), storage.content_digest(Path(__file__).parent), trials]
     )
 
 
@@ -76,9 +77,8 @@ def _cell_results(summary: Summary) -> list[CellResult]:
     """Best on the selection metric first."""
 
     def attachments(cell: CellSummary, name: str) -> list[Any]:
-        return [found for entry in cell.finals if (found := summary.recorded.attachment(entry, name)) is not None]
+        return [found for trial in cell.finals if (found := summary.recorded.attachment(trial, name)) is not None]
 
-    metric, sign = summary.manifest.metric or summary.metric, 1 if summary.manifest.mode == "min" else -1
     return [
         CellResult(
             cell.info.label,
@@ -87,9 +87,7 @@ def _cell_results(summary: Summary) -> list[CellResult]:
             {name: (found.mean, found.low, found.high) for name, found in cell.metrics.items()},
             functools.partial(attachments, cell),
         )
-        for cell in sorted(
-            (c for c in summary.cells if metric in c.metrics), key=lambda c: sign * c.metrics[metric].mean
-        )
+        for cell in summary.ranked(summary.cells, summary.manifest.metric or summary.metric, summary.manifest.mode)
     ]
 
 
@@ -144,16 +142,16 @@ def duration(seconds: float) -> str:
 def failures(summary: Summary) -> dict[str, list[str]]:
     """Each distinct error, with the trials that met it."""
     found = defaultdict(list)
-    for entry in summary.recorded.entries:
-        if entry.state == "failed":
-            found[entry.error].append(f"{summary.cells[entry.slot.cell].info.label}, {entry.slot.name}")
+    for trial in summary.recorded.trials:
+        if trial.state == "failed":
+            found[trial.error].append(f"{summary.cells[trial.slot.cell].info.label}, {trial.slot.name}")
     return dict(found)
 
 
 def _content(summary: Summary) -> dict[str, Any]:
     from sweeper.report import figures
 
-    manifest, entries, folder = summary.manifest, summary.recorded.entries, summary.recorded.folder
+    manifest, trials, folder = summary.manifest, summary.recorded.trials, summary.recorded.folder
     studied = [cell for cell in summary.cells if cell.searched]
     spec = folder / "spec.yaml"
     return {
@@ -175,8 +173,9 @@ def _content(summary: Summary) -> dict[str, Any]:
         "cost": {
             role: (len(found), sum(e.state == "pruned" for e in found), duration(sum(e.seconds for e in found)))
             for role in ("search", "final")
-            if (found := [entry for entry in entries if entry.slot.role == role])
+            if (found := [trial for trial in trials if trial.slot.role == role])
         },
         "command": "python -m sweeper.launch " + shlex.quote(f"ablation={spec}"),
+        "launches": provenance.launches(folder),
         "spec": spec.read_text(encoding="utf-8") if spec.exists() else "",
     }

@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sweeper.results import CellInfo, Entry, Recorded, label, show
+from sweeper.direction import Direction
+from sweeper.records import CellInfo, TrialRow, label, show
 from sweeper.stats import comparisons, effects, intervals
 from sweeper.stats.comparisons import Difference
 from sweeper.stats.intervals import Interval
+from sweeper.store.folder import Recorded
 
 Mark = Literal["", "best", "tied"]
 
@@ -19,12 +21,14 @@ Mark = Literal["", "best", "tied"]
 class CellSummary:
     index: int
     info: CellInfo
-    finals: list[Entry] = field(default_factory=list)
+    finals: list[TrialRow] = field(default_factory=list)
     """Those that completed."""
     failed: int = 0
-    searched: list[Entry] = field(default_factory=list)
+    searched: list[TrialRow] = field(default_factory=list)
     chosen: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Interval] = field(default_factory=dict)
+    complete: bool = False
+    """Whether it has every seed that it is due."""
     mark: Mark = ""
     """`tied`: not separable from the best."""
 
@@ -54,17 +58,18 @@ class Summary:
     def __init__(self, recorded: Recorded) -> None:
         self.recorded, self.manifest = recorded, recorded.manifest
         self.cells = [CellSummary(index, info) for index, info in enumerate(self.manifest.cells)]
-        for entry in recorded.entries:
-            cell = self.cells[entry.slot.cell]
-            if entry.slot.role == "search":
-                cell.searched.append(entry)
+        for trial in recorded.trials:
+            cell = self.cells[trial.slot.cell]
+            if trial.slot.role == "search":
+                cell.searched.append(trial)
             else:
-                cell.chosen = entry.values
-                cell.failed += entry.state == "failed"
-                cell.finals += [entry] * (entry.state == "complete")
+                cell.chosen = trial.values
+                cell.failed += trial.state == "failed"
+                cell.finals += [trial] * (trial.state == "complete")
         for cell in self.cells:
-            for name in dict.fromkeys(name for entry in cell.finals for name in entry.metrics):
-                values = [entry.metrics[name] for entry in cell.finals if name in entry.metrics]
+            cell.complete = len(cell.finals) == len(self.manifest.seeds)
+            for name in dict.fromkeys(name for trial in cell.finals for name in trial.metrics):
+                values = [trial.metrics[name] for trial in cell.finals if name in trial.metrics]
                 cell.metrics[name] = intervals.over_seeds(values).within(*self.manifest.score(name).bounds)
         found = list(dict.fromkeys(name for cell in self.cells for name in cell.metrics))
         self.metric = self.manifest.compare or next(iter(found), "")
@@ -80,7 +85,7 @@ class Summary:
 
     @property
     def complete(self) -> bool:
-        return all(len(cell.finals) == len(self.manifest.seeds) for cell in self.cells)
+        return all(cell.complete for cell in self.cells)
 
     @property
     def comparisons(self) -> list[Comparison]:
@@ -100,14 +105,16 @@ class Summary:
     def matrix(self, cells: list[CellSummary], name: str) -> np.ndarray:
         scores = np.full((len(cells), len(self.manifest.seeds)), np.nan)
         for row, cell in enumerate(cells):
-            for entry in cell.finals:
-                scores[row, entry.seed - self.manifest.seeds[0]] = entry.metrics.get(name, np.nan)
+            for trial in cell.finals:
+                scores[row, trial.seed - self.manifest.seeds[0]] = trial.metrics.get(name, np.nan)
         return scores
 
-    def best_of(self, cells: list[CellSummary], name: str, mode: str) -> CellSummary:
+    def best_of(self, cells: list[CellSummary], name: str, mode: Direction) -> CellSummary:
         """A cell that lost seeds may have lost its worst ones, so it is best only where no cell has more."""
-        sign = -1 if mode == "min" else 1
-        return max(cells, key=lambda cell: (not cell.failed, sign * cell.metrics[name].mean))
+        return self.ranked([cell for cell in cells if not cell.failed] or cells, name, mode)[0]
+
+    def ranked(self, cells: list[CellSummary], name: str, mode: Direction) -> list[CellSummary]:
+        return mode.ranked([cell for cell in cells if name in cell.metrics], lambda cell: cell.metrics[name].mean)
 
     def by_condition(self, name: str) -> list[list[CellSummary]]:
         grouped = defaultdict(list)
@@ -127,7 +134,7 @@ class Summary:
             found = against_top = comparisons.compare(scores, row[top.index], True, families)
             if reference.info.baseline:
                 found = comparisons.compare(scores, row[reference.index], False, families)
-            if name == self.metric and self.mode != "none" and len(cells) > 1:
+            if name == self.metric and self.mode is not Direction.NONE and len(cells) > 1:
                 top.mark = "best"
                 for difference in against_top:
                     cells[difference.cell].mark = "" if difference.resolved else "tied"
@@ -152,8 +159,8 @@ class Summary:
         for cell in self.cells:
             sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
             name = ""
-            for entry in cell.finals:
-                if isinstance(attached := self.recorded.attachment(entry, "classes"), dict) and attached:
+            for trial in cell.finals:
+                if isinstance(attached := self.recorded.attachment(trial, "classes"), dict) and attached:
                     name = self.metric if self.metric in attached else next(iter(attached))
                     for title, pair in attached[name].items() if isinstance(attached[name], dict) else ():
                         if isinstance(pair, tuple | list) and len(pair) == 2 and pair[1] > 0:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from sweeper.records import show
 from sweeper.report.summary import CellSummary, Summary
-from sweeper.results import show
 from sweeper.stats.intervals import Interval
 
 PREVIEW = "Preview: the quick preset trains little or not at all. Use preset=full or preset=paper for results."
@@ -92,6 +92,7 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
     caption.append("Mean ± half the 95% t-interval over seeds, which covers reruns on these data.")
     if any(cell.metrics[name].clipped for cell in cells for name in names if name in cell.metrics):
         caption.append("An interval in brackets is cut at the end of the score's range.")
+    caption += [f"{name}: {way.words}." for name, way in manifest.compared.items()]
     if any(cell.mark for cell in cells):
         within = " of each condition" * (len(summary.groups) > 1)
         caption.append(f"Bold: the best mean{within}. {TIED}: not separable from it at 5% over all comparisons.")

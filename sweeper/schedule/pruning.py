@@ -8,14 +8,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from sweeper.results import Point, State
+from sweeper.direction import Direction
+from sweeper.records import Point, State
 
 if TYPE_CHECKING:
     import optuna
 
 
 @dataclass(frozen=True)
-class Past:
+class Observed:
     """A settled search trial, as Optuna needs it."""
 
     state: State
@@ -32,11 +33,11 @@ class Past:
         )
 
 
-def new_study(name: str, maximize: bool, **options: Any) -> "optuna.Study":
+def new_study(name: str, direction: Direction, **options: Any) -> "optuna.Study":
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    return optuna.create_study(study_name=name, direction="maximize" if maximize else "minimize", **options)
+    return optuna.create_study(study_name=name, direction="maximize" if direction.sign > 0 else "minimize", **options)
 
 
 @dataclass
@@ -44,9 +45,9 @@ class Pruner:
     study: str
     kind: str
     metric: str
-    maximize: bool
+    direction: Direction
     number: int
-    history: list[Past]
+    history: list[Observed]
     warmup: int = 0
     """How many of a trial's reports cannot prune it. Optuna's own warm-up counts in the objective's unit of steps."""
     _trial: "optuna.Trial | None" = None
@@ -59,9 +60,9 @@ class Pruner:
             if self.kind == "median"
             else optuna.pruners.HyperbandPruner()
         )
-        study = new_study(self.study, self.maximize, pruner=pruner, sampler=optuna.samplers.RandomSampler(0))
-        unseen = [Past("failed")] * (self.number - len(self.history))  # Hyperband's bracket goes by trial number
-        study.add_trials([past.frozen() for past in self.history + unseen])
+        study = new_study(self.study, self.direction, pruner=pruner, sampler=optuna.samplers.RandomSampler(0))
+        unseen = [Observed("failed")] * (self.number - len(self.history))  # Hyperband's bracket goes by trial number
+        study.add_trials([seen.frozen() for seen in self.history + unseen])
         self._steps: set[int] = set()
         return study.ask()
 

@@ -1,22 +1,20 @@
-"""Which trials a plan still needs, and what becomes of each result. Runners only ask it for jobs."""
+"""Which trials a plan still needs, and what becomes of each result."""
 
-import itertools
 import math
+import statistics
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
-from sweeper import storage
-from sweeper.errors import Refusal, nearest, redact
-from sweeper.executors.running import Job, Result
+from sweeper.errors import Refusal, nearest
 from sweeper.plan.cells import Plan
 from sweeper.plan.keys import Configuration
 from sweeper.plan.space import SEARCH_SEED
-from sweeper.results import Entry, Listener, Outcome, Slot
-from sweeper.schedule.queue import Queue, Task
-from sweeper.schedule.study import Study
-from sweeper.store.ledger import Ledger
+from sweeper.records import Listener, Slot, TrialResult, TrialRow, TrialSpec, label
+from sweeper.schedule.by_trials import ByTrials
+from sweeper.schedule.memory import Ledger
+from sweeper.schedule.queue import Queue
+from sweeper.schedule.study import Study, Values
 
 DIVERGED = "Diverged: "
 
@@ -30,30 +28,29 @@ class Counts:
 
 
 class Schedule:
-    def __init__(self, plan: Plan, ledger: Ledger, listeners: Sequence[Listener] = (), dry: bool = False) -> None:
-        """With `dry`, nothing is written."""
-        self.plan, self.ledger, self.listeners, self.dry = plan, ledger, listeners, dry
+    def __init__(self, plan: Plan, ledger: Ledger, listeners: Sequence[Listener] = ()) -> None:
+        self.plan, self.ledger, self.listeners = plan, ledger, listeners
         self.counts = Counts()
         self.queue = Queue(plan)
-        self.running: dict[int, Task] = {}
-        self.studies = {study.cell: Study(study) for study in plan.studies}
-        self.settled = 0
-        self._ids = itertools.count()
-        self._twins: dict[str, list[Task]] = {}
-        self._offers: deque[Task] = deque()
-        self._pruned: dict[str, Outcome] = {}
-        self._scores: dict[int, list[tuple[float, str | None]]] = defaultdict(list)
+        self.running: dict[Slot, TrialSpec] = {}
+        self.studies: dict[int, Study] = {study.cell: ByTrials(study, ledger) for study in plan.studies}
+        self._twins: dict[str, list[TrialSpec]] = {}
+        self._offers: deque[TrialSpec] = deque()
+        self._stirred: deque[Study] = deque(self.studies.values())
+        self._finals: dict[int, list[TrialRow]] = defaultdict(list)
         self._notes: set[str] = set()
-        self._stored = 0
-        ledger.on_damage = lambda path: self.note(f"{path} is damaged; only that record will be redone.")
         for index, cell in enumerate(plan.cells):
             if cell.study is None:
                 self._offer_finals(index, cell.base, {})
-        self._advance(*self.studies.values())
+        self._advance()
 
     @property
     def done(self) -> bool:
         return not self.running and (not self.queue or self.queue.given_up is not None)
+
+    @property
+    def left(self) -> int:
+        return self.plan.manifest.planned - self.counts.ran - self.counts.reused
 
     def note(self, message: str) -> None:
         if message not in self._notes:
@@ -61,194 +58,130 @@ class Schedule:
             for listener in self.listeners:
                 listener.note(message)
 
-    def next(self) -> Job | None:
+    def next(self) -> TrialSpec | None:
         """A trial that can start now."""
-        if (task := self.queue.pop()) is None:
-            return None
-        configuration, fit_key = task.configuration, task.fit_key
-        study = self._study_of(task)
-        shared = study is None or configuration.fit_identity == study.plan.fitted.base.fit_identity
-        job = Job(
-            next(self._ids),
-            configuration.params,
-            configuration.fit_params,
-            configuration.files,
-            task.seed,
-            task.slot.role,
-        )
-        job.pruner = study.pruner(task.slot.number) if study else None
-        job.checkpoint = self.ledger.bulk("checkpoints", task.key)
-        if fit_key:
-            job.weights = self.ledger.bulk("weights", fit_key)
-            job.keep_weights = shared and job.weights is None
-            if job.keep_weights:
-                self.queue.hold(fit_key)
-        self.running[job.id] = task
-        return job
+        while spec := self.queue.pop():
+            self.running[spec.slot] = spec
+            if (known := self.ledger.trial(spec.key)) is None:  # another launch may have run it meanwhile
+                if study := self._study_of(spec):
+                    study.shape(spec)
+                return spec
+            self._end(spec.slot, known, reused=True)
+        return None
 
-    def receive(self, job: int, kind: str, payload: Any) -> None:
-        """A message from a running trial."""
-        if (task := self.running.get(job)) is None:
+    def again(self, slot: Slot) -> None:
+        """Put a running trial back."""
+        self.queue.release(self.running[slot].fit_key)
+        self.queue.push(self.running.pop(slot))
+
+    def finish(self, slot: Slot, result: TrialResult) -> None:
+        spec = self.running[slot]
+        spec.attempts += result.lost
+        if result.lost and spec.attempts <= self.plan.spec.trial.retries:
+            self.note(f"{result.error} The trial is tried again.")
+            self.again(slot)
             return
-        if kind == "warning":
-            self.note(payload)
-        elif kind == "started":
-            for listener in self.listeners:
-                listener.started(task.slot, task.configuration.params, task.seed)
-        elif kind == "point":
-            for listener in self.listeners:
-                listener.reported(task.slot, [payload])
-        else:
-            self._store(task, kind, payload)
+        if result.lost:
+            result.error += f" It was tried {spec.attempts} times."
+        self._end(slot, self.ledger.record(spec, result) if result.state == "complete" else result, reused=False)
 
-    def _store(self, task: Task, kind: str, content: bytes) -> None:
-        folder, key = ("weights", str(task.fit_key)) if kind == "weights" else ("checkpoints", task.key)
-        try:
-            self.ledger.store(folder, key, content)
-        except OSError as error:
-            self.note(f"Weights and checkpoints cannot be kept ({error.strerror}); trials go on without.")
-        self._stored += len(content)
-        if self._stored > self.plan.spec.keep.gb * 1e9 / 20:
-            self.trim()
-        if kind == "weights":
-            self.queue.release(key)
+    def needed(self) -> set[str]:
+        """The keys of the weights and checkpoints that running and waiting trials would use."""
+        waiting = ((spec.fit_key, spec.key if spec.attempts else None) for spec in self.queue)
+        return {key for keys in (*waiting, *((s.fit_key, s.key) for s in self.running.values())) for key in keys if key}
 
-    def trim(self) -> None:
-        self._stored = 0
-        needed = {key for task in self.running.values() for key in (task.key, task.fit_key) if key}
-        self.ledger.trim(self.plan.spec.keep.gb * 1e9, needed | self.queue.keys(), self._best_fits)
+    def best_fits(self) -> set[str]:
+        """Of the cell that leads each condition on the selection metric."""
+        manifest, groups = self.plan.manifest, defaultdict(list)
+        for cell, rows in self._finals.items():
+            groups[label(manifest.cells[cell].condition)].append(rows)
 
-    def _best_fits(self) -> set[str]:
-        sign = -1 if self.plan.manifest.mode == "min" else 1
-        best: dict[str, tuple[float, int]] = {}
-        for cell, scores in self._scores.items():
-            group, rank = (
-                storage.digest(self.plan.cells[cell].condition),
-                sign * sum(s for s, _ in scores) / len(scores),
-            )
-            best[group] = max(best.get(group, (rank, cell)), (rank, cell))
-        return {key for _, cell in best.values() for _, key in self._scores[cell] if key}
+        def mean(rows: list[TrialRow]) -> float:
+            return statistics.fmean(row.metrics.get(manifest.metric or "", 0.0) for row in rows)
 
-    def lost(self, job: int, reason: str) -> None:
-        """The worker died: try again, a bounded number of times."""
-        task = self.running[job]
-        task.deaths += 1
-        if task.deaths > self.plan.spec.trial.retries:
-            self.finish(job, Result(Outcome("failed", error=f"{reason} It was tried {task.deaths} times.")))
-        else:
-            self.note(f"{reason} The trial is tried again.")
-            self.queue.release(self.running.pop(job).fit_key)
-            self.queue.push(task)
+        return {row.fit for cells in groups.values() for row in manifest.mode.ranked(cells, mean)[0] if row.fit}
 
-    def finish(self, job: int, result: Result) -> None:
-        task, outcome = self.running[job], result.outcome
-        outcome.error, outcome.log = redact(outcome.error), redact(outcome.log)
-        if outcome.state == "complete":
-            about = {"params": task.configuration.params, "seed": task.seed, "role": task.slot.role}
-            self.ledger.record(task.key, outcome, about, result.attachments)
-        del self.running[job]
-        self.queue.release(task.fit_key)
-        if outcome.state != "failed":
-            self.ledger.discard("checkpoints", task.key)
-        self._offers.extend(self._twins.pop(task.key))
-        self._settle(task, outcome, reused=False)
-        self._advance(*filter(None, [self._study_of(task)]))
+    def _end(self, slot: Slot, result: TrialResult, reused: bool) -> None:
+        spec = self.running.pop(slot)
+        self.queue.release(spec.fit_key)
+        self._offers.extend(self._twins.pop(spec.key))
+        self._settle(spec, result, reused)
+        self._advance()
 
-    def _study_of(self, task: Task) -> Study | None:
-        return self.studies[task.slot.cell] if task.slot.role == "search" else None
+    def _study_of(self, spec: TrialSpec) -> Study | None:
+        return self.studies[spec.slot.cell] if spec.slot.role == "search" else None
 
-    def _offer_finals(self, cell: int, configuration: Configuration, values: dict[str, Any]) -> None:
-        self._offers.extend(Task(Slot(cell, "final", seed), seed, values, configuration) for seed in self.plan.seeds)
+    def _offer_finals(self, cell: int, configuration: Configuration, values: Values) -> None:
+        self._offers.extend(configuration.trial(Slot(cell, "final", seed), seed, values) for seed in self.plan.seeds)
 
-    def _advance(self, *studies: Study) -> None:
+    def _advance(self) -> None:
         """Settle whatever needs no running, until every open trial is queued."""
-        pending = deque(studies)
-        while pending or self._offers:
-            while pending:
-                study = pending.popleft()
-                while study.can_open():
-                    study.opened += 1
-                    self._open(study, study.opened - 1)
+        while self._stirred or self._offers:
+            while self._stirred:
+                stirred = self._stirred.popleft()
+                for number in stirred.open():
+                    self._offer_search(stirred, number)
             while self._offers:
-                task = self._offers.popleft()
-                if (known := self._known(task)) is not None:
-                    self._settle(task, known, reused=True)
-                    pending.extend(filter(None, [self._study_of(task)]))
-                elif task.key in self._twins:
-                    self._twins[task.key].append(task)
+                spec = self._offers.popleft()
+                study = self._study_of(spec)
+                if known := (study and study.recall(spec)) or self.ledger.trial(spec.key):
+                    self._settle(spec, known, reused=True)
+                elif spec.key in self._twins:
+                    self._twins[spec.key].append(spec)
                 else:
-                    self._twins[task.key] = []
-                    self.queue.push(task)
+                    self._twins[spec.key] = []
+                    self.queue.push(spec)
 
-    def _known(self, task: Task) -> Outcome | None:
-        if (outcome := self.ledger.trial(task.key)) is not None:
-            return outcome
-        study, earlier = self._study_of(task), self._pruned.get(task.key)
-        pruner = study.pruner(task.slot.number) if study and earlier else None
-        return earlier if earlier and pruner and pruner.replay(earlier.curve)[0] else None
-
-    def _open(self, study: Study, number: int) -> None:
-        journal = self.ledger.slot(study.plan.key, number)
-        values = study.values[number] = journal["values"] if journal else study.suggest(number)
-        task = Task(Slot(study.plan.cell, "search", number), SEARCH_SEED, values, study.plan.fitted.base)
+    def _offer_search(self, study: Study, number: int) -> None:
+        slot, values, base = Slot(study.plan.cell, "search", number), study.values[number], study.plan.fitted.base
         try:
-            task = replace(task, configuration=self.plan.resolve(study.plan.given | values))
+            configuration = self.plan.resolve(study.plan.given | values)
         except Refusal as refusal:
-            self._announce(task, Outcome("failed", error=f"Refused: {refusal}"), {}, reused=True)
+            failure = TrialResult("failed", error=f"Refused: {refusal}")
+            self._announce(base.trial(slot, SEARCH_SEED, values), failure, reused=True)
             return
-        if journal and journal["outcome"]:
-            self._announce(task, self._judge(task, Outcome.of(journal["outcome"])), journal["rungs"], reused=True)
-        else:
-            self._offers.append(task)
+        spec = configuration.trial(slot, SEARCH_SEED, values)
+        spec.shares_fit = configuration.fit_identity == base.fit_identity
+        self._offers.append(spec)
 
-    def _settle(self, task: Task, outcome: Outcome, reused: bool) -> None:
-        rungs: dict[str, Any] = {}
-        raised = outcome.state == "failed"
-        if study := self._study_of(task):
-            if not raised and (pruner := study.pruner(task.slot.number)):
-                cut, rungs = pruner.replay(outcome.curve)
-                if cut is not None:
-                    outcome = replace(outcome, state="pruned", metrics={}, curve=outcome.curve[:cut], attachments=None)
-            if not self.dry:  # a trial that raised keeps its slot and its values, for the next launch
-                content = {"values": task.values, "rungs": rungs, "outcome": None if raised else asdict(outcome)}
-                self.ledger.journal(study.plan.key, task.slot.number, content)
-        self._announce(task, self._judge(task, outcome), rungs, reused)
+    def _settle(self, spec: TrialSpec, result: TrialResult, reused: bool) -> None:
+        study = self._study_of(spec)
+        self._announce(spec, self._judge(spec, study.review(spec, result) if study else result), reused)
 
-    def _judge(self, task: Task, outcome: Outcome) -> Outcome:
+    def _judge(self, spec: TrialSpec, result: TrialResult) -> TrialResult:
         """The ledger holds what the objective returned; whether that is usable depends on this sweep's metric."""
-        manifest, metrics = self.plan.manifest, outcome.metrics
-        compared = [manifest.compare, *manifest.also_compare] if task.slot.role == "final" else []
-        wanted = [name for name in (manifest.metric, *compared) if name]
-        for name in (wanted or list(metrics)[:1]) if outcome.state == "complete" else ():
+        manifest, metrics = self.plan.manifest, result.metrics
+        wanted = [
+            name for name in (manifest.metric, *(() if spec.slot.role == "search" else manifest.compared)) if name
+        ]
+        for name in (wanted or list(metrics)[:1]) if result.state == "complete" else ():
             if name not in metrics and (name == manifest.metric or name not in manifest.scores):
                 error = f"The objective returned no {name}, which metric names. {nearest(name, metrics)}"
-                return replace(outcome, state="failed", error=error)
+                return replace(result, state="failed", error=error)
             if not math.isfinite(metrics.get(name, 0)):
-                return replace(outcome, state="failed", error=f"{DIVERGED}{name} is {metrics[name]}.")
-        return outcome
+                return replace(result, state="failed", error=f"{DIVERGED}{name} is {metrics[name]}.")
+        return result
 
-    def _announce(self, task: Task, outcome: Outcome, rungs: dict[str, Any], reused: bool) -> None:
-        self.settled += 1
+    def _announce(self, spec: TrialSpec, result: TrialResult, reused: bool) -> None:
         self.counts.reused += reused
         self.counts.ran += not reused
-        self.counts.failed += outcome.state == "failed"
-        self.counts.pruned += outcome.state == "pruned"
-        if not reused or outcome.state != "failed":
-            self.queue.observe(task, "" if outcome.error.startswith(DIVERGED) else outcome.error)
-        finite = {name: value for name, value in outcome.metrics.items() if math.isfinite(value)}
-        if outcome.state == "pruned":
-            self._pruned[task.key] = outcome
-            finite = outcome.curve[-1].metrics
-        elif outcome.state == "complete" and task.fit_key and task.slot.role == "final":
-            self._scores[task.slot.cell].append((finite.get(self.plan.manifest.metric or "", 0.0), task.fit_key))
-        entry = Entry(
-            task.slot, task.key, task.seed, task.values, outcome.state, reused, finite, outcome.error,
-            outcome.started, outcome.seconds, len(outcome.curve), outcome.attachments, task.fit_key,
+        self.counts.failed += result.state == "failed"
+        self.counts.pruned += result.state == "pruned"
+        if not reused or result.state != "failed":
+            self.queue.observe(spec, "" if result.error.startswith(DIVERGED) else result.error)
+        scores = result.curve[-1].metrics if result.state == "pruned" else result.metrics
+        row = TrialRow(
+            spec.slot, spec.key, spec.seed, spec.values, result.state, reused,
+            {name: value for name, value in scores.items() if math.isfinite(value)}, result.error,
+            result.started, result.seconds, len(result.curve), result.attachments, spec.fit_key,
         )  # fmt: skip
+        if row.state == "complete" and spec.slot.role == "final":
+            self._finals[spec.slot.cell].append(row)
         for listener in self.listeners:
-            listener.settled(entry, outcome, task.configuration.params)
-        if study := self._study_of(task):
-            study.tell(task.slot.number, outcome, rungs)
+            listener.settled(row, result, spec.params)
+        if study := self._study_of(spec):
+            study.tell(spec.slot.number, result)
+            self._stirred.append(study)
             if study.finished:
                 self._conclude(study)
 

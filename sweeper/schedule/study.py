@@ -1,96 +1,97 @@
-"""An Optuna study whose trial n depends on the trials up to n − width alone, so that timing changes nothing."""
+"""What every kind of study does, and how its space and trials look to Optuna."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sweeper import storage
 from sweeper.plan.space import StudyPlan
 from sweeper.plan.spec import Dimension
-from sweeper.results import Outcome
-from sweeper.schedule.pruning import Past, Pruner, new_study
+from sweeper.records import TrialResult, TrialSpec
+from sweeper.schedule.memory import Ledger
+from sweeper.schedule.pruning import Observed, new_study
 
 if TYPE_CHECKING:
     import optuna
 
 RANDOM_TRIALS = 5  # seen before TPE takes over
 
+Values = dict[str, Any]
 
-class Study:
-    def __init__(self, plan: StudyPlan) -> None:
-        self.plan, self.search = plan, plan.search
-        self.opened = 0
-        self.values: dict[int, dict[str, Any]] = {}
-        self.past: dict[int, Past] = {}
-        self._contiguous = 0
-        self._told = 0
-        self._study: optuna.Study | None = None
+
+class Study(ABC):
+    """Its trials are numbered from 0, and what it suggests never depends on the order in which they end."""
+
+    def __init__(self, plan: StudyPlan, ledger: Ledger) -> None:
+        self.plan, self.search, self.ledger = plan, plan.search, ledger
+        self.values: dict[int, Values] = {}
+        self.observed: dict[int, Observed] = {}
 
     @property
-    def finished(self) -> bool:
-        return len(self.past) == self.search.trials
+    @abstractmethod
+    def finished(self) -> bool: ...
 
-    def _seen_by(self, number: int) -> int:
-        independent = self.search.sampler == "random" and self.search.pruner == "none"
-        return 0 if independent else max(0, number - self.search.width + 1)
+    @abstractmethod
+    def open(self) -> Iterator[int]:
+        """The numbers of the trials that can be suggested now; their `values` are set."""
 
-    def can_open(self) -> bool:
-        return self.opened < self.search.trials and self._contiguous >= self._seen_by(self.opened)
+    @abstractmethod
+    def shape(self, spec: TrialSpec) -> None:
+        """Say how far the trial may run."""
 
-    def suggest(self, number: int) -> dict[str, Any]:
-        """Call with rising numbers."""
-        import optuna
+    def recall(self, spec: TrialSpec) -> TrialResult | None:
+        """A result that the study keeps itself."""
+        return None
 
-        self._study = self._study or new_study(self.plan.key, self.plan.maximize)
-        for earlier in range(self._told, self._seen_by(number)):
-            self._study.add_trial(self.frozen(earlier))
-            self._told = earlier + 1
-        seed = int(storage.digest([self.plan.seed, number])[:8], 16)
-        tpe = self.search.sampler == "tpe"
-        self._study.sampler = (
-            optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-            if tpe
-            else optuna.samplers.RandomSampler(seed)
-        )
-        dimensions = self.plan.fitted.dimensions
-        trial = self._study.ask({name: _distribution(dimension) for name, dimension in dimensions.items()})
-        # Samplers skip failures; the trial is added again with its result.
-        self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
-        values = {name: _decode(dimensions[name], value) for name, value in trial.params.items()}
-        if number == 0:
-            values |= {
-                name: value for name, value in self.plan.fitted.configured.items() if _fits(dimensions[name], value)
-            }
-        return values
+    def review(self, spec: TrialSpec, result: TrialResult) -> TrialResult:
+        """The result as this study would have left it, wherever it came from."""
+        return result
 
-    def frozen(self, number: int) -> "optuna.trial.FrozenTrial":
-        dimensions = self.plan.fitted.dimensions
-        return self.past[number].frozen(
-            params={name: _encode(value) for name, value in self.values[number].items()},
-            distributions={name: _distribution(dimension) for name, dimension in dimensions.items()},
-        )
+    @abstractmethod
+    def tell(self, number: int, result: TrialResult) -> None: ...
 
-    def pruner(self, number: int) -> Pruner | None:
-        if self.search.pruner == "none":
-            return None
-        history = [self.past[earlier] for earlier in range(self._seen_by(number))]
-        plan = self.plan
-        return Pruner(plan.key, self.search.pruner, plan.metric, plan.maximize, number, history, self.search.warmup)
-
-    def tell(self, number: int, outcome: Outcome, rungs: dict[str, Any]) -> None:
+    def curve(self, result: TrialResult) -> dict[int, float]:
         curve: dict[int, float] = {}
-        for point in outcome.curve:
+        for point in result.curve:
             if math.isfinite(value := point.metrics.get(self.plan.metric, math.nan)):
                 curve.setdefault(point.step, value)
-        final = outcome.metrics[self.plan.metric] if outcome.state == "complete" else None
-        self.past[number] = Past(outcome.state, final, curve, rungs)
-        while self._contiguous in self.past:
-            self._contiguous += 1
+        return curve
 
-    def winner(self) -> dict[str, Any] | None:
-        """The earliest of the best completed trials."""
-        sign = -1 if self.plan.maximize else 1
-        ranked = [(sign * past.value, number) for number, past in self.past.items() if past.value is not None]
-        return self.values[min(ranked)[1]] if ranked else None
+    def ranked(self) -> list[int]:
+        """The completed trials: the best first, and the earliest of equals."""
+        scores = {n: seen.value for n, seen in sorted(self.observed.items()) if seen.value is not None}
+        return self.plan.direction.ranked(scores, scores.__getitem__)
+
+    def winner(self) -> Values | None:
+        return next((self.values[number] for number in self.ranked()), None)
+
+    def frozen(self, number: int) -> "optuna.trial.FrozenTrial":
+        params = {name: _encode(value) for name, value in self.values[number].items()}
+        return self.observed[number].frozen(params=params, distributions=self.distributions())
+
+    def distributions(self) -> dict[str, Any]:
+        return {name: _distribution(dimension) for name, dimension in self.plan.fitted.dimensions.items()}
+
+    def optuna_study(self, numbers: Sequence[int] = ()) -> "optuna.Study":
+        study = new_study(self.plan.key, self.plan.direction)
+        study.add_trials([self.frozen(number) for number in numbers])
+        return study
+
+    def ask(self, study: "optuna.Study", draw: Any, tpe: bool, **options: Any) -> Values:
+        """`draw` seeds the sampler, together with the study."""
+        import optuna
+
+        seed = int(storage.digest([self.plan.seed, draw])[:8], 16)
+        study.sampler = optuna.samplers.TPESampler(seed=seed, **options) if tpe else optuna.samplers.RandomSampler(seed)
+        trial = study.ask(self.distributions())
+        study.tell(trial, state=optuna.trial.TrialState.FAIL)  # samplers skip failures; it is added with its result
+        return {name: _decode(self.plan.fitted.dimensions[name], value) for name, value in trial.params.items()}
+
+    def within(self, values: Mapping[str, Any]) -> Values:
+        """Those that lie in this study's space."""
+        dimensions = self.plan.fitted.dimensions
+        return {name: value for name, value in values.items() if name in dimensions and dimensions[name].holds(value)}
 
 
 def _distribution(dimension: Dimension) -> "optuna.distributions.BaseDistribution":
@@ -98,18 +99,9 @@ def _distribution(dimension: Dimension) -> "optuna.distributions.BaseDistributio
 
     if dimension.choices is not None:
         return distributions.CategoricalDistribution([_encode(choice) for choice in dimension.choices])
+    kind = distributions.IntDistribution if dimension.integer else distributions.FloatDistribution
     low, high = dimension.ends
-    return (distributions.IntDistribution if dimension.integer else distributions.FloatDistribution)(
-        low, high, dimension.log
-    )
-
-
-def _fits(dimension: Dimension, value: Any) -> bool:
-    if dimension.choices is not None:
-        return value in dimension.choices
-    low, high = dimension.ends
-    number = isinstance(value, int if dimension.integer else int | float) and not isinstance(value, bool)
-    return number and low <= value <= high
+    return kind(low, high, dimension.log)
 
 
 def _encode(value: Any) -> Any:

@@ -9,7 +9,8 @@ from typing import IO, Any
 
 from sweeper import catalog, storage
 from sweeper.plan.cells import Plan
-from sweeper.results import ENTRIES, MANIFEST, STATUS, Entry, Listener, Outcome, Slot, read_versioned, write_versioned
+from sweeper.records import Listener, Slot, TrialResult, TrialRow
+from sweeper.store.formats import MANIFEST, ROWS, STATUS, read_or_empty, write_versioned
 
 
 def log_name(slot: Slot) -> str:
@@ -24,11 +25,7 @@ class Recorder(Listener):
         self._file: IO[str] | None = None
         self._running: set[Slot] = set()
         self._written, self._shown = 0.0, 0
-        self.experiment: str | None = None
-        with suppress(OSError, ValueError):
-            self.experiment = read_versioned(self.folder / STATUS).get("experiment")
-        storage.write(self.folder / "spec.yaml", catalog.dump_yaml(plan.spec_content()))
-        write_versioned(self.folder / MANIFEST, asdict(plan.manifest))
+        self.experiment: str | None = read_or_empty(self.folder / STATUS).get("experiment")
         shutil.rmtree(self.folder / "logs", ignore_errors=True)
 
     def tracked_in(self, experiment: str) -> None:
@@ -36,25 +33,27 @@ class Recorder(Listener):
 
     def open(self) -> None:
         """Once what the ledger knew has been told: the list is replaced at one stroke, and then appended to."""
-        storage.write(self.folder / ENTRIES, "".join(self._known), durable=False)
+        storage.write(self.folder / "spec.yaml", catalog.dump_yaml(self.plan.spec_content()))
+        write_versioned(self.folder / MANIFEST, asdict(self.plan.manifest))
+        storage.write(self.folder / ROWS, "".join(self._known), durable=False)
         self._known.clear()
-        self._file = (self.folder / ENTRIES).open("a", encoding="utf-8", buffering=1)
+        self._file = (self.folder / ROWS).open("a", encoding="utf-8", buffering=1)
         self.status("running")
 
     def started(self, slot: Slot, params: Mapping[str, Any], seed: int) -> None:
         self._running.add(slot)
         self._tick()
 
-    def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None:
-        self._running.discard(entry.slot)
-        if entry.state == "failed":
-            heading = f"{self.plan.manifest.cells[entry.slot.cell].label}, {entry.slot.name}\n{entry.error}\n\n"
-            storage.write(self.folder / log_name(entry.slot), (heading + outcome.log).encode(errors="replace"), False)
+    def settled(self, trial: TrialRow, result: TrialResult, params: Mapping[str, Any]) -> None:
+        self._running.discard(trial.slot)
+        if trial.state == "failed":
+            heading = f"{self.plan.manifest.cells[trial.slot.cell].label}, {trial.slot.name}\n{trial.error}\n\n"
+            storage.write(self.folder / log_name(trial.slot), (heading + result.log).encode(errors="replace"), False)
         if self._file:
-            self._file.write(entry.line())
+            self._file.write(trial.line())
             self._tick()
         else:
-            self._known.append(entry.line())
+            self._known.append(trial.line())
 
     def _tick(self) -> None:
         self._written = 0.0 if len(self._running) > self._shown else self._written

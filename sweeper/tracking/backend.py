@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import sqlite3
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -12,16 +11,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from filelock import FileLock
+
 from sweeper import storage
 from sweeper.errors import redact
-from sweeper.results import show
+from sweeper.objectives.own_mlflow import QUIET
+from sweeper.records import show
+from sweeper.tracking import mlflow_private
 
-QUIET = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-}
-# A server that is down must not hold a sweep up; the next launch fills it in.
+# The tracker does the waiting and the retrying.
 IMPATIENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
@@ -49,26 +47,30 @@ def runs_link(server: str, experiment: str, folder: Path) -> str:
     )
 
 
-def connect(workspace: Path) -> Any:
+def prepare(workspace: Path) -> str:
+    """Call before any trial runs, which may change this process's variables. Returns the tracking URI."""
     os.environ.update(QUIET)
     for name, value in IMPATIENT.items():
         os.environ.setdefault(name, value)
+    return tracking_uri(workspace)
+
+
+def connect(workspace: Path, uri: str) -> Any:
     import mlflow
 
     for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    uri = tracking_uri(workspace)
     if uri != local_uri(workspace):
         return mlflow.MlflowClient(uri)
-    _create(workspace, mlflow)
-    follow_move(workspace)
-    client = mlflow.MlflowClient(uri)
+    with FileLock(workspace / ".mlflow.lock"):
+        _create(workspace, mlflow)
+        follow_move(workspace)
+        client = mlflow.MlflowClient(uri)
     # Waiting for the disk at each commit is a third of a run's cost, and the ledger can fill in what a power cut takes.
     with suppress(AttributeError):
         from sqlalchemy import event
 
-        engine = client._tracking_client.store.engine
-        event.listen(engine, "connect", _without_waiting)
+        event.listen(engine := mlflow_private.engine_of(client), "connect", _without_waiting)
         engine.dispose()
     return client
 
@@ -92,13 +94,9 @@ def _create(workspace: Path, mlflow: Any) -> None:
             database.replace(workspace / f"mlflow.damaged-{int(time.time())}.db")
     template = storage.cache_dir() / f"mlflow-{mlflow.__version__}.db"
     if not template.exists():
-        from mlflow.store.db import utils
-
         template.parent.mkdir(parents=True, exist_ok=True)
         partial = template.with_suffix(f".{os.getpid()}.partial")
-        engine = utils.create_sqlalchemy_engine(f"sqlite:///{quote(str(partial))}")
-        utils._initialize_tables(engine)
-        engine.dispose()
+        mlflow_private.create_tables(f"sqlite:///{quote(str(partial))}")
         partial.replace(template)
     storage.write(database, template.read_bytes())
 
@@ -106,18 +104,14 @@ def _create(workspace: Path, mlflow: Any) -> None:
 def release(client: Any) -> None:
     """MLflow keeps connections and artifact paths for the whole process, even of a workspace that is gone."""
     with suppress(AttributeError):
-        client._tracking_client.store.engine.dispose()
-    with suppress(AttributeError, KeyError):
-        sys.modules["mlflow.tracking._tracking_service.utils"]._artifact_repos_cache.clear()
+        mlflow_private.engine_of(client).dispose()
+    with suppress(AttributeError, ImportError):
+        mlflow_private.forget_artifact_paths()
 
 
-def artifact_root(workspace: Path) -> str | None:
+def artifact_root(workspace: Path, uri: str) -> str | None:
     """None leaves the choice to a server."""
-    return (
-        None
-        if urlsplit(tracking_uri(workspace)).scheme in ("http", "https", "databricks")
-        else (workspace / "mlartifacts").as_uri()
-    )
+    return None if urlsplit(uri).scheme in ("http", "https", "databricks") else (workspace / "mlartifacts").as_uri()
 
 
 def follow_move(workspace: Path) -> None:

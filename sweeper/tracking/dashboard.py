@@ -4,15 +4,21 @@ import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
+from filelock import FileLock
+
 from sweeper.schedule.pruning import new_study
 from sweeper.schedule.study import Study
 
 
 def mirror(root: Path, studies: Iterable[tuple[str, Study]]) -> None:
     """Add what is missing; rebuild a study that differs, or a file that is damaged."""
+    with FileLock(root / ".optuna.lock"):
+        _mirror(root / "optuna.db", studies)
+
+
+def _mirror(path: Path, studies: Iterable[tuple[str, Study]]) -> None:
     import optuna
 
-    path = root / "optuna.db"
     try:
         connection = sqlite3.connect(path)
         connection.execute("PRAGMA schema_version")
@@ -24,13 +30,13 @@ def mirror(root: Path, studies: Iterable[tuple[str, Study]]) -> None:
     options = {"creator": lambda: _connect(path)}
     storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs=options)
     for label, study in studies:
-        name, maximize = study.plan.key, study.plan.maximize
-        stored = new_study(name, maximize, storage=storage, load_if_exists=True)
-        count = next(number for number in range(len(study.past) + 1) if number not in study.past)
+        name, direction = study.plan.key, study.plan.direction
+        stored = new_study(name, direction, storage=storage, load_if_exists=True)
+        count = next(number for number in range(len(study.observed) + 1) if number not in study.observed)
         wanted, found = [study.frozen(number) for number in range(count)], stored.trials
         if any((a.state, a.params, a.values) != (b.state, b.params, b.values) for a, b in zip(wanted, found)):
             optuna.delete_study(study_name=name, storage=storage)
-            stored, found = new_study(name, maximize, storage=storage), []
+            stored, found = new_study(name, direction, storage=storage), []
         if not found:
             stored.set_user_attr("cell", label)
             stored.set_user_attr("metric", study.plan.metric)

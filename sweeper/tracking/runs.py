@@ -2,18 +2,24 @@
 
 import json
 import math
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweeper import storage
+from sweeper import codec, storage
 from sweeper.errors import redact
-from sweeper.results import Entry, Manifest, Outcome, Point, Slot
+from sweeper.records import LOGGED, Manifest, Point, Slot, TrialResult, TrialRow
+from sweeper.store.workspace import Workspace
 from sweeper.tracking import backend
 
 STATUS = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
+
+Value = tuple[str, float, float, int]
+"""A metric's name, value, time and step."""
 
 
 @dataclass(slots=True)
@@ -22,26 +28,33 @@ class Run:
     status: str
     stamp: str = ""
     """What it last recorded in full; empty while it is open."""
-    logged: set[tuple[str, int]] | None = field(default=None, repr=False)
+    logged: set[Value] | None = field(default=None, repr=False)
 
 
 class Runs:
-    def __init__(self, manifest: Manifest, folder: Path, workspace_id: str, experiment: str) -> None:
-        self.manifest, self.folder = manifest, folder
-        self.client = backend.connect(folder.parent)
+    def __init__(self, manifest: Manifest, folder: Path, workspace: Workspace, uri: str, experiment: str) -> None:
+        self.manifest, self.folder, self.uri = manifest, folder, uri
+        self.client = backend.connect(folder.parent, uri)
         self.experiment = self._experiment(experiment)
-        self.common = {"sweeper.sweep": manifest.id, "sweeper.workspace": workspace_id}
+        self.common = {"sweeper.sweep": manifest.id, "sweeper.workspace": workspace.id}
         if manifest.preview:
             self.common["sweeper.preview"] = "true"
-        mine = f"tags.`sweeper.workspace` = '{workspace_id}'"
+        here = f"tags.`sweeper.workspace` = '{workspace.id}'"
         everywhere = [experiment.experiment_id for experiment in self.client.search_experiments()]
-        for stale in list(self._search(everywhere, f"{mine} and attributes.status = 'RUNNING'")):
-            self.client.set_terminated(stale.info.run_id, "KILLED")  # this launch holds the workspace, so they are dead
-        self.runs: dict[str, Run] = {
-            run.data.tags.get("sweeper.run", ""): Run(
-                run.info.run_id, run.info.status, run.data.tags.get("sweeper.stamp", "")
-            )
-            for run in self._search([self.experiment], f"{mine} and tags.`sweeper.sweep` = '{manifest.id}'")
+        open_runs = list(self._search(everywhere, f"{here} and attributes.status = 'RUNNING'"))
+        live = {backend.view_key(other) for other in workspace.running() - {folder}}
+        for run in open_runs:
+            if run.data.tags.get("sweeper.sweep", "")[:8] not in live:
+                self.client.set_terminated(run.info.run_id, "KILLED")
+        self._mine = f"{here} and tags.`sweeper.sweep` = '{manifest.id}'"
+        self._unanswered: set[str] = set()
+        self.runs = self._known(self._mine)
+
+    def _known(self, condition: str) -> dict[str, Run]:
+        return {
+            tags.get("sweeper.run", ""): Run(run.info.run_id, run.info.status, tags.get("sweeper.stamp", ""))
+            for run in self._search([self.experiment], condition)
+            if (tags := run.data.tags)
         }
 
     def _search(self, experiments: list[str], condition: str) -> Iterator[Any]:
@@ -59,13 +72,20 @@ class Runs:
             found = self.client.get_experiment_by_name(candidate)
             if found is None:
                 tags = {"mlflow.experimentKind": "custom_model_development"}
-                return str(self.client.create_experiment(candidate, backend.artifact_root(self.folder.parent), tags))
+                return str(
+                    self.client.create_experiment(candidate, backend.artifact_root(self.folder.parent, self.uri), tags)
+                )
             if found.lifecycle_stage == "active":
                 return str(found.experiment_id)
         raise RuntimeError(f"every experiment named like {name} is deleted")
 
     def _open(self, place: str, name: str, parent: Run | None, tags: Mapping[str, Any], began: float = 0) -> Run:
+        if place in self._unanswered:  # a request that failed may have been carried out all the same
+            if found := self._known(f"{self._mine} and tags.`sweeper.run` = '{place}'").get(place):
+                self.runs[place] = Run(found.id, found.status, logged=set())
+            self._unanswered.remove(place)
         if place not in self.runs:
+            self._unanswered.add(place)
             tags = {
                 **self.common,
                 "sweeper.run": place,
@@ -76,9 +96,10 @@ class Runs:
                 self.experiment, _ms(began or time.time()), backend.texts(tags), redact(name)[:240]
             )
             self.runs[place] = Run(run.info.run_id, "RUNNING", logged=set())
+            self._unanswered.remove(place)
         return self.runs[place]
 
-    def _log(self, run: Run, metrics: Iterable[tuple[str, float, float, int]] = (), **texts: Mapping[str, Any]) -> None:
+    def _log(self, run: Run, metrics: Sequence[Value] = (), **texts: Mapping[str, Any]) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         points = [
@@ -87,6 +108,8 @@ class Runs:
         params = [Param(*item) for item in backend.texts(texts.get("params", {})).items()]
         tags = [RunTag(*item) for item in backend.texts(texts.get("tags", {})).items()]
         self.client.log_batch(run.id, points, params, tags, synchronous=True)
+        if run.logged is not None:
+            run.logged.update(metrics)
 
     def _set_status(self, run: Run, status: str, ended: float | None = None) -> None:
         if run.status != status:
@@ -131,7 +154,8 @@ class Runs:
         """A trial that runs again, after a failure or with --fresh, supersedes its run: parameters cannot change."""
         place = f"{slot.cell}/{slot.name}"
         if place in self.runs and self.runs[place].logged is None:
-            self.client.delete_run(self.runs.pop(place).id)
+            self.client.delete_run(self.runs[place].id)
+            del self.runs[place]
 
     def started(self, slot: Slot, params: Mapping[str, Any], seed: int) -> None:
         self._replace_if_settled(slot)
@@ -139,39 +163,52 @@ class Runs:
             self._set_status(run, "RUNNING")
         self._log(self._trial(slot), params={"seed": seed, **params})
 
-    def _unlogged(self, run: Run, points: Iterable[Point]) -> Iterator[tuple[str, float, float, int]]:
-        logged = run.logged if run.logged is not None else set()
-        for point in points:
-            for name, value in point.metrics.items():
-                if (name, point.step) not in logged:
-                    logged.add((name, point.step))
-                    yield name, value, point.time, point.step
+    def _unlogged(self, run: Run, points: Iterable[Point]) -> list[Value]:
+        values = ((name, value, point.time, point.step) for point in points for name, value in point.metrics.items())
+        return [value for value in dict.fromkeys(values) if value not in (run.logged or ())]
 
     def reported(self, slot: Slot, points: Sequence[Point]) -> None:
         self._log(run := self._trial(slot), self._unlogged(run, points))
 
-    def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None:
-        stamp = storage.digest([entry.key, entry.state, entry.started])
-        known = self.runs.get(f"{entry.slot.cell}/{entry.slot.name}")
-        ended = outcome.started + outcome.seconds or time.time()
-        if known is None or (known.stamp, known.status) != (stamp, STATUS[entry.state]):  # the status is set last
-            self._replace_if_settled(entry.slot)
-            tags = {"sweeper.key": entry.key, "sweeper.state": entry.state, "sweeper.reused": entry.reused}
-            tags |= {f"version.{name}": value for name, value in outcome.environment.items()}
-            tags |= {"sweeper.stamp": stamp} | ({"sweeper.error": entry.error} if entry.error else {})
-            was_open = f"{entry.slot.cell}/{entry.slot.name}" in self.runs
-            known = self._trial(entry.slot, outcome.started, tags)
-            if entry.state == "failed":
-                self.client.log_text(known.id, f"{entry.error}\n\n{outcome.log}", "log.txt")
+    def settled(self, trial: TrialRow, result: TrialResult, params: Mapping[str, Any]) -> None:
+        stamp = storage.digest([trial.key, trial.state, trial.started])
+        known = self.runs.get(f"{trial.slot.cell}/{trial.slot.name}")
+        ended = result.started + result.seconds or time.time()
+        if known is None or (known.stamp, known.status) != (stamp, STATUS[trial.state]):  # the status is set last
+            self._replace_if_settled(trial.slot)
+            tags = {"sweeper.key": trial.key, "sweeper.state": trial.state, "sweeper.reused": trial.reused}
+            tags |= {f"version.{name}": value for name, value in result.environment.items()}
+            tags |= {"sweeper.stamp": stamp} | ({"sweeper.error": trial.error} if trial.error else {})
+            was_open = f"{trial.slot.cell}/{trial.slot.name}" in self.runs
+            known = self._trial(trial.slot, result.started, tags)
+            if trial.state == "failed":
+                self.client.log_text(known.id, f"{trial.error}\n\n{result.log}", "log.txt")
+            own, settings = self._own(known, result), {"seed": trial.seed, **params}
+            points = [*result.curve, *(Point(*point) for point in own["points"])]
             # MLflow shows a metric's value at its highest step, so the result goes one step past the curve.
-            last = max((point.step + 1 for point in outcome.curve), default=0)
-            metrics = [
-                *self._unlogged(known, outcome.curve),
-                *((n, v, ended, last) for n, v in outcome.metrics.items()),
-            ]
-            self._log(known, metrics, params={"seed": entry.seed, **params}, tags=tags if was_open else {})
+            last = Point(max((point.step + 1 for point in points), default=0), result.metrics, ended)
+            self._log(
+                known,
+                self._unlogged(known, [*points, last]),
+                params=settings | _beside(settings, own["params"]),
+                tags=own["tags"] | (tags if was_open else {}),
+            )
             known.stamp, known.logged = stamp, None
-        self._set_status(known, STATUS[entry.state], ended)
+        self._set_status(known, STATUS[trial.state], ended)
+
+    def _own(self, run: Run, result: TrialResult) -> dict[str, Any]:
+        """Upload the artifacts that the objective logged itself, and return the rest of what it did."""
+        own: dict[str, Any] = {"points": [], "params": {}, "tags": {}}
+        if not result.attachments and not result.attached:
+            return own
+        with tempfile.TemporaryDirectory() as scratch, suppress(FileNotFoundError, codec.Damaged):
+            folder = self.folder.parent / result.attachments if result.attachments else Path(scratch)
+            for name, content in {} if result.attachments else result.attached.items():
+                storage.write(folder / name, content, durable=False)
+            if (folder / LOGGED).is_dir():
+                self.client.log_artifacts(run.id, str(folder / LOGGED))
+            own = codec.unpack((folder / f"{LOGGED}.pack").read_bytes())
+        return own
 
     def summarise(self, index: int, params: Mapping[str, Any], metrics: Mapping[str, float], complete: bool) -> None:
         """A cell's run: its axes as parameters, its means and intervals as metrics."""
@@ -194,10 +231,18 @@ class Runs:
         self._set_status(run, "FINISHED" if complete else "FAILED")
 
     def close(self) -> None:
-        for run in self.runs.values():
-            if run.status == "RUNNING":
-                self._set_status(run, "KILLED")
-        backend.release(self.client)
+        try:
+            for run in self.runs.values():
+                if run.status == "RUNNING":
+                    self._set_status(run, "KILLED")
+        finally:
+            backend.release(self.client)
+
+
+def _beside(settings: Mapping[str, Any], logged: Mapping[str, str]) -> dict[str, str]:
+    """A parameter has one value. Where the objective logs another under the same name, both are kept."""
+    differing = {name: text for name, text in logged.items() if name not in settings or text != str(settings[name])}
+    return {f"logged.{name}" if name in settings else name: text for name, text in differing.items()}
 
 
 def _ms(seconds: float) -> int:

@@ -1,17 +1,30 @@
-"""Writes to MLflow on a thread of its own: a slow or broken MLflow never stops a sweep."""
+"""Writes to MLflow on a thread of its own, and tries again what fails: a slow or broken MLflow never stops a sweep."""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from sweeper.errors import redact
-from sweeper.results import Entry, Listener, Outcome, Point, Slot
+from sweeper.errors import cause
+from sweeper.records import Listener, Point, Slot, TrialResult, TrialRow
 from sweeper.tracking.runs import Runs
 
 # Showing a trial as running doubles what it costs in MLflow, so one that ends this soon is written once.
 BRIEF_SECONDS = 0.5
+FIRST_WAIT, LONGEST_WAIT = 0.25, 15.0
+PATIENCE = 30.0  # once the sweep has ended, a server that has failed for this long is given up
+PATIENCE_IF_UNREACHED = 5.0
+
+Work = Callable[[Runs], None]
+
+
+def _hopeless(error: Exception) -> bool:
+    """The server understood the request, and refuses it."""
+    status = getattr(error, "get_http_status_code", lambda: 500)()
+    taken = getattr(error, "error_code", "") == "RESOURCE_ALREADY_EXISTS"  # by another launch, a moment ago
+    return bool(400 <= status < 500 and status not in (408, 409, 429) and not taken)
 
 
 class Tracker(Listener):
@@ -19,8 +32,9 @@ class Tracker(Listener):
         """`connected` is told the experiment's id."""
         self.problem: str | None = None
         self._connect, self._connected = connect, connected
-        self._work: deque[tuple[Slot | None, Callable[[Runs], None]] | None] = deque()
-        self._wake = threading.Semaphore(0)
+        self._runs: Runs | None = None
+        self._work: deque[tuple[Slot | None, Work]] = deque()
+        self._wake, self._closing, self._abandoned = threading.Event(), threading.Event(), False
         self._points: dict[Slot, list[Point]] = {}
         self._live: dict[Slot, float] = {}
         self._lock = threading.Lock()
@@ -31,10 +45,10 @@ class Tracker(Listener):
         if self._thread.ident is None:
             self._thread.start()
 
-    def put(self, work: Callable[[Runs], None], while_running: Slot | None = None) -> None:
-        if self.problem is None:
+    def put(self, work: Work, while_running: Slot | None = None) -> None:
+        if not self._abandoned:
             self._work.append((while_running, work))
-            self._wake.release()
+            self._wake.set()
 
     def started(self, slot: Slot, params: Mapping[str, Any], seed: int) -> None:
         self._live[slot] = time.monotonic()
@@ -47,45 +61,66 @@ class Tracker(Listener):
             self._points.setdefault(slot, []).extend(points)
 
     def _take(self, slot: Slot) -> list[Point]:
+        """Points that then fail to arrive come with the trial's result."""
         with self._lock:
             return self._points.pop(slot, [])
 
-    def settled(self, entry: Entry, outcome: Outcome, params: Mapping[str, Any]) -> None:
-        self._live.pop(entry.slot, None)  # what is still queued of its start and curve is covered by the record
-        self._take(entry.slot)
-        self.put(lambda runs: runs.settled(entry, outcome, params))
+    def settled(self, trial: TrialRow, result: TrialResult, params: Mapping[str, Any]) -> None:
+        self._live.pop(trial.slot, None)  # what is still queued of its start and curve is covered by the record
+        self._take(trial.slot)
+        self.put(lambda runs: runs.settled(trial, result, params))
 
     def _serve(self) -> None:
-        runs = None
-        try:
-            runs = self._connect()
-            self._connected(runs.experiment)
-            while self._wake.acquire() and (item := self._work.popleft()):
-                if item[0] is None or self._lasts(item[0]):
-                    item[1](runs)
-        except Exception as error:  # MLflow passes on whatever its database or server raised
-            self._fail(error)
-        try:
-            if runs:
-                runs.close()
-        except Exception as error:
-            self._fail(error)
+        wait, failing_since = FIRST_WAIT, None
+        while not self._abandoned and (self._runs is None or self._work or not self._closing.is_set()):
+            try:
+                self._step()
+                wait, failing_since = FIRST_WAIT, None
+            except Exception as error:  # MLflow passes on whatever its database or server raised
+                failing_since = failing_since or time.monotonic()
+                patience = PATIENCE if self._runs else PATIENCE_IF_UNREACHED
+                if _hopeless(error) or (self._closing.is_set() and time.monotonic() - failing_since > patience):
+                    self.problem = self.problem or cause(error)
+                    self._abandoned = self._runs is None or not _hopeless(error)
+                else:
+                    time.sleep(min(wait, 2.0)) if self._closing.is_set() else self._closing.wait(wait)
+                    wait = min(2 * wait, LONGEST_WAIT)
+        with suppress(Exception):  # the next launch ends the runs that this leaves open
+            if self._runs:
+                self._runs.close()
+
+    def _step(self) -> None:
+        if self._runs is None:
+            self._runs = self._connect()
+            self._connected(self._runs.experiment)
+        elif not self._work:
+            self._wake.wait()
+            self._wake.clear()
+        else:
+            slot, work = item = self._work.popleft()
+            try:
+                if slot is None or self._lasts(slot):
+                    work(self._runs)
+            except Exception as error:
+                if not _hopeless(error):  # to the back, so that one bad request holds up no other
+                    self._work.append(item)
+                raise
 
     def _lasts(self, slot: Slot) -> bool:
         if (began := self._live.get(slot)) is not None:
             time.sleep(max(0.0, began + BRIEF_SECONDS - time.monotonic()))
         return slot in self._live
 
-    def _fail(self, error: Exception) -> None:
-        self.problem = self.problem or redact(str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    def finish(self, seconds: float | None = None) -> bool:
+        """Wait for the queue to be written. Returns whether that is over."""
+        self.start()
+        self._closing.set()
+        self._wake.set()
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
 
-    def close(self, patience: float | None = None) -> None:
-        """Finish the queue and give every run a final status. With `patience`, skip the queue and wait only so long."""
-        if patience is None:
-            self.start()
-            self._work.append(None)
-        else:
-            self._work.appendleft(None)
-        self._wake.release()
+    def abandon(self, seconds: float) -> None:
+        """Skip the queue, and wait only so long for the open runs to get a final status."""
+        self._abandoned = True
         if self._thread.ident is not None:
-            self._thread.join(patience)
+            self.finish(seconds)

@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sweeper.errors import Refusal, redact
-from sweeper.results import STATUS
+from sweeper.objectives import own_mlflow
+from sweeper.store.formats import STATUS
 from sweeper.tracking import backend
 
 STARTUP_SECONDS = 120
@@ -52,7 +53,7 @@ def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Po
         backend.follow_move(workspace)
     port = _choose_port(port)
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    settings = {**backend.QUIET, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    settings = {**own_mlflow.QUIET, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
     with tempfile.TemporaryFile() as log:
         server = subprocess.Popen(
             command, cwd=workspace, env=os.environ | settings, stdout=log, stderr=log, start_new_session=True

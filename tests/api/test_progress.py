@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sweeper.api.launching import plan_sweep
 from sweeper.api.pace import Pace
+from sweeper.api.planning import plan_sweep
 from sweeper.api.progress import Progress
-from sweeper.results import Entry, Slot
+from sweeper.records import Slot, TrialRow
 from tests.conftest import write
 
 
@@ -14,7 +14,7 @@ def pace_after(*trials):
     """Of one cell with 3 seeds and 6 search trials."""
     pace = Pace(SimpleNamespace(cells=[SimpleNamespace(cost=7.0, tuned_on=0)], seeds=[0, 1, 2], planned=9))
     for role, state, seconds, reused in trials:
-        pace.add(Entry(Slot(0, role, 0), "", 0, {}, state, reused, {}, "", 0.0, seconds, 0, None))
+        pace.add(TrialRow(Slot(0, role, 0), "", 0, {}, state, reused, {}, "", 0.0, seconds, 0, None))
     return pace
 
 
@@ -40,7 +40,7 @@ def test_cheap_cells_are_not_expected_to_take_as_long_as_the_dear_ones_before_th
         """,
     )
     pace = Pace(plan_sweep(["objective=deep.py:deep", "layers=1,3", "seeds=3"]).manifest)
-    pace.add(Entry(Slot(1, "final", 0), "", 0, {}, "complete", False, {}, "", 0.0, 30, 0, None))
+    pace.add(TrialRow(Slot(1, "final", 0), "", 0, {}, "complete", False, {}, "", 0.0, 30, 0, None))
     assert pace.seconds_left(elapsed=30, running=1) == pytest.approx(2 * 30 + 3 * 10)
 
 

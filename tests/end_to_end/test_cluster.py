@@ -17,7 +17,7 @@ import pytest
 import sweeper
 from sweeper.executors.cluster import QUIET
 from tests.conftest import write
-from tests.end_to_end.conftest import wait_for
+from tests.processes import wait_for
 
 URL = "http://127.0.0.1:8265"
 OBJECTIVE = """

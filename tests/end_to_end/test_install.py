@@ -13,7 +13,7 @@ import pytest
 import ray
 
 from sweeper import catalog
-from sweeper.api.launching import plan_sweep
+from sweeper.api.planning import plan_sweep
 from tests.conftest import REPOSITORY
 
 CLUSTER = REPOSITORY / "scripts" / "cluster"

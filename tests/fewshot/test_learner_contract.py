@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import sweeper
-from sweeper.api.launching import plan_sweep
+from sweeper.api.planning import plan_sweep
 from sweeper.fewshot import learners
 from tests.conftest import REPOSITORY, write
 from tests.fewshot.conftest import configured, gradients, mean, tiny_params

@@ -38,7 +38,7 @@ def test_real_labels_are_learnt(train, model, more, least):
 def test_a_frozen_encoder_encodes_each_text_once(train, monkeypatch):
     first = train("frozen", "seeds=2")
     assert first.json["cells"][0]["metrics"]["test/acc"]["low"] < mean(first)
-    monkeypatch.setattr("sweeper.fewshot.models.frozen.Encodings._encode", None)
+    monkeypatch.setattr("sweeper.fewshot.models.frozen.Encodings._encode", lambda *_, **__: pytest.fail("encoded"))
     sys.modules["sweeper.fewshot.models.frozen"]._blocks.cache_clear()
     assert train("frozen", "model.head=ridge").counts == (1, 0)
 

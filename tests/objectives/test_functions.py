@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sweeper
-from sweeper.api.launching import plan_sweep
+from sweeper.api.planning import plan_sweep
 from sweeper.executors.resources import Node, Share, share_for, shortfall
 from tests.conftest import calls, write
 
@@ -160,8 +160,8 @@ def test_the_estimate_on_ray_adds_its_start_and_the_drivers_share_of_a_full_mach
         "timed.py", "from sweeper import Objective\nobjective = Objective(dict, estimate=lambda p, t: (1000, 1000))\n"
     )
     monkeypatch.setattr("sweeper.api.estimate._import_seconds", lambda: 5)
-    for module in ("estimate", "resources"):
-        monkeypatch.setattr(f"sweeper.run.{module}.this_machine", lambda: Node(2, 0, 8))
+    for module in ("api.estimate", "executors.resources"):
+        monkeypatch.setattr(f"sweeper.{module}.this_machine", lambda: Node(2, 0, 8))
 
     def seconds(parallel):
         arguments = "runner=ray", "seeds=2", "resources.cpus=1", f"resources.parallel={parallel}"

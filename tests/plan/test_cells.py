@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from sweeper.api.launching import plan_sweep
+from sweeper.api.planning import plan_sweep
 from sweeper.errors import Refusal
 from tests.conftest import write
 

@@ -5,12 +5,11 @@ import optuna
 import pytest
 
 import sweeper
-from sweeper.api.launching import plan_sweep
-from sweeper.executors.inline import Direct
+from sweeper.api.planning import plan_sweep
 from sweeper.executors.running import execute
-from sweeper.results import Listener
+from sweeper.records import Listener
+from sweeper.schedule.memory import InMemory
 from sweeper.schedule.schedule import Schedule
-from sweeper.store.workspace import Workspace
 from tests.conftest import calls, write
 
 LR = "lr=tag(log,interval(1e-5,1))"
@@ -59,12 +58,12 @@ def test_the_order_in_which_trials_end_changes_nothing(toy, pruner):
             (str(entry.slot), entry.values, entry.state, entry.metrics, entry.steps)
         )
         plan = plan_sweep([toy, LR, "search.trials=16", f"search.pruner={pruner}", f"out={out}"])
-        schedule, running = Schedule(plan, Workspace(plan.folder.parent).ledger(plan.folder), [listener]), []
+        schedule, running = Schedule(plan, InMemory(), [listener]), []
         while not schedule.done:
-            while len(running) < workers and (job := schedule.next()):
-                running.append(job)
-            job = running.pop(rng.randrange(len(running)))
-            schedule.finish(job.id, execute(plan.objective, job, Direct()))
+            while len(running) < workers and (spec := schedule.next()):
+                running.append(spec)
+            spec = running.pop(rng.randrange(len(running)))
+            schedule.finish(spec.slot, execute(plan.objective, spec, lambda *_: None, {}))
         return sorted(entries, key=lambda entry: entry[0])
 
     assert run(1, "a") == run(3, "b") == run(100, "c")

@@ -1,7 +1,6 @@
-import importlib
 import json
+import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import sweeper
 from sweeper.store.workspace import Workspace
 from tests.conftest import calls, write
+from tests.tracking.test_mlflow import runs
 
 CLOCK = "import time\ndef train(params, trial):\n    return {'score': time.time_ns() % 10**9}\n"
 
@@ -29,65 +29,6 @@ def test_the_stored_spec_is_the_same_sweep(toy, launch, monkeypatch):
     monkeypatch.chdir(first.dir)
     again = launch("ablation=spec.yaml")
     assert (again.dir, again.counts) == (first.dir, (0, 10))
-
-
-def test_editing_the_objective_or_a_neighbour_invalidates(launch):
-    write("lib/__init__.py", "")
-    write("lib/deep.py", "VALUE = 1")
-    write("helper.py", "from lib.deep import VALUE")
-    write("own.py", "import helper\ndef train(params, trial):\n    return {'score': helper.VALUE}\n")
-
-    def run():
-        answer = launch("objective=own.py:train", "seeds=1")
-        return answer.counts[0], answer.json["cells"][0]["metrics"]["score"]["mean"]
-
-    assert run() == (1, 1)
-    write("unrelated.py", "x = 1")
-    assert run() == (0, 1)
-    write("lib/deep.py", "VALUE = 2")
-    assert run() == (1, 2)
-    write("own.py", "import helper\ndef train(params, trial):\n    return {'score': -helper.VALUE}\n")
-    assert run() == (1, -2)
-
-
-def test_the_users_modules_count_wherever_they_lie(launch, monkeypatch):
-    monkeypatch.setattr("sys.path", list(sys.path))
-    write("exp/far.py", "import sys\nsys.path.append('src')\nimport shelf, attic\n"
-          "def train(params, trial):\n    return {'score': shelf.A + attic.B}\n")  # fmt: skip
-    for a, b in ((1, 10), (2, 10), (2, 20)):
-        write("shelf.py", f"A = {a}")
-        write("src/attic.py", f"B = {b}")
-        assert launch("objective=exp/far.py:train", "seeds=1").json["cells"][0]["metrics"]["score"]["mean"] == a + b
-
-
-def test_a_notebooks_function_is_keyed_by_what_is_in_memory(launch, monkeypatch, here):
-    monkeypatch.syspath_prepend(here)
-    monkeypatch.setattr("sys.dont_write_bytecode", True)
-    write("knobs.py", "V = 1")
-    knobs, small, large = importlib.import_module("knobs"), [10], [20]
-    active = small
-
-    class Settings:
-        _rate = 100
-
-    def train(params, trial):
-        return {"score": knobs.V + active[0] + Settings._rate + 0 * (small[0] + large[0])}
-
-    def score():
-        return sweeper.run(train, "runner=inline", "mlflow.enabled=false", seeds=1).cells.score[0]
-
-    assert score() == 111
-    write("knobs.py", "V = 2")
-    assert score() == 111
-    importlib.reload(knobs)
-    assert score() == 112
-    knobs.V, active = 3, large
-    assert score() == 123
-    active = small
-    assert score() == 113
-    Settings._rate = 200
-    assert score() == 213
-    assert "given to sweeper.run" in launch(f"ablation={sweeper.load().dir}", expect=2).text
 
 
 def test_fresh_reruns_without_altering_other_sweeps(launch):
@@ -142,10 +83,38 @@ def test_a_moved_workspace_opens(toy, launch):
     assert len(sweeper.load("moved é").trials) == 4
 
 
-def test_a_second_launch_is_told_who_holds_the_workspace(toy, launch, here):
-    with Workspace(here / "sweeps").held("other-1234"):
-        assert "which runs other-1234" in launch(toy, expect=2).text
-    assert launch(toy).counts == (4, 0)
+def test_a_second_launch_of_a_sweep_is_told_who_holds_it(toy, launch, here):
+    folder = launch(toy, "--dry-run").dir
+    with Workspace(here / "sweeps").held(folder):
+        assert f"is held by process {os.getpid()}" in launch(toy, expect=2).text
+        assert launch(toy, "name=other").counts == (4, 0)
+    assert launch(toy).counts == (0, 4)
+
+
+def test_launches_that_share_a_workspace_agree_on_every_record(start, launch):
+    """Both wait in their first trial until the other is there, and the scores are clock readings."""
+    write(
+        "meet.py",
+        """
+        import glob, os, time
+        def train(params, trial):
+            open(f"arrived-{os.getpid()}", "w").close()
+            while len(glob.glob("arrived-*")) < 2:
+                time.sleep(0.01)
+            trial.attach("clock", now := time.time_ns() % 10**9)
+            return {"score": now}
+        """,
+    )
+    words = ("objective=meet.py:train", "metric=score", "x=range(4)", "lr=interval(0,1)", "search.trials=2", "seeds=3")
+    commands = [start("launch", *words, "runner=inline", f"name={name}") for name in "ab"]
+    answers = [command.answer() for command in commands]
+    assert answers[0].json["cells"] == answers[1].json["cells"]
+    again = launch(*words, "name=c")
+    assert (again.counts[0], again.json["cells"]) == (0, answers[0].json["cells"])
+    results = sweeper.load(answers[1].dir)
+    assert [results.attachment(row, "clock") for row in results.trials.index] == results.trials.score.tolist()
+    assert [run.info.status for run in runs()[1]] == ["FINISHED"] * 2 * (1 + 4 + len(results.trials))
+    assert not any("not up to date" in answer.text for answer in answers)
 
 
 def test_a_workspace_of_format_1_opens_whole(launch, cli):

@@ -1,17 +1,23 @@
+import csv
 import shutil
 import sqlite3
+import threading
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from mlflow import MlflowClient
 
+from sweeper.tracking import backend
 from sweeper.tracking.runs import Runs
 from tests.conftest import write
+from tests.processes import wait_for
 
 
 @pytest.fixture
-def tracked(launch):
+def tracked(launch, monkeypatch):
+    monkeypatch.setattr("sweeper.tracking.tracker.PATIENCE_IF_UNREACHED", 0.0)
     return lambda *words, **options: launch(*words, "mlflow.enabled=true", **options)
 
 
@@ -138,3 +144,91 @@ def test_a_trial_shows_as_running_unless_it_is_brief(tracked, monkeypatch):
     tracked("objective=o.py:train", "long=true,false", "seeds=1", "trial.timeout=120")
     assert shown == [(True, 1)]
     assert [run.info.status for run in runs(level="trial")[1]] == ["FINISHED"] * 2
+
+
+@pytest.fixture
+def server(here, monkeypatch):
+    """MLflow's own server code on loopback. `trouble(call, done)` may wait, or give a status to answer with."""
+    from mlflow.server import app, handlers
+    from werkzeug.serving import make_server
+
+    store = backend.connect(here, backend.local_uri(here))._tracking_client.store
+    monkeypatch.setattr(handlers, "_tracking_store", store)
+    monkeypatch.setattr(store, "artifact_root_uri", (here / "artifacts").as_uri())
+    state = SimpleNamespace(trouble=lambda call, done: None, uri=backend.local_uri(here))
+
+    def troubled(request, respond):
+        call, answer, heading = request["PATH_INFO"].partition("/mlflow/")[2], [], []
+        if not (status := state.trouble(call, False)):
+            answer = list(app(request, lambda *given: heading.extend(given)))
+            status = state.trouble(call, True)
+        respond(*((f"{status} Trouble", []) if status else heading))
+        return [b"{}"] if status else answer
+
+    running = make_server("127.0.0.1", 0, troubled, threaded=True)
+    threading.Thread(target=running.serve_forever, daemon=True).start()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{running.server_port}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    yield state
+    running.shutdown()
+
+
+@pytest.mark.parametrize("after", [False, True])
+def test_a_server_that_often_fails_ends_up_with_every_run_once(toy, launch, server, monkeypatch, after):
+    """Twice in a row for each kind of request; `after` it has carried the request out, or before."""
+    monkeypatch.setattr("sweeper.tracking.tracker.FIRST_WAIT", 0.01)
+    seen = Counter()
+
+    def trouble(call, done):
+        seen[call] += done == after
+        return [503, 429][seen[call] % 2] if done == after and seen[call] in (2, 3) else None
+
+    server.trouble = trouble
+    answer = launch(toy, "mlflow.enabled=true")
+    assert "not up to date" not in answer.text
+    assert min(seen[call] for call in ("runs/create", "runs/log-batch", "runs/update")) > 3
+    client, found = runs(server.uri)
+    assert [run.info.status for run in found] == ["FINISHED"] * 7
+    assert {len(client.get_metric_history(run.info.run_id, "score")) for run in runs(server.uri, "trial")[1]} == {6}
+
+
+def test_the_answer_does_not_wait_for_a_slow_server(toy, start, server):
+    released = threading.Event()
+    server.trouble = lambda call, done: released.wait(120) and None
+    command = start("launch", toy, "runner=inline")
+    wait_for(lambda: command.out.read_text())
+    assert ("has the highest mean" in command.err.read_text(), runs(server.uri)[1]) == (True, [])
+    released.set()
+    command.answer()
+    assert [run.info.status for run in runs(server.uri)[1]] == ["FINISHED"] * 7
+
+
+@pytest.mark.parametrize(
+    "line", ["mlflow.set_tracking_uri(URI)", "os.environ['MLFLOW_TRACKING_URI'] = URI"], ids=["call", "variable"]
+)
+def test_an_objective_that_names_its_own_store_logs_there(tracked, here, line):
+    import mlflow
+
+    (here / "own").mkdir()
+    client = backend.connect(here / "own", uri := backend.local_uri(here / "own"))
+    write(
+        "o.py",
+        f"import mlflow, os\nURI = {uri!r}\n{line}\n"
+        "def train(p, t):\n    mlflow.log_param('x', p['x'])\n    return {'score': 1}\n",
+    )
+    try:
+        tracked("objective=o.py:train", "x=1,2", "seeds=1")
+    finally:
+        mlflow.set_tracking_uri(None)
+    found = client.search_runs(["0"])
+    assert sorted((run.data.params["x"], run.info.status) for run in found) == [("1", "FINISHED"), ("2", "FINISHED")]
+    assert len(runs()[1]) == 5
+
+
+def test_a_score_named_like_a_statistic_keeps_a_column_of_its_own(tracked):
+    write("o.py", "def train(p, t):\n    return {'score': t.seed + 1, 'score_sd': 40 + 10 * t.seed}\n")
+    answer = tracked("objective=o.py:train", "seeds=3")
+    (row,) = csv.DictReader((answer.dir / "results.csv").open())
+    (cell,) = runs(level="cell")[1]
+    for found in (row, cell.data.metrics):
+        assert [float(found[name]) for name in ("score_sd", "metrics.score_sd", "metrics.score_sd_sd")] == [1, 50, 10]

@@ -176,6 +176,7 @@ def read(path: Path, config: DataConfig) -> Labelled:
             data.members.setdefault(name, set()).add(row.text)
             splits_of[name].add(row.split)
     data.notes += [_dropped(repeated, "repeated")] * bool(repeated)
+    data.notes.sort(key=lambda note: note.partition(": ")[2] if note.startswith("Dropped") else "")
     shared = sum(count > 1 for count in Counter(text for texts in data.members.values() for text in texts).values())
     if shared:
         data.notes.append(f"{shared:,} texts carry several labels; none is drawn as a negative for a label it carries.")

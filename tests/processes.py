@@ -1,4 +1,4 @@
-"""Real processes: the product's commands, Ray clusters and MLflow servers, all on loopback."""
+"""The product's commands as processes of their own."""
 
 import json
 import os
@@ -6,12 +6,25 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-import pytest
 
-from tests.conftest import Answer
+
+@dataclass
+class Answer:
+    code: int
+    json: dict
+    text: str
+
+    @property
+    def dir(self):
+        return Path(self.json["dir"])
+
+    @property
+    def counts(self):
+        return self.json["trials"]["ran"], self.json["trials"]["reused"]
 
 
 def wait_for(condition, seconds=120):
@@ -52,18 +65,3 @@ class Command:
         code = self.process.wait(seconds)
         assert code == expect, self.err.read_text()[-3000:]
         return Answer(code, json.loads(self.out.read_text()), self.err.read_text())
-
-
-@pytest.fixture
-def start():
-    started = []
-
-    def run(*words, **options):
-        started.append(Command(*words, **options))
-        return started[-1]
-
-    yield run
-    for process in alive(command.process for command in started):
-        for member in [*process.children(recursive=True), process]:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()

@@ -8,34 +8,41 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 
 import sweeper
 from tests.conftest import calls, write
-from tests.end_to_end.conftest import alive, wait_for
 from tests.fewshot.conftest import tiny_params
+from tests.processes import alive, wait_for
 from tests.tracking.test_mlflow import runs
 
 SEARCH = ("lr=tag(log,interval(1e-5,1))", "search.trials=12", "resources.cpus=1")
 # While the file `hold` names their role, final trials block, and search trials from the eleventh on.
 HELD = """
-import os, time, toy
+import os, subprocess, time, toy
 
 def train(params, trial):
     trial.report(0, {"alive": 1})
     late = trial.role == "final" or len(open("calls.txt").readlines()) > 9
     while late and os.path.exists("hold") and trial.role == open("hold").read():
-        open("holding", "w").close()
+        with open("holding", "a") as file:
+            print(os.getpid(), *[subprocess.Popen(["sleep", "300"]).pid] if not file.tell() else [], file=file)
         time.sleep(0.1)
     return toy.train(params, trial)
 """
+
+
+def family_of(command):
+    held = [psutil.Process(int(pid)) for pid in set(Path("holding").read_text().split())]
+    return [*command.process.children(recursive=True), *held]
 
 
 def history(answer):
     return sweeper.load(answer.dir).trials.drop(columns="seconds")
 
 
-def test_a_pruned_search_is_the_same_inline_and_on_ray(launch, start, tiny):
+def test_a_pruned_search_is_the_same_inline_and_on_ray(launch, on_ray, tiny):
     words = [f"{key}={value}" for key, value in tiny_params(tiny, "bica").items()]
     words += [
         "search=lr_steps",
@@ -49,9 +56,7 @@ def test_a_pruned_search_is_the_same_inline_and_on_ray(launch, start, tiny):
     inline = launch(*words, "out=inline")
     assert inline.json["trials"]["pruned"]
     for parallel in (1, 2):
-        assert history(start("launch", *words, f"resources.parallel={parallel}", f"out=ray{parallel}").answer()).equals(
-            history(inline)
-        )
+        assert history(on_ray(*words, f"resources.parallel={parallel}", f"out=ray{parallel}")).equals(history(inline))
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
@@ -100,13 +105,16 @@ def test_an_interrupt_leaves_nothing_behind(toy, start, cli, launch, number):
     assert (status["status"], status["trials"]["planned"], status["trials"]["running"] > 0) == ("running", 4, True)
     assert cli("report").json["status"] == "running"
     assert "is held by process" in launch(*words, expect=2).text
-    family = command.process.children(recursive=True)
+    assert launch(toy, "mlflow.enabled=true", "name=beside").counts == (4, 0)
+    assert any(run.info.status == "RUNNING" for run in runs(level="trial")[1])
+    family = family_of(command)
     os.killpg(command.process.pid, number) if number == signal.SIGINT else command.process.send_signal(number)
     answer = command.answer(expect=130, seconds=30)
     assert "To resume:\n  python -m sweeper.launch ablation=toy.yaml objective=held.py:train" in answer.text
     wait_for(lambda: not alive(family), 10)
-    assert {run.info.status for run in runs()[1]} == {"KILLED"}
-    assert cli("status").json["status"] == "interrupted"
+    ended = Counter(run.info.status for run in runs()[1])
+    assert (ended.keys(), ended["FINISHED"]) == ({"KILLED", "FINISHED"}, 7)
+    assert cli("status", "toy").json["status"] == "interrupted"
 
 
 def test_after_a_kill_the_next_launch_finishes_the_same_sweep(toy, start, launch):
@@ -124,7 +132,7 @@ def test_after_a_kill_the_next_launch_finishes_the_same_sweep(toy, start, launch
             and len(sweeper.load().trials) == len(calls())
         )
     )
-    family = command.process.children(recursive=True)
+    family = family_of(command)
     command.process.kill()
     wait_for(lambda: not alive(family), 30)
     Path("hold").unlink()
@@ -135,49 +143,6 @@ def test_after_a_kill_the_next_launch_finishes_the_same_sweep(toy, start, launch
     assert Counter((run.data.tags["sweeper.level"], run.info.status) for run in runs()[1]) == {
         ("sweep", "FINISHED"): 1, ("cell", "FINISHED"): 2, ("trial", "FINISHED"): 28,
     }  # fmt: skip
-
-
-def test_each_fault_costs_only_its_own_trial(start):
-    write(
-        "faults.py",
-        """
-        import os, re, signal
-
-        def train(params, trial):
-            kind, first = params["kind"], trial.restore() or 0
-            with open("calls.txt", "a") as calls:
-                print(kind, first, os.environ["HOME"], os.environ["OMP_NUM_THREADS"], file=calls)
-            for step in range(first, 4):
-                trial.report(step, {"score": step})
-                trial.save(step + 1)
-                if step == 1 and kind == "dies_once":
-                    os.kill(os.getpid(), signal.SIGKILL)
-            if kind == "dies":
-                os._exit(1)
-            if kind == "hangs":
-                re.match("(a*)*b", "a" * 99)  # holds the interpreter lock
-            if kind == "greedy":
-                bytearray(10**15)
-            return {"score": first}
-        """,
-    )
-    words = (
-        "objective=faults.py:train",
-        "kind=dies_once,dies,hangs,greedy,fine",
-        "seeds=1",
-        "trial.timeout=3",
-        "trial.retries=1",
-    )
-    answer = start("launch", *words, "resources.cpus=1").answer(expect=1)
-    trials = sweeper.load(answer.dir).trials.set_index("kind")
-    assert trials.state.tolist() == ["complete", "failed", "failed", "failed", "complete"]
-    assert trials.loc["dies_once", ["score", "steps_reported"]].tolist() == [2, 4]
-    assert "It was tried 2 times" in trials.error["dies"]
-    assert "trial.timeout=3" in trials.error["hangs"]
-    assert "Out of memory" in trials.error["greedy"]
-    assert {tuple(call.split()[2:]) for call in calls()} == {(str(Path.home()), "1")}
-    assert len(calls()) == 7
-    assert start("launch", *words, "--dry-run").answer().json["trials"]["to_run"] == 3
 
 
 def test_a_full_disk_is_explained_and_loses_one_record(start, launch):
@@ -193,6 +158,23 @@ def test_a_full_disk_is_explained_and_loses_one_record(start, launch):
     assert "No space left on device. Make room and launch again" in answer.text
     assert "Traceback" not in answer.text
     assert launch(*words).counts == (2, 2)
+    script = 'mount -t tmpfs -o size=1m none disk && cp -r sweeps/workspace.json disk; cat /dev/zero >disk/x; "$@"'
+    answer = start("launch", *words, "out=disk", prefix=["unshare", "-rm", "sh", "-c", script, "sh"]).answer(expect=2)
+    assert "No space left on device. Make room and launch again" in answer.json["error"]
+    assert "Traceback" not in answer.text
+
+
+def test_a_ray_that_does_not_start_is_explained(toy, launch, monkeypatch):
+    def fail(**_):
+        raise Exception("The current node timed out during startup.\nThis could happen because…")
+
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("sweeper.executors.cluster._forget_token", lambda: None)
+    monkeypatch.setattr("ray.shutdown", lambda: None)
+    monkeypatch.setattr("ray.init", fail)
+    said = launch(toy, "runner=ray", expect=2).json["error"]
+    assert "Ray did not start (The current node timed out during startup)" in said
+    assert "runner=inline" in said
 
 
 def test_run_twice_from_a_script_on_ray():
@@ -200,11 +182,15 @@ def test_run_twice_from_a_script_on_ray():
     write(
         "script.py",
         """
-        import json, os, sweeper
+        import json, multiprocessing, os, sweeper
         from helper import double
 
+        def doubled(x):
+            return double(x)
+
         def train(params, trial):
-            return {"score": double(params["x"])}
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return {"score": pool.apply(doubled, [params["x"]])}
 
         before = dict(os.environ)
         found = [sweeper.run(train, grid={"x": xs}, seeds=1, mlflow={"enabled": False}) for xs in ([1], [1, 2])]
@@ -216,21 +202,22 @@ def test_run_twice_from_a_script_on_ray():
     assert json.loads(done.stdout or "null") == [[2, 4], 1, []], done.stderr
 
 
-def test_brief_trials_do_not_keep_a_lost_worker_from_being_replaced(start):
+def test_brief_trials_do_not_keep_a_lost_worker_from_being_replaced(on_ray):
     write(
         "brief.py",
         """
 import glob, os, time
 
 def train(params, trial):
-    open(f"worker-{os.getpid()}", "w").close()
+    open(f"worker-{os.environ['SWEEPER_WORKER']}", "w").close()
     if len(glob.glob("worker-*")) == 2 and not os.path.exists("died"):
         os.mkdir("died")
-        os._exit(1)
+        os.kill(int(os.environ["SWEEPER_WORKER"]), 9)
+        time.sleep(60)
     time.sleep(0.2 * (len(glob.glob("worker-*")) < 3))
     return {"score": 1}
 """,
     )
     words = ["objective=brief.py:train", "seeds=200", "resources.cpus=1", "resources.parallel=2"]
-    assert start("launch", *words, "mlflow.enabled=false").answer().counts == (200, 0)
+    assert on_ray(*words).counts == (200, 0)
     assert len(list(Path().glob("worker-*"))) == 3

@@ -1,0 +1,54 @@
+"""From arguments to a plan, and what a plan would do here."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sweeper.executors import cluster, resources
+from sweeper.executors.resources import Share
+from sweeper.objectives.snapshot import Snapshot
+from sweeper.objectives.source import Source
+from sweeper.plan import overrides
+from sweeper.plan.cells import Plan, make_plan
+from sweeper.plan.compose import compose
+from sweeper.schedule.memory import InMemory
+from sweeper.schedule.schedule import Schedule
+from sweeper.store.lineage import Lineage
+from sweeper.store.workspace import Workspace
+from sweeper.trial import Objective
+
+
+def plan_sweep(
+    arguments: Sequence[str],
+    settings: Mapping[str, Any] | None = None,
+    function: Callable[..., Any] | Objective | None = None,
+) -> Plan:
+    """Whatever then calls the plan's objective must do so under `plan.source.code.active()`."""
+    with Snapshot().active():
+        composed = compose([overrides.parse(argument) for argument in arguments], settings, function)
+        source, version = composed.source, composed.objective.version
+        if lineage := lineage_of(source, composed.objective, Path(composed.spec.out)):
+            return make_plan(composed, lineage.key())
+        return make_plan(composed, None if version is None else [source.name, version])
+
+
+def lineage_of(source: Source, objective: Objective, root: Path) -> Lineage | None:
+    """An installed module has a name that no other has."""
+    if objective.version is None or not (source.path or source.pickled):
+        return None
+    return Lineage(root, source.name, objective.version, source.version, source.place)
+
+
+def local_share(plan: Plan) -> tuple[Share, int] | None:
+    """A trial's resources on this machine and how many run at once; None where a cluster will decide."""
+    if plan.spec.runner == "ray" and cluster.address_of(plan.spec):
+        return None
+    machine = resources.this_machine()
+    share = resources.share_for(plan, [machine], local=True)
+    resources.check(share, [machine])
+    most = 1 if plan.spec.runner == "inline" else plan.spec.resources.parallel or plan.manifest.planned
+    return share, min(most, share.slots(machine))
+
+
+def dry_schedule(plan: Plan, fresh: bool) -> Schedule:
+    return Schedule(plan, InMemory(Workspace(plan.folder.parent).ledger(plan.folder, fresh)))

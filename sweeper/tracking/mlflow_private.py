@@ -1,0 +1,22 @@
+"""Every use of an interface that MLflow does not publish. A test of the same name says which has moved."""
+
+from typing import Any
+
+
+def engine_of(client: Any) -> Any:
+    """Of a client that writes to a database itself; raises `AttributeError` for any other."""
+    return client._tracking_client.store.engine
+
+
+def create_tables(uri: str) -> None:
+    from mlflow.store.db import utils
+
+    engine = utils.create_sqlalchemy_engine(uri)
+    utils._initialize_tables(engine)
+    engine.dispose()
+
+
+def forget_artifact_paths() -> None:
+    from mlflow.tracking._tracking_service import utils
+
+    utils._artifact_repos_cache.clear()

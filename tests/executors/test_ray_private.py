@@ -1,0 +1,41 @@
+"""Each test names a private interface of Ray's that `ray_private.py` relies on."""
+
+import inspect
+
+import pytest
+import ray
+from ray._private import ray_constants
+from ray.tune.execution import tune_controller
+from ray.tune.utils.object_cache import _ObjectCache
+
+from sweeper.executors import ray_private
+
+
+def test_the_switch_for_loopback():
+    assert hasattr(ray_constants, "ENABLE_RAY_CLUSTER")
+
+
+def test_the_options_of_ray_init(tmp_path):
+    assert all(f'"{name}"' in inspect.getsource(ray.init) for name in ray_private.private_options(tmp_path))
+
+
+def test_the_token_cache():
+    assert callable(ray._raylet.AuthenticationTokenLoader.instance().reset_cache)
+
+
+def test_the_autoscalers_configuration():
+    from ray._private.state import state
+    from ray.core.generated.autoscaler_pb2 import NodeGroupConfig
+
+    assert callable(state.get_cluster_config)
+    assert {"resources", "max_count"} <= NodeGroupConfig.DESCRIPTOR.fields_by_name.keys()
+
+
+@pytest.mark.parametrize("name", ["_tune_controller", "_trials", "_actor_cache", "_stopped_trials", "_trials_to_cache"])
+def test_the_tune_controllers_attributes(name):
+    source = inspect.getsource(tune_controller)
+    assert f"self.{name} =" in source or f"self.{name}:" in source
+
+
+def test_the_actor_cache():
+    assert list(inspect.signature(_ObjectCache.increase_max).parameters) == ["self", "key", "by"]
