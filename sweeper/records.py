@@ -13,6 +13,8 @@ FOLDER_LINE = "Sweep folder: "  # how a job's log says where its results are
 LOGGED = "mlflow"  # the attachments that hold what the objective logged there itself
 UNFORESEEN = "imports"  # in a result's environment: the user's files that it read beyond its key, with their hashes
 
+DIVERGED, REFUSED = "Diverged: ", "Refused: "  # how such errors begin
+
 State = Literal["complete", "pruned", "failed"]
 
 
@@ -27,13 +29,16 @@ class Slot:
     """A trial's place in the sweep."""
 
     cell: int
-    role: Role
+    role: Literal["search", "final", "check"]
     number: int
-    """The seed of a final trial; the position in its study of a search trial."""
+    """The position in its study of a search trial; the seed of any other."""
+    lender: int | None = None
+    """Of a check: the cell whose settings it runs with."""
 
     @property
     def name(self) -> str:
-        return f"seed {self.number}" if self.role == "final" else f"search {self.number}"
+        words = {"search": "search", "final": "seed", "check": f"check {self.lender} seed"}
+        return f"{words[self.role]} {self.number}"
 
 
 class Pruning(Protocol):
@@ -50,12 +55,19 @@ class TrialSpec:
     values: dict[str, Any]
     """What the search set."""
     key: str
+    whole_key: str
+    """The same, but for a trial that pauses: there, the key of running it to its end. Checkpoints go by this."""
     fit_key: str | None
     params: dict[str, Any]
     fit_params: dict[str, Any]
     files: dict[str, Path]
     cost: float = 1.0
     pruner: Pruning | None = None
+    metric: str = ""
+    pause_at: int | None = None
+    """It pauses after so many reports of `metric`."""
+    earlier: Sequence[Point] = ()
+    """Its curve until an earlier pause."""
     shares_fit: bool = True
     """Whether another trial may want what its `fit` returns."""
     attempts: int = 0
@@ -69,7 +81,8 @@ class TrialSpec:
 
     @property
     def role(self) -> Role:
-        return self.slot.role
+        """As the objective sees it."""
+        return "search" if self.slot.role == "search" else "final"
 
 
 @dataclass
@@ -117,6 +130,8 @@ class TrialRow:
     steps: int
     attachments: str | None
     fit: str | None = None
+    spent: float | None = None
+    """What a study by rounds was charged for it, in full trainings."""
 
     def line(self) -> str:
         return json.dumps(asdict(self)) + "\n"
@@ -167,11 +182,22 @@ class Manifest:
     caption: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """About the design, for whoever launches it."""
+    budget: int | None = None
+    """Of a search by rounds; `search_trials` is then what a study is expected to take."""
+    looks: list[int] = field(default_factory=list)
+    """Of `seeds=auto`: the numbers of seeds at which it looks. `seeds` then holds all that it may use."""
+    margin: float | None = None
+    checks_luck: bool = False
+
+    @property
+    def first_seeds(self) -> int:
+        return self.looks[0] if self.looks else len(self.seeds)
 
     @property
     def planned(self) -> int:
+        """Without the further seeds and the checks that results may call for."""
         studies = sum(cell.tuned_on == index for index, cell in enumerate(self.cells))
-        return len(self.cells) * len(self.seeds) + studies * self.search_trials
+        return len(self.cells) * self.first_seeds + studies * self.search_trials
 
     @property
     def compared(self) -> dict[str, Direction]:
@@ -197,6 +223,8 @@ class Listener:
     """Told of a launch as it goes. Each method is optional."""
 
     def planned(self, manifest: Manifest, folder: Path) -> None: ...
+
+    def replanned(self, trials: int) -> None: ...
 
     def note(self, message: str) -> None: ...
 

@@ -44,6 +44,11 @@ class Params(dict[str, Any]):
 class Stop(BaseException):
     """Raised by `Trial.report` to end a trial that is pruned. Let it pass; `except Exception` does."""
 
+    def __init__(self, paused: bool = False) -> None:
+        self.paused = paused
+        """The search may go on with this trial later. Catch that to `save`, and to return the scores or the state so
+        far: the search then ranks it on what is returned or evaluated, not on its curve."""
+
 
 class Trial(ABC):
     """What an objective is given beside its parameters."""
@@ -115,6 +120,10 @@ class Checked:
     """The share of its `estimate` that a trial takes once the costlier cells have filled a cache for it."""
     ranges: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """What is worth searching here, as `{low, high, log}` or `{choices}`; for dimensions that say `suggested`."""
+    reports: int | None = None
+    """How many a trial makes at most. Hyperband's brackets follow from it."""
+    curve_is_score: bool = True
+    """False where the curve that `fit` reports is not what `evaluate` will score. Nothing is then pruned on it."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +200,8 @@ class Objective:
     """The preset where none is named, from the values that each parameter is given."""
     reuses_process: bool = False
     """Its trials leave a process as they found it, and gain from what earlier ones cached there."""
+    pauses: bool = False
+    """Its `fit` catches a `Stop` that pauses it, and returns the state so far."""
 
     def may_name_file(self, key: str, value: str) -> bool:
         if key in (DATA, *self.paths):

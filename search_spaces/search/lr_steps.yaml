@@ -1,5 +1,4 @@
 description: Learning rates and adaptation steps, fitted to each cell's model and learner
-trials: 20
 # A list gives alternatives, of which the first that applies is used: the learner's own range, or else one for any
 # objective with such a parameter. A dimension that a cell ignores is left out.
 space:

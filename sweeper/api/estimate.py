@@ -97,14 +97,21 @@ def estimate(schedule: Schedule, share: Share, slots: int) -> Estimate:
     # Each waiting trial: its cell, whether pruning may cut it short, and whether another trial trains for it.
     waiting, fits = [], set()
     for spec in schedule.queue:
-        if spec.slot.role == "final":
+        if spec.slot.role != "search":
             waiting.append((spec.slot.cell, spec.fit_key in fits))
             fits |= {spec.fit_key} - {None}
     for index, cell in enumerate(plan.cells):
         if cell.study and not (study := schedule.studies[cell.study.cell]).finished:
-            searches = study.search.trials - len(study.observed) if cell.study.cell == index else 0
-            waiting += [(index, study.search.pruner != "none")] * searches + [(index, False)] * len(plan.seeds)
-    cells = sorted({cell for cell, _ in waiting}, key=lambda index: plan.cells[index].base.checked.cost)
+            share_left = 1 - len(study.observed) / study.expected if cell.study.cell == index else 0
+            searches = round(share_left * (study.search.budget or study.search.trials))
+            waiting += [(index, study.plan.prunes and not study.search.budget)] * searches
+            waiting += [(index, False)] * plan.manifest.first_seeds
+    # What the results may yet call for: every seed in every cell, and a check of each.
+    seeds, growing = len(plan.seeds), range(len(plan.cells) if waiting else 0)
+    perhaps = [
+        cell for cell in growing for _ in range(seeds * (1 + plan.manifest.checks_luck) - plan.manifest.first_seeds)
+    ]
+    cells = sorted({*(cell for cell, _ in waiting), *perhaps}, key=lambda index: plan.cells[index].base.checked.cost)
     timed: dict[int, tuple[float, float]] = {}
     warming = 0.0
     with limited_threads(share.threads), _peak_memory() as peak:
@@ -125,6 +132,6 @@ def estimate(schedule: Schedule, share: Share, slots: int) -> Estimate:
         fixed += _import_seconds() * (RAY_IMPORTS + FIGURE_IMPORTS * bool(plan.objective.figures))
         crowding = max(1.0, (min(slots, len(waiting)) * share.cpus + DRIVER_CORES) / this_machine().cpus)
     low = fixed + crowding * _makespan([timed[cell][0] / (4 if shorter else 1) for cell, shorter in waiting], slots)
-    high = fixed + crowding * _makespan([timed[cell][1] for cell, _ in waiting], slots)
+    high = fixed + crowding * _makespan([timed[cell][1] for cell in (*(c for c, _ in waiting), *perhaps)], slots)
     memory = min(slots, len(waiting)) * peak[0] / 1e9 + RAY_GB
     return Estimate(low, high if math.isfinite(high) else None, memory, timed)

@@ -11,12 +11,13 @@ from pathlib import Path
 from sweeper.api.planning import lineage_of, local_share
 from sweeper.errors import Refusal, cause
 from sweeper.executors import cluster, resources
-from sweeper.executors.dispatch import Dispatcher
+from sweeper.executors.dispatch import Dispatcher, OutOfTime
 from sweeper.executors.inline import run_inline
 from sweeper.executors.interrupts import Interrupts
 from sweeper.objectives.imports import PACKAGE
 from sweeper.objectives.inputs import Changed
 from sweeper.plan.cells import Plan
+from sweeper.plan.spec import seconds_in
 from sweeper.records import Listener
 from sweeper.report import page
 from sweeper.report.summary import Summary
@@ -35,6 +36,7 @@ GAVE_UP = "The first trials all failed alike, so the rest were not started (tria
 CATCHING_UP = "MLflow is catching up. Ctrl-C leaves that to the next launch."
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 MIRROR_SECONDS = 30.0
+REPORT_SECONDS = 20.0  # kept back from a bound on time
 QUIET_SECONDS = 5.0  # for which MLflow is waited for without a word
 
 
@@ -67,6 +69,7 @@ def launch(plan: Plan, watcher: Listener, fresh: bool = False) -> Iterator[Launc
 
 class _Launch:
     def __init__(self, plan: Plan, watcher: Listener, fresh: bool, stack: ExitStack) -> None:
+        began = time.monotonic()
         self.plan, self.watcher, local = plan, watcher, local_share(plan)
         self.share = local and local[0]
         self.workspace = workspace = Workspace(plan.folder.parent)
@@ -84,6 +87,8 @@ class _Launch:
         self.schedule = Schedule(plan, ledger, [self.recorder, watcher, *filter(None, [self.tracker])])
         origin = {} if self.schedule.done and provenance.launches(plan.folder) else self._keep_snapshots(stack)
         self.dispatcher = Dispatcher(self.schedule, Weights(ledger), origin, self._tick)
+        if seconds := seconds_in(plan.spec.time):
+            self.dispatcher.deadline = began + seconds - min(REPORT_SECONDS, seconds / 10)
         self.recorder.open()
         self._mirrored = time.monotonic()
 
@@ -125,6 +130,9 @@ class _Launch:
         try:
             try:
                 self._execute()
+            except OutOfTime:
+                self.recorder.cut = self.plan.spec.time
+                launched.stopped = f"Stopped at time={self.recorder.cut}. The same command goes on from here."
             except Changed as change:
                 launched.stopped = str(change)
             except OSError as error:
@@ -176,6 +184,7 @@ class _Launch:
         self._mirrored = time.monotonic()
 
     def _conclude(self, launched: Launched) -> None:
+        self.recorder.status("running")
         launched.summary = summary = Summary(Recorded.read(self.plan.folder))
         try:
             self.dispatcher.trim()

@@ -15,9 +15,9 @@ class Pace:
     def __init__(self, manifest: Manifest) -> None:
         self._costs = [cell.cost if 0 < cell.cost < math.inf else 1.0 for cell in manifest.cells]
         searched = [self._costs[index] for index, cell in enumerate(manifest.cells) if cell.tuned_on == index]
-        searches = manifest.planned - len(manifest.cells) * len(manifest.seeds)
+        searches = manifest.planned - len(manifest.cells) * manifest.first_seeds
         self._left = {
-            "final": sum(self._costs) * len(manifest.seeds),
+            "final": sum(self._costs) * manifest.first_seeds,
             "search": sum(searched) * searches / max(1, len(searched)),
         }
         self._seconds: dict[str, float] = defaultdict(float)
@@ -26,10 +26,11 @@ class Pace:
 
     def add(self, trial: TrialRow) -> None:
         cost = self._costs[trial.slot.cell]
-        self._left[trial.slot.role] -= cost
+        role = "search" if trial.slot.role == "search" else "final"
+        self._left[role] = max(0.0, self._left[role] - cost)
         if not trial.reused:
             self._trials += 1
-            for kind in ("any", trial.slot.role, *["whole"] * (trial.state == "complete")):
+            for kind in ("any", role, *["whole"] * (trial.state == "complete")):
                 self._seconds[kind] += max(trial.seconds, 1e-3)
                 self._done[kind] += cost
 

@@ -1,9 +1,12 @@
 """From arguments to a plan, and what a plan would do here."""
 
+import glob
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sweeper.errors import Refusal
 from sweeper.executors import cluster, resources
 from sweeper.executors.resources import Share
 from sweeper.objectives.snapshot import Snapshot
@@ -24,8 +27,21 @@ def plan_sweep(
     function: Callable[..., Any] | Objective | None = None,
 ) -> Plan:
     """Whatever then calls the plan's objective must do so under `plan.source.code.active()`."""
+    typed = [overrides.parse(argument) for argument in arguments]
+    plan = _plan(typed, settings, function)
+    # A command that the first release ran goes on meaning the sweep that it left in this workspace.
+    named = plan.folder.parent.glob(f"{glob.escape(plan.folder.name[:-8])}*/spec.yaml")
+    older = [spec.parent for spec in named if spec.read_bytes().startswith(b"format: 1\n")]
+    if older and plan.spec.format > 1 and (plan.folder in older or not plan.folder.exists()):
+        with suppress(Refusal):
+            released = _plan([*typed, overrides.parse("format=1")], settings, function)
+            return released if released.folder in older else plan
+    return plan
+
+
+def _plan(typed: list[overrides.Override], settings: Mapping[str, Any] | None, function: Any) -> Plan:
     with Snapshot().active():
-        composed = compose([overrides.parse(argument) for argument in arguments], settings, function)
+        composed = compose(typed, settings, function)
         source, version = composed.source, composed.objective.version
         if lineage := lineage_of(source, composed.objective, Path(composed.spec.out)):
             return make_plan(composed, lineage.key())

@@ -47,11 +47,14 @@ class Progress(Listener):
             self.live.stop()
 
     def planned(self, manifest: Manifest, folder: Path) -> None:
-        self.manifest, self.pace = manifest, Pace(manifest)
+        self.manifest, self.pace, self.total = manifest, Pace(manifest), manifest.planned
         self.note(f"{manifest.name}: {describe(manifest)}")
         self.note(f"{FOLDER_LINE}{folder}")
         for note in preface(manifest):
             self.note(note)
+
+    def replanned(self, trials: int) -> None:
+        self.total = trials
 
     def note(self, message: str) -> None:
         self.console.print(printable(message))
@@ -69,7 +72,7 @@ class Progress(Listener):
                 self.live = bars.Progress(
                     *columns, console=self.console, transient=True, redirect_stdout=False, redirect_stderr=False
                 )
-                self.live.add_task("", total=self.manifest.planned)
+                self.live.add_task("", total=self.total)
                 self.live.start()
         self._show()
 
@@ -95,16 +98,16 @@ class Progress(Listener):
             if trial.slot.role == "final":
                 self.sums[trial.slot.cell][0] += value
                 self.sums[trial.slot.cell][1] += 1
-            else:
+            elif trial.slot.role == "search":
                 self.best_search = self.manifest.mode.best(
                     [value, value if self.best_search is None else self.best_search]
                 )
         # Plain lines wait for the next start, unless none will come, so that they do not catch a worker between trials.
-        if not trial.reused and (self.live or self.done + len(self.running) == self.manifest.planned):
+        if not trial.reused and (self.live or self.done + len(self.running) == self.total):
             self._show()
 
     def _show(self) -> None:
-        now, total = time.monotonic(), self.manifest.planned
+        now, total = time.monotonic(), self.total
         gap = 0.1 if self.live and self.ran > 200 else 0 if self.live else PLAIN_SECONDS
         self.held_back = now - self.printed < gap and self.done < total
         if self.held_back:
@@ -119,7 +122,9 @@ class Progress(Listener):
             parts.append(f"about {duration(left)} left")
         self.printed = now
         if self.live:
-            self.live.update(self.live.task_ids[0], completed=self.done, description=printable(", ".join(parts)))
+            self.live.update(
+                self.live.task_ids[0], completed=self.done, total=total, description=printable(", ".join(parts))
+            )
         else:
             self.note(", ".join(parts))
 
@@ -128,14 +133,21 @@ def preface(manifest: Manifest) -> list[str]:
     """What to know of a plan before it runs."""
     scores = {manifest.metric: manifest.mode} if manifest.metric and manifest.search_trials else {}
     directions = "; ".join(f"{name}: {way.words}" for name, way in (scores | manifest.compared).items())
-    return [*[PREVIEW] * manifest.preview, *manifest.notes, *[f"{directions}."] * bool(directions), *manifest.warnings]
+    said = [*[PREVIEW] * manifest.preview, *manifest.notes, *[f"{directions}."] * bool(directions)]
+    if manifest.looks and manifest.margin is None:
+        margin = "1 point" if manifest.score(str(manifest.compare)).percent else "1% of the best mean"
+        said.append(f"A difference under {margin} counts as none; seeds.margin sets another margin.")
+    return [*said, *manifest.warnings]
 
 
 def describe(manifest: Manifest) -> str:
     def counted(number: int, noun: str) -> str:
         return f"{number:,} {noun}{'s' * (number != 1)}"
 
-    searched = manifest.planned - len(manifest.cells) * len(manifest.seeds)
+    searched = manifest.planned - len(manifest.cells) * manifest.first_seeds
     search = f" + {counted(searched, 'search trial')}" if searched else ""
-    grid = f"{counted(len(manifest.cells), 'cell')} × {counted(len(manifest.seeds), 'seed')}"
-    return f"{grid}{search} = {counted(manifest.planned, 'trial')}"
+    grid = f"{counted(len(manifest.cells), 'cell')} × {counted(manifest.first_seeds, 'seed')}"
+    search += f" ({manifest.budget} full trainings a study)" * bool(manifest.budget)
+    more = [f"up to {len(manifest.seeds)} seeds where needed"] * bool(manifest.looks)
+    more += ["a check of each lead for tuning luck"] * manifest.checks_luck
+    return f"{grid}{search} = {counted(manifest.planned, 'trial')}" + f", then {' and '.join(more)}" * bool(more)

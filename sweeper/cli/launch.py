@@ -6,13 +6,14 @@ from dataclasses import asdict
 from typing import Any
 
 from sweeper.api import launching, planning
+from sweeper.api.design import power_of
 from sweeper.api.estimate import estimate
 from sweeper.api.progress import Progress, describe, preface
 from sweeper.cli.output import MOST_ROWS, Outcome, near, say, table
 from sweeper.errors import Refusal, redact
 from sweeper.plan.cells import Plan
 from sweeper.records import show
-from sweeper.report import findings, tables
+from sweeper.report import findings, tables, tuning
 from sweeper.report.page import duration
 from sweeper.report.summary import Summary
 from sweeper.store.folder import Recorded
@@ -65,7 +66,7 @@ def show_summary(summary: Summary) -> None:
         say(f"… and {len(rows) - MOST_ROWS:,} more cells, in results.csv.")
     say(built.caption.replace("Bold:", "*:"), prose=True)
     say()
-    for sentence in findings.findings(summary) + findings.on_bounds(summary)[:3]:
+    for sentence in findings.findings(summary) + tuning.on_bounds(summary)[:3]:
         say(f"- {sentence}", prose=True)
     say()
 
@@ -87,8 +88,12 @@ def _dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
         say(f"… and {len(rows) - MOST_ROWS:,} more cells.")
     for note in preface(manifest):
         say(note)
-    bound = "up to " * any(not study.finished for study in schedule.studies.values())
-    say(f"{describe(manifest)}: {bound}{manifest.planned - reused:,} would run, {reused:,} would be reused.")
+    to_run, open_ended = schedule.planned - reused, manifest.looks or manifest.checks_luck or manifest.budget
+    searching = any(not study.finished for study in schedule.studies.values())
+    bound = "about " * bool(to_run) if open_ended else "up to " * searching
+    say(f"{describe(manifest)}: {bound}{to_run:,} would run, {reused:,} would be reused.")
+    if power := power_of(manifest):
+        say(power.sentence)
     if local:
         say(f"{local[1]} at a time, each with {local[0].threads} CPU thread(s) and {local[0].gpus:g} GPU(s).")
     result = {
@@ -100,15 +105,16 @@ def _dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
             "reused": reused,
             "failed": 0,
             "pruned": 0,
-            "planned": manifest.planned,
-            "to_run": manifest.planned - reused,
+            "planned": schedule.planned,
+            "to_run": to_run,
         },
         "cells": [
-            {"axes": c.axes, "params": {}, "seeds": len(manifest.seeds), "metrics": {}, "searched": c.space}
+            {"axes": c.axes, "params": {}, "seeds": manifest.first_seeds, "metrics": {}, "searched": c.space}
             for c in manifest.cells
         ],
         "comparisons": [],
-        "warnings": manifest.warnings,
+        "warnings": [*manifest.warnings, *([power.sentence] if power and power.weak else [])],
+        "detectable": power and power.detectable,
     }
     if timed:
         if local is None:

@@ -32,7 +32,7 @@ def _progress(folder: Path) -> dict[str, Any]:
         "dir": str(folder),
         "preview": manifest.preview,
         "trials": {
-            "planned": manifest.planned,
+            "planned": recorded.planned,
             "done": len(recorded.trials),
             "running": running,
             "failed": states["failed"],

@@ -1,5 +1,7 @@
 """What an executor talks to. It hands out the schedule's trials with their files, and takes back what they send."""
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,6 +13,10 @@ from sweeper.schedule.schedule import Schedule
 from sweeper.store.weights import Weights
 
 
+class OutOfTime(Exception):
+    pass
+
+
 class Dispatcher:
     def __init__(
         self, schedule: Schedule, weights: Weights, origin: dict[str, str], tick: Callable[[], None] = lambda: None
@@ -20,6 +26,14 @@ class Dispatcher:
         self.running: dict[Slot, TrialSpec] = {}
         self.inputs = self.plan.resolve.inputs
         self._stored = 0
+        self.deadline = math.inf
+        """On the monotonic clock."""
+
+    def seconds_left(self) -> float:
+        """Raises `OutOfTime` where there are none, and trials are."""
+        if (left := self.deadline - time.monotonic()) <= 0 and not self.done:
+            raise OutOfTime
+        return left
 
     @property
     def done(self) -> bool:
@@ -30,13 +44,14 @@ class Dispatcher:
 
     def next(self, share: Share) -> TrialSpec | None:
         """A trial that can start now."""
+        self.seconds_left()
         if (planned := self.schedule.next()) is None:
             return None
         self._intact(planned)
         files = {name: self.inputs.current(path) for name, path in planned.files.items()}
         spec = replace(planned, files=files, threads=share.threads, gpus=share.gpus)
-        spec.checkpoint = self.weights.find("checkpoints", spec.key)
-        spec.weights = self.weights.find("weights", spec.fit_key) if spec.fit_key else None
+        spec.checkpoint = self.weights.find("checkpoints", spec.whole_key)
+        spec.weights = self.weights.find("weights", spec.fit_key) if spec.fit_key and not spec.pause_at else None
         spec.shares_fit = bool(spec.fit_key and spec.shares_fit and spec.weights is None)
         if spec.shares_fit:
             self.schedule.queue.hold(str(spec.fit_key))
@@ -65,7 +80,7 @@ class Dispatcher:
                     listener.reported(slot, [payload] if kind == "point" else payload)
 
     def _store(self, spec: TrialSpec, kind: str, content: bytes) -> None:
-        folder, key = ("weights", str(spec.fit_key)) if kind == "weights" else ("checkpoints", spec.key)
+        folder, key = ("weights", str(spec.fit_key)) if kind == "weights" else ("checkpoints", spec.whole_key)
         try:
             if self._intact(spec):
                 self.weights.store(folder, key, content)
@@ -94,5 +109,7 @@ class Dispatcher:
                 "reused only while it is unchanged; a plain import statement would key it."
             )
         self.schedule.finish(slot, result)
-        if result.state != "failed":
-            self.weights.discard("checkpoints", spec.key)
+        if result.state == "complete" or (result.state == "pruned" and not spec.pause_at):
+            self.weights.discard("checkpoints", spec.whole_key)
+        while self.schedule.spare_checkpoints:
+            self.weights.discard("checkpoints", self.schedule.spare_checkpoints.pop())

@@ -1,5 +1,6 @@
 """Trials one after another in this process, where a debugger can reach them."""
 
+import math
 import re
 import signal
 import threading
@@ -115,7 +116,11 @@ def run_inline(dispatcher: Dispatcher, share: Share, interrupts: Interrupts) -> 
         with limited_threads(share.threads):
             while spec := dispatcher.next(share):
                 send = partial(dispatcher.receive, spec.slot)
-                dispatcher.finish(spec.slot, inline.run(spec, send, dispatcher.plan.spec.trial.timeout))
+                limit = min(dispatcher.plan.spec.trial.timeout or math.inf, dispatcher.seconds_left())
+                result = inline.run(spec, send, limit if math.isfinite(limit) else None)
+                if result.state == "failed":
+                    dispatcher.seconds_left()
+                dispatcher.finish(spec.slot, result)
                 dispatcher.tick()
     finally:
         children.adopt_orphans(False)

@@ -80,7 +80,13 @@ class Jobs:
         with tempfile.TemporaryDirectory() as scratch:
             staging.stage(plan, Path(scratch))
             name = re.sub(r"[^A-Za-z0-9_-]", "_", plan.folder.name)
-            return self._submit(name, command + ["--fresh"] * fresh, Path(scratch), variables, sweep=plan.spec.name)
+            return self._submit(
+                name,
+                command + [f"time={plan.spec.time}"] * bool(plan.spec.time) + ["--fresh"] * fresh,
+                Path(scratch),
+                variables,
+                sweep=plan.spec.name,
+            )
 
     def listing(self) -> list[dict[str, Any]]:
         with self._asking():

@@ -60,20 +60,34 @@ class Running(Trial):
         self.curve: list[Point] = []
         self.attachments: dict[str, bytes] = {}
         self.stage = "fit"
-        self.pruned = False
+        self.pruned = self.resumed = self.evaluates_paused = False
+        self.pruner = copy.copy(spec.pruner)
+        self.steps: set[int] = set()
+        """At which it has reported the metric."""
 
     def report(self, step: int, metrics: Metrics) -> None:
         if not isinstance(step, numbers.Real) or step < 0 or step != int(step):
             raise TypeError(f"trial.report(step, metrics): step must be a whole number from 0, not {step!r:.80}")
-        self._add(Point(int(step), numbers_of(metrics, "What trial.report is given"), time.time()))
+        point = Point(int(step), numbers_of(metrics, "What trial.report is given"), time.time())
+        if self.resumed:  # a checkpoint that is saved before its step's report lacks that report
+            last, self.resumed = max((known.step for known in self.curve), default=-1), False
+            for missed in (known for known in self.spec.earlier if last < known.step < step):
+                self._add(missed)
+        self._add(point)
 
     def _add(self, point: Point) -> None:
         if not self.pruned:
             self.curve.append(point)
             self.send("point", point)
-            self.pruned = bool(self.spec.pruner and self.spec.pruner.prunes(point))
+            self.steps.update([point.step] * (self.spec.metric in point.metrics))
+            self.pruned = self._pauses(len(self.steps)) or bool(self.pruner and self.pruner.prunes(point))
+        elif self.evaluates_paused:
+            return
         if self.pruned:
-            raise Stop
+            raise Stop(paused=bool(self.spec.pause_at))
+
+    def _pauses(self, reports: int) -> bool:
+        return reports >= (self.spec.pause_at or math.inf)
 
     def attach(self, name: str, value: Any) -> None:
         if not re.fullmatch(r"\w[\w .()+-]{0,99}", name):
@@ -101,7 +115,12 @@ class Running(Trial):
 
     def restore(self) -> Any:
         bundle = _read(self.spec.checkpoint)
-        return self._adopt(bundle) if bundle and bundle["stage"] == self.stage else None
+        if not bundle or bundle["stage"] != self.stage:
+            return None
+        if self._pauses(len({step for step, metrics, _ in bundle["curve"] if self.spec.metric in metrics})):
+            return None  # of an attempt that got farther than this one may
+        self.resumed = True
+        return self._adopt(bundle)
 
     def params(self, values: Mapping[str, Any]) -> Params:
         files = {name: path for name, path in self.spec.files.items() if name in values or name not in self.spec.params}
@@ -114,7 +133,7 @@ class Running(Trial):
             return self._adopt(stored)
         reseed(self.seed, self.threads)
         bundle = self._bundle(objective.fit(self.params(self.spec.fit_params), self))
-        if self.spec.shares_fit:
+        if self.spec.shares_fit and not self.pruned:
             self.send("weights", bundle)
         return codec.unpack(bundle)["state"]
 
@@ -124,7 +143,7 @@ class Running(Trial):
             return objective.train(self.params(self.spec.params), self)
         assert objective.evaluate is not None
         state = self.fitted(objective)
-        self.stage = "evaluate"
+        self.stage, self.evaluates_paused = "evaluate", self.pruned and bool(self.spec.pause_at)
         reseed(self.seed, self.threads)
         return objective.evaluate(self.params(self.spec.params), state, self)
 
@@ -149,7 +168,7 @@ def execute(objective: Objective, spec: TrialSpec, send: Send, unforeseen: Mappi
             result.error = f"Out of memory. {OUT_OF_MEMORY} ({result.error.splitlines()[0][:200]})"
         result.log = traceback.format_exc()[-20_000:]
     if trial.pruned:
-        result.state, result.error, result.metrics = "pruned", "", {}
+        result.state, result.error, result.metrics = "pruned", "", result.metrics if spec.pause_at else {}
     result.seconds = time.time() - result.started
     result.attached = trial.attachments if result.state == "complete" else {}
     result.environment |= {UNFORESEEN: dict(unforeseen)} if unforeseen else {}

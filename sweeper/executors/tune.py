@@ -3,7 +3,8 @@
 import math
 import time
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,16 @@ class Coordinator:
         self.driver = Driver(node, Path.cwd(), self.mailbox, setting)
         self.trials: dict[str, tuple[Slot, Parcel]] = {}
         self.slots = 0
+        self.failure: Exception | None = None
         self._polled = self._counted = -math.inf
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Tune would take the driver's exception for a trial's, so it is kept, and raised at the next step."""
+        try:
+            yield
+        except Exception as error:
+            self.failure = error
 
     def _cluster_share(self) -> Share:
         present, addable = cluster.nodes(), cluster.addable_nodes()
@@ -83,6 +93,9 @@ class Coordinator:
 
     def step(self) -> None:
         self.interrupts.check()
+        if self.failure:
+            raise self.failure
+        self.dispatcher.seconds_left()
         now = time.monotonic()
         if now - self._counted > RECOUNT_SECONDS:
             self._counted = now
@@ -124,7 +137,8 @@ class _Unsaved:
 
 class _Searcher(_Unsaved, Searcher):
     def suggest(self, trial_id: str) -> Any:
-        return self.coordinator.suggest(trial_id)
+        with self.coordinator.guarded():
+            return self.coordinator.suggest(trial_id)
 
     def on_trial_complete(self, *args: Any, **kwargs: Any) -> None:
         pass
@@ -139,18 +153,15 @@ class _Searcher(_Unsaved, Searcher):
 class _Callback(_Unsaved, TrialProgressCallback):
     """It stands in for Tune's own progress callback, which would hold on to every trial."""
 
-    failure: BaseException | None = None
-
     def on_step_begin(self, *args: Any, **info: Any) -> None:
-        if self.failure:
-            raise self.failure
-        self.coordinator.step()
+        with self.coordinator.guarded():
+            self.coordinator.step()
+        if self.coordinator.failure:
+            raise self.coordinator.failure
 
     def _end(self, *args: Any) -> None:
-        try:
+        with self.coordinator.guarded():
             self.coordinator.ended(*args)
-        except Exception as error:  # raised here, Tune would take the driver's fault for the trial's
-            self.failure = error
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any) -> None:
         self._end(trial.trial_id, result["parcel"].take())
@@ -193,7 +204,6 @@ def run_on_ray(dispatcher: Dispatcher, share: Share | None, interrupts: Interrup
     request = {"CPU": share.cpus, "GPU": share.gpus}
     if coordinator.machine is None:
         request["memory"] = int(share.memory_gb * 1e9)
-    callback = _Callback(coordinator)
     tuner = tune.Tuner(
         tune.with_resources(Worker, tune.PlacementGroupFactory([{k: v for k, v in request.items() if v}])),
         tune_config=tune.TuneConfig(
@@ -207,7 +217,7 @@ def run_on_ray(dispatcher: Dispatcher, share: Share | None, interrupts: Interrup
             name="tune",
             storage_path=str(scratch),
             verbose=0,
-            callbacks=[callback],
+            callbacks=[_Callback(coordinator)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),
     )
@@ -216,7 +226,7 @@ def run_on_ray(dispatcher: Dispatcher, share: Share | None, interrupts: Interrup
             warnings.filterwarnings("ignore", module=r"ray\.")
             tuner.fit()
     except tune.TuneError:
-        if callback.failure is None:
+        if coordinator.failure is None:
             raise
-    if callback.failure:
-        raise callback.failure
+    if coordinator.failure:
+        raise coordinator.failure

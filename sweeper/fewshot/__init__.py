@@ -30,6 +30,7 @@ objective = Objective(
     names=lambda key: [*entries(key), "glove"],
     preset=lambda given: "quick" if all(str(name) in entries("data") for name in given.get("data", ())) else "full",
     reuses_process=True,
+    pauses=True,
     version=VERSION,
     metric="val/acc",
     scores={

@@ -79,6 +79,8 @@ def check(given: Params, context: Context) -> Checked:
         caption=found.caption,
         published=literature.published(resolved),
         ranges=learner.ranges(config) if "learner" in resolved else {},
+        reports=resolved.get("train.epochs", 0),
+        curve_is_score=learner.adapts == learner.selects_adapted(config) or "learner" not in resolved,
     )
 
 

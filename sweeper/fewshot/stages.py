@@ -20,7 +20,7 @@ from sweeper.fewshot.learners.base import Details
 from sweeper.fewshot.models.baseline import Baseline
 from sweeper.fewshot.models.cross_encoder import CrossEncoder
 from sweeper.fewshot.trainer import Trainer
-from sweeper.trial import Params, Trial
+from sweeper.trial import Params, Stop, Trial
 
 FEATURES = 600
 CHECKPOINT_SECONDS = 60.0
@@ -94,17 +94,30 @@ def fit(params: Params, trial: Trial) -> dict[str, Any]:
         model.expect(episodes.texts(config.episode.kind == "one_class"))
         loss = float(torch.stack([trainer.step(batch) for batch in episodes.batches(config.train.tasks)]).mean())
         val = measure(trainer, corpus, "val", _selecting(trainer), trial.seed)[0]
-        trial.report(epoch, {"train/loss": loss, **val})
         if not best["epochs"] or _rank(val[watched]) > _rank(best["val"][watched]):
             best = {"epochs": epoch, "val": val, "model": model.snapshot()}
+        paused = _reports(trial, epoch, {"train/loss": loss, **val})
         if not math.isfinite(loss):
             break
-        if time.monotonic() - last_saved >= CHECKPOINT_SECONDS:
+        if paused or time.monotonic() - last_saved >= CHECKPOINT_SECONDS:
             trial.save(
                 {"epoch": epoch, "best": best, "model": model.snapshot(), "optimizer": trainer.optimizer.state_dict()}
             )
             last_saved = time.monotonic()
+        if paused:
+            break
     return best
+
+
+def _reports(trial: Trial, epoch: int, metrics: dict[str, float]) -> bool:
+    """Whether the search pauses the trial here. It is then evaluated as it stands, adaptation included."""
+    try:
+        trial.report(epoch, metrics)
+    except Stop as stop:
+        if not stop.paused:
+            raise
+        return True
+    return False
 
 
 def _rank(score: float) -> float:

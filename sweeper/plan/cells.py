@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import storage
-from sweeper.direction import Direction
 from sweeper.errors import Refusal, nearest
 from sweeper.objectives.inputs import Inputs
 from sweeper.objectives.source import Source
@@ -51,7 +50,7 @@ class Plan:
 
     @property
     def seeds(self) -> range:
-        return range(self.spec.first_seed, self.spec.first_seed + self.spec.seeds)
+        return range(self.spec.first_seed, self.spec.first_seed + self.spec.most_seeds)
 
     @property
     def studies(self) -> list[StudyPlan]:
@@ -64,7 +63,7 @@ class Plan:
 
     def spec_content(self) -> dict[str, Any]:
         """Launchable as it is. It leaves out where it ran, which may hold credentials."""
-        content = self.spec.model_dump(exclude_defaults=True, exclude={"out", "ray", "runner"})
+        content = self.spec.model_dump(exclude_defaults=True, by_alias=True, exclude={"out", "ray", "runner", "time"})
         return {"format": self.spec.format, "name": self.spec.name, **content, "seeds": self.spec.seeds}
 
     @staticmethod
@@ -99,11 +98,14 @@ class Plan:
             [self._shown(c.axes, pathless), sorted(c.condition), c.baseline, c.base.identity, c.study and c.study.key]
             for c in self.cells
         ]
-        trials = spec.search.trials if self.studies else 0
+        budget = spec.search.budget if self.studies else None
+        trials = max((study.expected_trials for study in self.studies), default=0)
+        design: list[Any] = [["budget", budget] if budget else trials]
+        design += [[spec.looks, spec.seeds_margin]] if spec.looks or spec.seeds_margin is not None else []
         metric = spec.metric.model_dump(exclude=set() if spec.metric.modes else {"modes"})
         doubt = f"Nothing is reused, now or later: {self.source.doubt}."
         return Manifest(
-            id=storage.digest([spec.name, self.preview, metric, content, list(self.seeds), trials]),
+            id=storage.digest([spec.name, self.preview, metric, content, list(self.seeds), *design]),
             name=spec.name,
             description=spec.description,
             objective=None if self.source.pickled else spec.objective,
@@ -126,6 +128,10 @@ class Plan:
             also_compare=compared,
             caption=caption,
             warnings=[*self.scoring.warnings, *[doubt] * bool(self.source.doubt)],
+            budget=budget,
+            looks=spec.looks,
+            margin=spec.seeds_margin,
+            checks_luck=len(self.studies) > 1 and (spec.format > 1 if spec.search.check is None else spec.search.check),
         )
 
 
@@ -135,6 +141,8 @@ def make_plan(composed: Composed, version: Any = None) -> Plan:
     spec = composed.spec.model_copy(update={"metric": scoring.metric})
     for path in filter(Path.exists, map(Path, composed.written)):
         inputs.watch(path)
+    if spec.looks and not scoring.compared:
+        raise Refusal("seeds=auto needs a score to settle: set metric.name.")
     for name in spec.conditions:
         if name not in spec.grid and name not in spec.params:
             raise Refusal(f"conditions: {name} is not an axis. {nearest(name, spec.grid)}")
@@ -146,9 +154,9 @@ def make_plan(composed: Composed, version: Any = None) -> Plan:
         cell = _cell(spec, point, resolve)
         cells.setdefault(storage.digest(cell.axes), cell)
     spec = _without_idle_settings(spec, list(cells.values()), composed.optional)
-    planned = _with_studies(spec, _with_baseline(spec, _with_conditions(list(cells.values()))))
+    planned = _with_studies(spec, _with_baseline(spec, _with_conditions(list(cells.values()))), objective.pauses)
     plan = Plan(spec, composed.source, objective, resolve, planned, scoring, composed.preview, composed.written)
-    grid.refuse_too_many(len(planned) * spec.seeds + len(plan.studies) * spec.search.trials)
+    grid.refuse_too_many(len(planned) * spec.most_seeds + sum(study.expected_trials for study in plan.studies))
     return plan
 
 
@@ -232,7 +240,7 @@ def _with_baseline(spec: Spec, cells: list[Cell]) -> list[Cell]:
     return [replace(cell, baseline=mark) for cell, mark in zip(cells, marked)]
 
 
-def _with_studies(spec: Spec, cells: list[Cell]) -> list[Cell]:
+def _with_studies(spec: Spec, cells: list[Cell], pauses: bool) -> list[Cell]:
     """A shared study runs on the baseline, or else the first, of the cells with one condition and one space."""
     name, mode = spec.metric.name, spec.metric.mode
     owners: dict[str, StudyPlan] = {}
@@ -245,7 +253,7 @@ def _with_studies(spec: Spec, cells: list[Cell]) -> list[Cell]:
                 raise Refusal(
                     f"metric.name={name}: a search selects on validation. Compare on test with metric.compare."
                 )
-            study = StudyPlan.of(index, cell.given, cell.fitted, spec.search, name, Direction(mode or "max"))
+            study = StudyPlan.of(index, cell.given, cell.fitted, spec, pauses)
             shape = [cell.condition, {key: dimension.model_dump() for key, dimension in cell.fitted.dimensions.items()}]
             group = storage.digest(shape) if spec.search.scope == "shared" else study.key
             planned[index] = replace(cell, study=owners.setdefault(group, study))

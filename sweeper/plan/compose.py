@@ -13,11 +13,23 @@ from sweeper import catalog, storage
 from sweeper.errors import Refusal, explain, nearest
 from sweeper.objectives import own_mlflow, snapshot
 from sweeper.objectives.source import Source
-from sweeper.plan.layers import Draft
+from sweeper.plan.layers import Draft, refuse_rivals
 from sweeper.plan.overrides import Axis, Override, Searched
-from sweeper.plan.spec import BUILT_IN_OBJECTIVE, FORMAT, OWN_KEYS, SECTIONS, Spec, listed
+from sweeper.plan.spec import (
+    BUILT_IN_OBJECTIVE,
+    FORMAT,
+    GIVE_A_UNIT,
+    LATER_KEYS,
+    OWN_KEYS,
+    SECTIONS,
+    Spec,
+    listed,
+    seconds_in,
+)
 from sweeper.storage import expanded
 from sweeper.trial import Objective
+
+DEFAULT_BUDGET = 10
 
 Layer = tuple[dict[str, Any], Path, str]
 
@@ -40,10 +52,6 @@ def compose(
 ) -> Composed:
     """`settings` has the form of an ablation file; it and `function` come from Python. A snapshot must be active."""
     typed = {override.key: override for override in overrides}
-    for override in overrides:
-        single = override.key in OWN_KEYS and override.key not in ("search", "conditions", "files", "metric.compare")
-        if single and isinstance(override.value, Axis | Searched):
-            raise Refusal(f"{override.key} takes one value; only the objective's parameters and search can vary.")
     layers: list[Layer] = []
     if "ablation" in typed:
         path = catalog.find("ablation", str(typed.pop("ablation").value))
@@ -63,6 +71,7 @@ def compose(
     draft = _merge(layers, typed, preset and str(preset))
     _check_keys(draft, layers, typed, objective, preset)
 
+    _choose_study(draft)
     own = draft.own | {"objective": source.reference, "preset": preset}
     start = draft.origins.get("out", Path.cwd())
     start = Path.home() if "runtime_resources" in start.parts else start  # Ray deletes a job's working folder
@@ -73,7 +82,7 @@ def compose(
     content["search"] = {"space": draft.space, "spaces": draft.spaces}
     for key, value in own.items():
         section, _, name = key.partition(".")
-        if name:
+        if name and section != "seeds":
             content.setdefault(section, {})[name] = value
         else:
             content[key] = value
@@ -149,6 +158,24 @@ def _section(sections: Any, later: Sequence[str]) -> dict[str, Any]:
     return {}
 
 
+def _is_own(given: Override, draft: Draft) -> bool:
+    if given.key not in LATER_KEYS:
+        return given.key in OWN_KEYS
+    unlike = given.key == "time" and not given.deletes and seconds_in(given.value) is None
+    return not (given.adds or unlike or draft.declares(given.key))
+
+
+def _choose_study(draft: Draft) -> None:
+    """A named search goes by rounds, unless it is given what only the search by trials has."""
+    own = draft.own
+    by_trials = [key for key in ("search.trials", "search.width", "search.pruner", "search.warmup") if key in own]
+    if draft.named_search and not by_trials and own.get("format") != 1:
+        own.setdefault("search.budget", DEFAULT_BUDGET)
+    if own.get("search.budget") and ("search.width" in own or own.get("search.pruner", "none") != "none"):
+        key = "search.width" if "search.width" in own else "search.pruner"
+        raise Refusal(f"{key}={own[key]} belongs to search.trials, not to search.budget. Remove it (~{key}).")
+
+
 def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | None) -> Draft:
     draft = Draft()
     known = {*catalog.entries("preset"), *(name for presets, _, _ in _sections(layers) for name in presets)}
@@ -160,6 +187,11 @@ def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | Non
         draft.merge({key: value for key, value in content.items() if key != "presets"}, origin, where)
         later = [*typed, *(key for other, _, _ in layers[index + 1 :] for key in catalog.flatten(other))]
         draft.merge(_section((content.get("presets") or {}).get(preset, {}), later), origin, where, optional=True)
+    own = {key: given.value for key, given in typed.items() if _is_own(given, draft)}
+    for key, value in own.items():
+        if isinstance(value, Axis | Searched) and key not in ("search", "conditions", "files", "metric.compare"):
+            raise Refusal(f"{key} takes one value; only the objective's parameters and search can vary.")
+    refuse_rivals({key: value for key, value in own.items() if value is not None})
     if search := typed.get("search"):
         if isinstance(search.value, Mapping):
             draft.merge({"search": search.value}, Path.cwd(), "search")
@@ -167,13 +199,13 @@ def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | Non
             draft.choose_search(search.value.values if isinstance(search.value, Axis) else search.value, Path.cwd())
     for key, override in typed.items():
         value = override.value.values if isinstance(override.value, Axis) else override.value
-        if key.startswith(("baseline.", "metric.modes.")):
+        if key.startswith(("baseline.", "metric.modes.")) and not draft.declares(key):
             draft.set_own(key, value, Path.cwd())
         elif key.startswith("grid."):
             draft.override(replace(override, value=Axis(value if isinstance(value, list) else [value])), key[5:])
         elif key.startswith("search.space."):
             draft.edit_dimension(key.removeprefix("search.space."), value)
-        elif key not in OWN_KEYS:
+        elif key not in own:
             draft.override(override, key.removeprefix("params."))
         elif override.deletes:
             draft.own.pop(key, None)
@@ -202,6 +234,8 @@ def _check_keys(
         known = key == "search" or key in allowed or ("." in key and f"{key.partition('.')[0]}.*" in allowed)
         if not known and (declared or key.partition(".")[0] in SECTIONS):
             adding = "" if objective.keys else f" To add a parameter, write +{key}=VALUE."
+            if key == "time":
+                raise Refusal(f"time: {GIVE_A_UNIT}.{adding}")
             raise Refusal(f"Unknown key {key}. {nearest(key, [*declared, *OWN_KEYS])}{adding}")
     for key in (key.removeprefix("params.") for key, given in typed.items() if given.deletes and key not in OWN_KEYS):
         if key not in declared | before.offered | draft.optional | draft.offered:

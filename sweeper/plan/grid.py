@@ -42,7 +42,7 @@ def points(spec: Spec) -> list[dict[str, Any]]:
             raise Refusal(f"exclude: {key} is not an axis. {nearest(key, known)}")
     size = math.prod(len(spec.grid[group[0]]) for group in groups)
     if size > MAX_TRIALS or not spec.exclude:
-        refuse_too_many(size * spec.seeds)
+        refuse_too_many(size * spec.most_seeds)
     found = []
     for rows in itertools.product(*(range(len(spec.grid[group[0]])) for group in groups)):
         row_of = {name: row for group, row in zip(groups, rows) for name in group}
@@ -51,5 +51,5 @@ def points(spec: Spec) -> list[dict[str, Any]]:
             found.append(point)
     if not found:
         raise Refusal("exclude leaves no cell of this grid. Choose other values, or type exclude=[] to lift it.")
-    refuse_too_many(len(found) * spec.seeds)
+    refuse_too_many(len(found) * spec.most_seeds)
     return found

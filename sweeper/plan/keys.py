@@ -34,9 +34,10 @@ class Configuration:
 
     def trial(self, slot: Slot, seed: int, values: dict[str, Any]) -> TrialSpec:
         fit_key = self.fit_identity and storage.digest([self.fit_identity, seed])
-        spec = TrialSpec(slot, seed, values, "", fit_key, self.params, self.fit_params, self.files, self.checked.cost)
-        spec.key = self.key(seed, spec.role)
-        return spec
+        key = self.key(seed, "search" if slot.role == "search" else "final")
+        return TrialSpec(
+            slot, seed, values, key, key, fit_key, self.params, self.fit_params, self.files, self.checked.cost
+        )
 
 
 class Resolver:

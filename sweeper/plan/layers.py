@@ -11,6 +11,14 @@ from sweeper.plan.overrides import Axis, Override, Searched
 from sweeper.plan.spec import OWN_KEYS, SECTIONS, Dimension
 
 NO_SEARCH = "none"
+RIVALS = {"search.trials": "search.budget", "search.budget": "search.trials", "seeds": "seeds.max"}
+"""Keys that exclude each other. The one that is set later holds."""
+
+
+def refuse_rivals(settings: Mapping[str, Any], where: str = "") -> None:
+    for key, rival in RIVALS.items():
+        if key in settings and rival in settings and settings[key] != "auto":
+            raise Refusal(f"{where}{key}={settings[key]} and {rival}={settings[rival]} exclude each other; give one.")
 
 
 @dataclass
@@ -27,11 +35,13 @@ class Draft:
     """Keys from a preset or a named search, which may have no effect without that being a mistake."""
     offered: set[str] = field(default_factory=set)
     """Dimensions of the package's named searches, which an objective need not have."""
+    named_search: bool = False
     origins: dict[str, Path] = field(default_factory=dict)
     """The folder that each key's relative paths start from."""
 
     def merge(self, content: Mapping[str, Any], origin: Path, where: str, optional: bool = False) -> None:
         content = dict(content)
+        refuse_rivals(catalog.flatten(content), f"{where}: ")
         for section in ("params", "grid"):
             if not isinstance(content.get(section) or {}, Mapping):
                 raise Refusal(f"{where}: {section} must map names to values.")
@@ -53,6 +63,8 @@ class Draft:
         if isinstance(grid.get("search"), list):
             self.choose_search(grid["search"], origin, replacing=False)
         for key, value in content.items():
+            if key == "seeds" and isinstance(value, Mapping):
+                self.set_own("seeds", "auto", origin)
             if key == "metric" and isinstance(value, str):
                 value = {"name": value}
             parts = (
@@ -71,6 +83,10 @@ class Draft:
                 f"{where}unknown key {key}. {nearest(key, OWN_KEYS)} An objective's parameters go under params."
             )
         self.own[key], self.origins[key] = value, origin
+        if key == "seeds.max":
+            self.own["seeds"] = "auto"
+        elif key in RIVALS and value != "auto":
+            self.own.pop(RIVALS[key], None)
 
     def _merge_search(self, search: Mapping[str, Any], origin: Path, where: str) -> None:
         for key, value in search.items():
@@ -104,7 +120,10 @@ class Draft:
                 self.spaces[name] = _dimensions(content.pop("space"))
                 if path.is_relative_to(catalog.BUILT_IN):
                     self.offered |= self.spaces[name].keys()
+                self.named_search = True
                 for key in content.keys() - {"description"}:
+                    if RIVALS.get(f"search.{key}") in self.own:
+                        continue
                     self.set_own(f"search.{key}", self.own.get(f"search.{key}", content[key]), origin, f"{path}: ")
             self.optional |= self.spaces.get(name, {}).keys() - self.params.keys() - self.grid.keys()
         if len(names) > 1:
@@ -123,6 +142,9 @@ class Draft:
             self.space[name] = {**before, part: value}
         else:
             raise Refusal(f"{name} has ranges by model; set a whole one, such as {name}=tag(log,interval(1e-5,1e-3)).")
+
+    def declares(self, key: str) -> bool:
+        return any(key in holder for holder in (self.params, self.grid, self.space, *self.spaces.values()))
 
     def _forget(self, key: str) -> None:
         for holder in (self.grid, self.space, *self.spaces.values()):

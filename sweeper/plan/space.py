@@ -12,10 +12,12 @@ from sweeper.direction import Direction
 from sweeper.errors import Refusal, explain
 from sweeper.plan.grid import matches
 from sweeper.plan.keys import Configuration, Resolver
-from sweeper.plan.spec import Dimension, Search, Space
+from sweeper.plan.rounds import round_costs, rungs
+from sweeper.plan.spec import Dimension, Search, Space, Spec
 
 # All of a study's trials share one seed, which no final trial has: a repeated suggestion is then the same trial.
 SEARCH_SEED = 2_000_000_000
+USUAL_REPORTS = 27
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Fitted:
     """Tried first."""
     probes: list[str]
     """Identities at the space's ends. They tell apart cells that agree only at their configured values."""
+    after_fit: frozenset[str] = frozenset()
+    """The dimensions that only `evaluate` reads, so that a curve from `fit` says nothing of them."""
 
 
 @dataclass(frozen=True)
@@ -39,24 +43,47 @@ class StudyPlan:
     search: Search
     metric: str
     direction: Direction
+    brackets: int | None = None
+    """The reports that Hyperband's brackets span. None takes them from the first trial that completes."""
 
     @property
     def prunes(self) -> bool:
         return self.search.pruner != "none"
 
+    @property
+    def likely_length(self) -> int:
+        """Until a training has shown how many reports it makes."""
+        reports = self.fitted.base.checked.reports
+        return USUAL_REPORTS if reports is None else reports
+
+    @property
+    def expected_trials(self) -> int:
+        if self.search.budget is None:
+            return self.search.trials
+        length, costs = self.likely_length * self.prunes, enumerate(round_costs(self.search.budget))
+        return sum(rung.trials for number, cost in costs for rung in rungs(number, length, self.search.warmup, cost))
+
     @classmethod
-    def of(
-        cls, cell: int, given: dict[str, Any], fitted: Fitted, search: Search, metric: str, direction: Direction
-    ) -> "StudyPlan":
-        """The key leaves out the number of trials, so that a longer search continues a shorter one."""
+    def of(cls, cell: int, given: dict[str, Any], fitted: Fitted, spec: Spec, pauses: bool) -> "StudyPlan":
+        """The key leaves out the trials or the budget, so that a longer search continues a shorter one."""
+        search, metric, direction = spec.search, str(spec.metric.name), Direction(spec.metric.mode or "max")
+        rounds, checked = search.budget is not None, fitted.base.checked
+        misleads = fitted.after_fit or not checked.curve_is_score
+        scored_when_paused = rounds and pauses and fitted.after_fit != fitted.dimensions.keys()
+        if misleads and not scored_when_paused and (rounds or spec.format > 1):
+            search = search.model_copy(update={"pruner": "none"})
+        brackets = (
+            max(1, checked.reports or USUAL_REPORTS) if search.pruner == "hyperband" and spec.format > 1 else None
+        )
         space = {name: dimension.identity() for name, dimension in fitted.dimensions.items()}
         searched = [fitted.base.identity, sorted(fitted.probes), space, fitted.configured]
-        pruning = [search.pruner, search.warmup] if search.warmup and search.pruner != "none" else search.pruner
+        pruning: Any = [search.pruner, search.warmup] if search.warmup and search.pruner != "none" else search.pruner
+        width = "rounds" if rounds else search.width
         key, seed = (
-            storage.digest([*searched, [search.sampler, pruner, search.width, metric, direction.sign > 0]])
-            for pruner in (pruning, "none")
+            storage.digest([*searched, [search.sampler, pruner, width, metric, direction.sign > 0]])
+            for pruner in ([pruning, brackets] if brackets else pruning, "none")
         )
-        return cls(key, seed, cell, given, fitted, search, metric, direction)
+        return cls(key, seed, cell, given, fitted, search, metric, direction, brackets)
 
 
 def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:
@@ -69,7 +96,7 @@ def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:
     }
     start = {**stand_ins, **given}
     base = resolve(start)
-    dimensions, probes = {}, []
+    dimensions, probes, after_fit = {}, [], set()
     for name, options in sorted(_with_suggestions(space, given, base.checked.ranges).items()):
         chosen = next((option for option in options if matches(option.when, {**given, **base.params})), None)
         if chosen is None:
@@ -82,10 +109,13 @@ def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:
         if len({end.identity for end in ends}) > 1 or (len(ends) == 1 and name in ends[0].params):
             dimensions[name] = chosen
             probes += [end.identity for end in ends]
+            after_fit |= (
+                {name} if base.fit_identity and len({end.fit_identity for end in ends}) < min(2, len(ends)) else set()
+            )
     if stand_ins.keys() - dimensions.keys():
         base = resolve({name: value for name, value in start.items() if name in given or name in dimensions})
     configured = {name: base.params[name] for name in dimensions if name in base.params and name not in stand_ins}
-    return Fitted(base, dimensions, configured, probes)
+    return Fitted(base, dimensions, configured, probes, frozenset(after_fit))
 
 
 def _with_suggestions(space: Space, given: Mapping[str, Any], ranges: Mapping[str, Any]) -> Space:

@@ -1,6 +1,7 @@
 """The checked spec of a sweep."""
 
 import math
+import re
 import typing
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +12,8 @@ from sweeper.trial import SPEC_FORMAT, Mode
 FORMAT = SPEC_FORMAT
 MAX_TRIALS = 100_000
 BUILT_IN_OBJECTIVE = "sweeper.fewshot:objective"
+GIVE_A_UNIT = "give a time with its unit, such as 2h, 1h30m or 45s"
+_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 Whole = Annotated[StrictInt, BeforeValidator(lambda value: int(value) if str(value).isdecimal() else value)]
 Positive = Annotated[Whole, Field(ge=1)]
@@ -57,6 +60,19 @@ class Dimension(Section):
         number = isinstance(value, int if self.integer else int | float) and not isinstance(value, bool)
         return number and bool(self.ends[0] <= value <= self.ends[1])
 
+    def nearest(self, value: Any) -> Any:
+        """The value, or else the end that it lies beyond, or else the middle."""
+        if self.holds(value):
+            return value
+        if self.choices is not None:
+            return self.choices[0]
+        low, high = self.ends
+        if isinstance(value, int | float) and not isinstance(value, bool) and not math.isnan(value):
+            value = min(max(value, low), high)
+        else:
+            value = math.sqrt(low * high) if self.log else (low + high) / 2
+        return round(value) if self.integer else float(value)
+
     def identity(self) -> dict[str, Any]:
         return self.model_dump(exclude={"when", "suggested"})
 
@@ -76,6 +92,10 @@ Space = dict[str, Annotated[list[Dimension], BeforeValidator(listed)]]
 
 class Search(Section):
     trials: Positive = 20
+    budget: Annotated[Positive, Field(le=MAX_TRIALS)] | None = None
+    """In full trainings. It selects the search by rounds, in place of `trials`."""
+    check: bool | None = None
+    """For tuning luck."""
     scope: Literal["cell", "shared"] = "cell"
     sampler: Literal["tpe", "random"] = "tpe"
     pruner: Literal["median", "hyperband", "none"] = "median"
@@ -135,6 +155,26 @@ class Tracking(Section):
     experiment: str | None = None
 
 
+def seconds_in(duration: Any) -> float | None:
+    """Of text such as `2h`, `1h30m` or `45s`."""
+    part = r"(\d+\.?\d*) ?(d|h|min|m|s) ?"
+    if not isinstance(duration, str) or not re.fullmatch(f"(?:{part})+", duration):
+        return None
+    return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(part, duration))
+
+
+def _duration(value: Any) -> Any:
+    if value is not None and not seconds_in(value):
+        raise ValueError(GIVE_A_UNIT)
+    return value
+
+
+def _count_or_auto(value: Any) -> Any:
+    if value != "auto" and not (str(value).isdecimal() and int(value) > 0):
+        raise ValueError("give a whole number greater than or equal to 1, or auto")
+    return value
+
+
 class Spec(Section):
     format: int = FORMAT
     name: str = "sweep"
@@ -150,25 +190,46 @@ class Spec(Section):
     conditions: Annotated[list[str], BeforeValidator(listed)] = []
     baseline: Any = None
     search: Search = Search()
-    seeds: Positive = 5
+    seeds: Annotated[Positive | Literal["auto"], BeforeValidator(_count_or_auto)] = 5
+    seeds_max: Annotated[Whole, Field(ge=2, le=MAX_TRIALS, alias="seeds.max")] = 30
+    seeds_margin: Annotated[Amount | None, Field(alias="seeds.margin")] = None
     first_seed: Annotated[Whole, Field(ge=0, le=10**9)] = 0
     # How and where it runs; none of this changes which sweep it is.
     out: str = "sweeps"
     runner: Literal["ray", "inline"] = "ray"
+    time: Annotated[str | None, BeforeValidator(_duration)] = None
     resources: Resources = Resources()
     trial: TrialLimits = TrialLimits()
     ray: Ray = Ray()
     keep: Keep = Keep()
     mlflow: Tracking = Tracking()
 
+    @property
+    def looks(self) -> list[int]:
+        """Under `seeds=auto`: each is about half as many again as the one before."""
+        looks = [4, 6, 9, 13, 20, 30]
+        while looks[-1] < self.seeds_max:
+            looks.append(looks[-1] * 3 // 2)
+        return [*(n for n in looks if n < self.seeds_max), self.seeds_max] if self.seeds == "auto" else []
+
+    @property
+    def most_seeds(self) -> int:
+        return self.seeds_max if self.seeds == "auto" else self.seeds
+
 
 def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
     keys = []
     for name, hint in typing.get_type_hints(model).items():
         if name in model.model_fields:
-            keys += _keys(hint, f"{name}.") if isinstance(hint, type) and issubclass(hint, Section) else [prefix + name]
+            keys += (
+                _keys(hint, f"{name}.")
+                if isinstance(hint, type) and issubclass(hint, Section)
+                else [prefix + (model.model_fields[name].alias or name)]
+            )
     return keys
 
 
 OWN_KEYS = (*_keys(Spec), "ablation", "search", "metric")
+LATER_KEYS = ("time", "seeds.max", "seeds.margin", "search.budget", "search.check", "metric.modes")
+"""The first release lacked these, so an objective may have a parameter of the same name, which goes first."""
 SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in OWN_KEYS if "." in key))

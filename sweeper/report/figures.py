@@ -10,6 +10,7 @@ import numpy as np
 from sweeper import plots
 from sweeper.plots import COLOURS, Estimate, short
 from sweeper.records import label, show
+from sweeper.report import tuning
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.report.tables import formatter, spread
 from sweeper.schedule.pruning import new_study
@@ -123,16 +124,19 @@ def _dots(summary: Summary, cells: list[CellSummary]) -> Plot:
 def _differences(summary: Summary) -> Plot:
     found = [c for c in summary.comparisons if c.difference.low is not None]
     shown = found if len(found) <= MOST_ROWS else sorted(found, key=lambda c: abs(c.difference.diff))[:MOST_ROWS]
+    references = {group.reference.index for group in summary.groups}
     estimates = [(c.difference.diff, c.difference.low, c.difference.high) for c in shown]
     axes = _rows(
-        [c.a.info.label for c in shown],
+        [c.a.info.label + f" vs {c.b.info.label}" * (c.b.index not in references) for c in shown],
         estimates,
         [c.difference.resolved for c in shown],
         summary.scale(summary.metric),
     )
     axes.axvline(0, color="black", linewidth=0.8)
     reference = "the baseline" if shown[0].b.info.baseline else "the leading cell"
-    against = short(shown[0].b.info.label, 36) if len(summary.groups) == 1 else f"{reference} of its condition"
+    against = (
+        short(shown[0].b.info.label, 36) if len({c.b.index for c in shown}) == 1 else f"{reference} of its condition"
+    )
     axes.set_xlabel(f"{short(summary.titled(summary.metric))}, minus that of\n{against}")
     which = "" if shown is found else f" The {len(shown)} smallest of {len(found):,} are shown."
     caption = f"Differences paired by seed, with 95% intervals that hold all at once. Filled dots are resolved.{which}"
@@ -144,29 +148,32 @@ def _history(summary: Summary, cells: list[CellSummary]) -> Plot:
     rows = -(len(cells) // -columns)
     canvas = plots.figure(min(8.0, 3.4 + 2.2 * columns), 0.6 + 2.0 * rows)
     grid = canvas.subplots(rows, columns, squeeze=False, sharey=True).ravel()
-    sign = summary.manifest.mode.sign
     for axes, cell in zip(grid, cells):
         handles = []
         for state, colour, marker in (("complete", COLOURS[0], "o"), ("pruned", COLOURS[7], "x")):
             points = [
-                (e.slot.number, e.metrics[metric]) for e in cell.searched if e.state == state and metric in e.metrics
+                (spent, trial.metrics[metric])
+                for trial, spent in zip(cell.searched, cell.spending)
+                if trial.state == state and metric in trial.metrics
             ]
-            numbers, values = np.array(points).reshape(-1, 2).T
-            handles.append(axes.scatter(numbers, values * summary.scale(metric), s=12, color=colour, marker=marker))
-            if state == "complete":
-                best = sign * np.maximum.accumulate(sign * np.append(values, values[-1:])) * summary.scale(metric)
-                ends = np.append(numbers, cell.searched[-1].slot.number)[: len(best)]
-                handles += axes.step(ends, best, where="post", color=COLOURS[1])
+            spent, values = np.array(points).reshape(-1, 2).T
+            handles.append(axes.scatter(spent, values * summary.scale(metric), s=12, color=colour, marker=marker))
+        curve = tuning.best_so_far(summary, cell)
+        spent, values = np.array([*curve, *((cell.spent, best) for _, best in curve[-1:])]).reshape(-1, 2).T
+        handles += axes.step(spent, values * summary.scale(metric), where="post", color=COLOURS[1])
+        axes.set_xlim(left=0)
         axes.set_title("\n".join(short(label({k: v}), 30) for k, v in list(cell.info.axes.items())[:3]), fontsize=8)
         axes.xaxis.get_major_locator().set_params(integer=True)
     for axes in grid[len(cells) :]:
         axes.remove()
-    canvas.supxlabel("search trial", fontsize=9)
+    canvas.supxlabel("full trainings spent", fontsize=9)
     canvas.supylabel(short(summary.titled(metric)), fontsize=9)
-    plots.legend(canvas, handles, ["completed", "best so far", "pruned"])
+    plots.legend(canvas, handles, ["completed", "cut short", "best so far"])
     total = sum(bool(cell.searched) for cell in summary.cells)
     which = f" The first {len(cells)} of {total} studies are shown." if total > len(cells) else ""
-    return Plot("search_history", f"Each study's trials on {metric}; a pruned one at its last report.{which}", canvas)
+    return Plot(
+        "search_history", f"Each study's trials on {metric}; one that was cut short, where it stopped.{which}", canvas
+    )
 
 
 def importances(summary: Summary, cell: CellSummary) -> dict[str, float]:

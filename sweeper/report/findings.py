@@ -1,41 +1,34 @@
 """What a sweep shows, in plain sentences."""
 
-import math
-
 from sweeper.records import label
-from sweeper.report.summary import CellSummary, Comparison, Group, Summary
-from sweeper.report.tables import formatter, setting
+from sweeper.report import tuning
+from sweeper.report.summary import Comparison, Group, Summary
+from sweeper.report.tables import formatter
+from sweeper.report.wording import choice, listed
+from sweeper.schedule.luck import tuned_apart
 from sweeper.stats import effects
 
-MOST_GROUPS, MOST_NAMED = 12, 4
-NEAR_BOUND = 0.03
-CAUTION = "Fix the number of seeds beforehand: adding seeds until a difference appears inflates false claims."
-
-
-def choice(cell: CellSummary) -> str:
-    """A cell's label without what its condition already says."""
-    return label(
-        {name: value for name, value in cell.info.axes.items() if name not in cell.info.condition} or cell.info.axes
-    )
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return "; ".join(names[:MOST_NAMED]) + more
+MOST_GROUPS = 12
+CAUTION = "Adding seeds by hand until a difference appears inflates false claims; seeds=auto does it safely."
 
 
 def findings(summary: Summary) -> list[str]:
     sentences = _gaps(summary)
     if not summary.groups:
-        return sentences
+        return sentences + tuning.sentences(summary)
     number = formatter(summary, summary.metric)
     if len(summary.manifest.seeds) == 1:
         sentences.append("One seed cannot tell a difference from noise, so none is claimed. Use seeds=5 or more.")
+    for name in (name for name in summary.compared if name in summary.seedless):
+        sentences.append(
+            f"No cell's {name} moves with the seed: the objective ignores its seed, or the score is too coarse to show "
+            "it. Differences are shown as they are, and no significance is claimed."
+        )
     for name in summary.compared:
         sentences += [_group(summary, group) for group in summary.all_groups if group.metric == name][:MOST_GROUPS]
     if len(summary.groups) > MOST_GROUPS:
         sentences.append(f"The table has {len(summary.groups) - MOST_GROUPS} more conditions.")
-    open_ones = [c for c in summary.comparisons if c.difference.detectable]
+    open_ones = [c for c in summary.comparisons if c.difference.detectable and c.verdict == "open"]
     if open_ones:
         widest = max(open_ones, key=lambda c: abs(c.difference.diff) / (c.difference.detectable or 1))
         needed = f"about {widest.difference.seeds_needed}" if widest.difference.seeds_needed else "over 1,000"
@@ -45,6 +38,10 @@ def findings(summary: Summary) -> list[str]:
             f"{choice(widest.b)}, {number(abs(widest.difference.diff))} apart: this design detects "
             f"{number(widest.difference.detectable or 0)} or more, and {needed} seeds would settle it. {CAUTION}"
         )
+    if unsettled := [choice(c.a) for c in summary.comparisons if c.verdict == "open" and c.difference.low is not None]:
+        limit = f"Not settled within seeds.max={len(summary.manifest.seeds)}: {listed(unsettled)}."
+        sentences += [f"{limit} Raise it, or seeds.margin."] * bool(summary.manifest.looks and summary.complete)
+    sentences += _tuning_luck(summary) + tuning.sentences(summary)
     shares = summary.effects
     if effects.OWN_NOISE in shares:
         noise = shares[effects.OWN_NOISE] + shares[effects.SHARED_NOISE]
@@ -57,13 +54,22 @@ def findings(summary: Summary) -> list[str]:
 
 
 def _gaps(summary: Summary) -> list[str]:
-    wanted = len(summary.manifest.seeds)
-    short = [
-        f"{cell.info.label} ({len(cell.finals)} of {wanted})" for cell in summary.cells if len(cell.finals) < wanted
-    ]
+    short = [f"{cell.info.label} ({len(cell.finals)} of {cell.due})" for cell in summary.cells if not cell.complete]
     failed = sum(cell.failed for cell in summary.cells)
     why = f" {failed} final trials failed; means leave them out, and may flatter those cells." if failed else ""
-    return [f"{len(short)} of {len(summary.cells)} cells lack seeds: {_listed(short)}.{why}"] if short else []
+    return [f"{len(short)} of {len(summary.cells)} cells lack seeds: {listed(short)}.{why}"] if short else []
+
+
+def _tuning_luck(summary: Summary) -> list[str]:
+    claims = [c for c in summary.all_comparisons if c.difference.resolved and tuned_apart(c.a.info, c.b.info)]
+    if not claims:
+        return []
+    if not summary.manifest.checks_luck:
+        return ["The cells were tuned apart, so a lead may be luck of the search. search.check=true tests that."]
+    said = "Each lead also holds when the cell behind takes the leader's settings, so it is no luck of the search."
+    if left_out := sorted({name for c in claims if c.check for name in c.check.left_out}):
+        said += f" Not carried over, being outside that cell's space: {', '.join(left_out)}."
+    return [f"{said} It is a lead at this tuning budget."]
 
 
 def _group(summary: Summary, group: Group) -> str:
@@ -83,46 +89,39 @@ def _group(summary: Summary, group: Group) -> str:
     runs = {trial.key for trial in group.reference.finals}
     twins = {c.a.index: choice(c.a) for c in group.comparisons if {trial.key for trial in c.a.finals} == runs}
     others = [c for c in group.comparisons if c.a.index not in twins]
-    resolved = [c for c in others if c.difference.resolved]
-    if len(summary.manifest.seeds) == 1:
+    if len(summary.manifest.seeds) == 1 or metric in summary.seedless:
         return opening
 
     def by(found: list[Comparison]) -> str:
         ordered = sorted(found, key=lambda c: abs(c.difference.diff))
-        return _listed([f"{choice(c.a)} (by {number(abs(c.difference.diff))})" for c in ordered])
+        return listed([f"{choice(c.a)} (by {number(abs(c.difference.diff))})" for c in ordered])
 
     subject = f"The baseline, {choice(group.reference)}," if group.reference.info.baseline else "It"
     if twins:
-        opening += f" {subject} has the same settings, and so the same runs, as {_listed(list(twins.values()))}."
+        opening += f" {subject} has the same settings, and so the same runs, as {listed(list(twins.values()))}."
     if not others:
         return opening
-    if not resolved:
+    direct = [c for c in others if c.b is group.reference]
+    unchecked = [c for c in direct if c.verdict == "open" and c.check]
+    rest = [choice(c.a) for c in direct if c.verdict == "open" and not c.check]
+    if len(rest) == len(others):
         return f"{opening} {subject} is not separable from any other cell: the differences are within seed noise."
     parts = [
-        f"{subject} is really {side} {by(found)}."
+        f"is really {side} {by(found)}."
         for side, sign in (("above", -1), ("below", 1))
-        if (found := [c for c in resolved if sign * c.difference.diff > 0])
+        if (found := [c for c in direct if c.difference.resolved and sign * c.difference.diff > 0])
     ]
-    if rest := [choice(c.a) for c in others if not c.difference.resolved]:
-        parts.append(f"It is not separable from {_listed(rest)}.")
-    return " ".join([opening, *parts])
-
-
-def on_bounds(summary: Summary) -> list[str]:
-    """A winner at the end of its range hints that the best value lies beyond."""
-    warnings = []
-    for cell in summary.cells:
-        for name, value in cell.chosen.items() if cell.info.tuned_on == cell.index else ():
-            if "low" in (dimension := cell.info.space[name]):
-                scale = math.log if dimension.get("log") and value > 0 else float
-                low, high = scale(dimension["low"]), scale(dimension["high"])
-                position = (scale(value) - low) / (high - low)
-                least_count = isinstance(value, int) and value == dimension["low"] and value in (0, 1)
-                if not least_count and not NEAR_BOUND < position < 1 - NEAR_BOUND:
-                    side, bound = ("lower", dimension["low"]) if position < 0.5 else ("upper", dimension["high"])
-                    where = f"{cell.info.label}: " if cell.info.axes else ""
-                    warnings.append(
-                        f"{where}the chosen {name}={setting(value)} is at the {side} bound ({setting(bound)}). "
-                        "A wider range may do better."
-                    )
-    return warnings
+    if found := [c for c in direct if c.verdict == "tuning"]:
+        parts.append(
+            f"differs from {by(found)}, but that may be luck of the tuning: the lead goes when the cell behind takes "
+            "the same settings."
+        )
+    if unchecked:
+        parts.append(f"differs from {by(unchecked)}, but the check for tuning luck has no result yet.")
+    if close := [choice(c.a) for c in direct if c.verdict == "equivalent"]:
+        parts.append(f"is within the margin of {number(group.margin or 0)} of {listed(close)}.")
+    parts += [f"is not separable from {listed(rest)}."] * bool(rest)
+    said = [f"{'It' if index else subject} {part}" for index, part in enumerate(parts)]
+    if early := [f"{choice(c.a)} against {choice(c.b)} ({c.verdict})" for c in others if c.b is not group.reference]:
+        said.append(f"Dropped earlier: {listed(early)}.")
+    return " ".join([opening, *said])

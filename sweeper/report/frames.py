@@ -54,7 +54,14 @@ def cell_rows(summary: Summary) -> Rows:
             name, _, interval = summary.classes[cell.index]
             metrics |= {f"{name}_classes_low": interval.low, f"{name}_classes_high": interval.high}
         metrics |= {f"{name}_published": value for name, value in cell.info.published.items()}
-        own = {"seeds": len(cell.finals), "failed": cell.failed, "mark": cell.mark, "preview": summary.manifest.preview}
+        own: dict[str, Any] = {
+            "seeds": len(cell.finals),
+            "failed": cell.failed,
+            "mark": cell.mark,
+            "preview": summary.manifest.preview,
+        }
+        if summary.manifest.budget:
+            own["spent"] = None if cell.info.tuned_on is None else summary.cells[cell.info.tuned_on].spent
         rows.append(_row(dict.fromkeys(summary.manifest.axes) | chosen | cell.info.axes | cell.chosen, own, metrics))
     return rows
 
@@ -73,6 +80,7 @@ def trial_rows(summary: Summary) -> Rows:
         }
         own |= {"steps_reported": trial.steps, "seconds": trial.seconds, "error": trial.error, "key": trial.key}
         own |= {"preview": summary.manifest.preview}
+        own |= {} if slot.lender is None else {"settings_of": slot.lender}
         axes = dict.fromkeys(summary.manifest.axes) | summary.cells[slot.cell].info.axes
         rows.append(_row(axes | trial.values, own, blank | trial.metrics))
     return rows
@@ -81,7 +89,7 @@ def trial_rows(summary: Summary) -> Rows:
 def comparison_rows(summary: Summary) -> Rows:
     return [
         {"metric": c.metric, "a": c.a.info.label, "b": c.b.info.label, "a_cell": c.a.index, "b_cell": c.b.index}
-        | {name: value for name, value in vars(c.difference).items() if name != "cell"}
+        | c.fields()
         for c in summary.all_comparisons
     ]
 
@@ -141,7 +149,16 @@ class Results:
     @cached_property
     def comparisons(self) -> "DataFrame":
         return self._frame(
-            comparison_rows(self._summary), "metric", "a", "b", "diff", "low", "high", "p_adjusted", "resolved"
+            comparison_rows(self._summary),
+            "metric",
+            "a",
+            "b",
+            "diff",
+            "low",
+            "high",
+            "p_adjusted",
+            "resolved",
+            "verdict",
         )
 
     @cached_property

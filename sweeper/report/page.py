@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import storage
-from sweeper.report import findings, frames, tables
+from sweeper.report import findings, frames, tables, tuning
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.store import provenance
 from sweeper.trial import CellResult, Plot
@@ -27,9 +27,9 @@ OwnFigures = Callable[[Sequence[CellResult]], Iterable[Plot]]
 def stamp(summary: Summary) -> str:
     """Changes whenever the report would."""
     trials = [replace(trial, reused=False).line() for trial in summary.recorded.trials]
-    return storage.digest(
-        [summary.manifest.id, str(summary.recorded.folder), storage.content_digest(Path(__file__).parent), trials]
-    )
+    code = [storage.content_digest(Path(__file__).parents[1] / part) for part in ("report", "stats", "schedule")]
+    status = [summary.recorded.status.get("cut"), summary.manifest.checks_luck]
+    return storage.digest([summary.manifest.id, str(summary.recorded.folder), code, trials, status])
 
 
 def files(folder: Path) -> list[Path]:
@@ -161,18 +161,16 @@ def _content(summary: Summary) -> dict[str, Any]:
         "findings": findings.findings(summary),
         "caution": findings.CAUTION,
         "table": tables.build(summary),
-        "format_of": functools.cache(
-            lambda name: tables.formatter(summary, name) if name in summary.metric_names else "{:.4g}".format
-        ),
+        "format_of": functools.cache(functools.partial(tables.formatter, summary)),
         "setting": tables.setting,
         "most": MOST_LISTED,
         "studies": [(cell, figures.importances(summary, cell) if i < 30 else {}) for i, cell in enumerate(studied)],
         "shared": [cell for cell in summary.cells if cell.info.tuned_on not in (None, cell.index)],
-        "bounds": findings.on_bounds(summary),
+        "bounds": tuning.on_bounds(summary),
         "failures": failures(summary),
         "cost": {
             role: (len(found), sum(e.state == "pruned" for e in found), duration(sum(e.seconds for e in found)))
-            for role in ("search", "final")
+            for role in ("search", "final", "check")
             if (found := [trial for trial in trials if trial.slot.role == role])
         },
         "command": "python -m sweeper.launch " + shlex.quote(f"ablation={spec}"),

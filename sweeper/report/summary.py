@@ -1,5 +1,6 @@
 """A sweep's trials, reduced to cells and comparisons."""
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +10,9 @@ import numpy as np
 
 from sweeper.direction import Direction
 from sweeper.records import CellInfo, TrialRow, label, show
-from sweeper.stats import comparisons, effects, intervals
+from sweeper.schedule.luck import Check
+from sweeper.schedule.verdicts import Standing, Verdicts, Word
+from sweeper.stats import effects, intervals, ties
 from sweeper.stats.comparisons import Difference
 from sweeper.stats.intervals import Interval
 from sweeper.store.folder import Recorded
@@ -21,16 +24,31 @@ Mark = Literal["", "best", "tied"]
 class CellSummary:
     index: int
     info: CellInfo
+    due: int
+    """How many seeds it should have."""
     finals: list[TrialRow] = field(default_factory=list)
     """Those that completed."""
     failed: int = 0
     searched: list[TrialRow] = field(default_factory=list)
     chosen: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Interval] = field(default_factory=dict)
-    complete: bool = False
-    """Whether it has every seed that it is due."""
     mark: Mark = ""
-    """`tied`: not separable from the best."""
+    """`tied`: not shown to be worse than the best."""
+
+    @property
+    def complete(self) -> bool:
+        return len(self.finals) >= self.due
+
+    @cached_property
+    def spending(self) -> list[float]:
+        """Full trainings, up to each of its search trials. One that was cut short counts by its share of reports."""
+        whole = max((trial.steps for trial in self.searched if trial.state == "complete"), default=0)
+        shares = (min(1.0, t.steps / whole) if t.state == "pruned" and whole else 1.0 for t in self.searched)
+        return list(itertools.accumulate(s if t.spent is None else t.spent for t, s in zip(self.searched, shares)))
+
+    @property
+    def spent(self) -> float:
+        return round(self.spending[-1], 6) if self.searched else 0.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +57,11 @@ class Comparison:
     b: CellSummary
     difference: Difference
     metric: str
+    verdict: Word
+    check: Check | None
+
+    def fields(self) -> dict[str, Any]:
+        return {name: v for name, v in vars(self.difference).items() if name != "cell"} | {"verdict": self.verdict}
 
 
 @dataclass(frozen=True)
@@ -52,40 +75,58 @@ class Group:
     """The best, or the highest where the metric has no best."""
     reference: CellSummary
     comparisons: list[Comparison]
+    margin: float | None
 
 
 class Summary:
     def __init__(self, recorded: Recorded) -> None:
         self.recorded, self.manifest = recorded, recorded.manifest
-        self.cells = [CellSummary(index, info) for index, info in enumerate(self.manifest.cells)]
+        self.verdicts = verdicts = Verdicts(self.manifest, recorded.trials)
+        self.cells = [CellSummary(index, info, verdicts.due[index]) for index, info in enumerate(self.manifest.cells)]
         for trial in recorded.trials:
             cell = self.cells[trial.slot.cell]
             if trial.slot.role == "search":
                 cell.searched.append(trial)
-            else:
+            elif trial.slot.role == "final":
                 cell.chosen = trial.values
                 cell.failed += trial.state == "failed"
                 cell.finals += [trial] * (trial.state == "complete")
-        for cell in self.cells:
-            cell.complete = len(cell.finals) == len(self.manifest.seeds)
-            for name in dict.fromkeys(name for trial in cell.finals for name in trial.metrics):
-                values = [trial.metrics[name] for trial in cell.finals if name in trial.metrics]
-                cell.metrics[name] = intervals.over_seeds(values).within(*self.manifest.score(name).bounds)
-        found = list(dict.fromkeys(name for cell in self.cells for name in cell.metrics))
-        self.metric = self.manifest.compare or next(iter(found), "")
-        self.mode = self.manifest.compare_mode
-        self.compared = {self.metric: self.mode, **self.manifest.also_compare}
-        """Each compared score with its direction, the leading one first."""
+        found = list(dict.fromkeys(name for cell in self.cells for trial in cell.finals for name in trial.metrics))
+        self.seedless: set[str] = set()
+        """The scores that no seed moves, in any cell."""
+        for name in found:
+            self._estimate(name)
+        self.compared, self.metric, self.mode = verdicts.compared, verdicts.metric, self.manifest.compare_mode
         declared = [name for name in (*self.compared, *self.manifest.scores) if name in found]
         self.metric_names = sorted(
             dict.fromkeys(declared + found), key=lambda name: name not in self.compared and name.startswith("val/")
         )
-        self.all_groups = self._groups()
+        self.all_groups = [self._group(standing) for standing in verdicts.standings]
         self.groups = [group for group in self.all_groups if group.metric == self.metric]
+
+    def _estimate(self, name: str) -> None:
+        scores = self.verdicts.scores(name)
+        self.seedless |= {name} if ties.ignore_seed(scores) else set()
+        least_sd = 0.0 if name in self.seedless else ties.least_sd(scores)
+        for cell, row in zip(self.cells, scores):
+            if values := row[~np.isnan(row)].tolist():
+                cell.metrics[name] = intervals.over_seeds(values, least_sd).within(*self.manifest.score(name).bounds)
+
+    def _group(self, standing: Standing) -> Group:
+        cells, top = [self.cells[index] for index in standing.cells], self.cells[standing.top]
+        if standing.metric == self.metric and self.mode is not Direction.NONE and len(cells) > 1:
+            for cell in cells:
+                cell.mark = "best" if cell is top else "" if cell.index in standing.behind else "tied"
+        comparisons = [
+            Comparison(self.cells[v.a], self.cells[v.b], v.difference, v.metric, v.word, v.check)
+            for v in standing.verdicts
+        ]
+        reference = self.cells[standing.reference]
+        return Group(standing.metric, top.info.condition, cells, top, reference, comparisons, standing.margin)
 
     @property
     def complete(self) -> bool:
-        return all(cell.complete for cell in self.cells)
+        return all(cell.complete for cell in self.cells) and not self.verdicts.wanted()
 
     @property
     def comparisons(self) -> list[Comparison]:
@@ -102,16 +143,8 @@ class Summary:
     def titled(self, name: str) -> str:
         return f"{name} (%)" if self.manifest.score(name).percent else name
 
-    def matrix(self, cells: list[CellSummary], name: str) -> np.ndarray:
-        scores = np.full((len(cells), len(self.manifest.seeds)), np.nan)
-        for row, cell in enumerate(cells):
-            for trial in cell.finals:
-                scores[row, trial.seed - self.manifest.seeds[0]] = trial.metrics.get(name, np.nan)
-        return scores
-
     def best_of(self, cells: list[CellSummary], name: str, mode: Direction) -> CellSummary:
-        """A cell that lost seeds may have lost its worst ones, so it is best only where no cell has more."""
-        return self.ranked([cell for cell in cells if not cell.failed] or cells, name, mode)[0]
+        return self.cells[self.verdicts.best([cell.index for cell in cells], self.verdicts.scores(name), mode)]
 
     def ranked(self, cells: list[CellSummary], name: str, mode: Direction) -> list[CellSummary]:
         return mode.ranked([cell for cell in cells if name in cell.metrics], lambda cell: cell.metrics[name].mean)
@@ -123,30 +156,10 @@ class Summary:
                 grouped[label(cell.info.condition)].append(cell)
         return list(grouped.values())
 
-    def _groups(self) -> list[Group]:
-        grouped = [(name, cells) for name in self.compared for cells in self.by_condition(name)]
-        families = max(1, sum(len(cells) > 1 for _, cells in grouped))
-        groups = []
-        for name, cells in grouped:
-            top, scores = self.best_of(cells, name, self.compared[name]), self.matrix(cells, name)
-            reference = next((cell for cell in cells if cell.info.baseline), top)
-            row = {cell.index: position for position, cell in enumerate(cells)}
-            found = against_top = comparisons.compare(scores, row[top.index], True, families)
-            if reference.info.baseline:
-                found = comparisons.compare(scores, row[reference.index], False, families)
-            if name == self.metric and self.mode is not Direction.NONE and len(cells) > 1:
-                top.mark = "best"
-                for difference in against_top:
-                    cells[difference.cell].mark = "" if difference.resolved else "tied"
-            least, most = self.manifest.score(name).bounds
-            listed = [Comparison(cells[d.cell], reference, d.within(most - least), name) for d in found]
-            groups.append(Group(name, cells[0].info.condition, cells, top, reference, listed))
-        return groups
-
     @cached_property
     def effects(self) -> dict[str, float]:
-        """Over the cells that have every seed."""
-        scores = self.matrix(self.cells, self.metric)
+        """Over the cells that have every seed; under `seeds=auto`, over the seeds that all cells are given."""
+        scores = self.verdicts.scores(self.metric)[:, : self.manifest.first_seeds]
         whole = ~np.isnan(scores).any(1)
         cells = [cell for cell, kept in zip(self.cells, whole) if kept]
         axes = {name: [show(cell.info.axes.get(name)) for cell in cells] for name in self.manifest.axes}
@@ -182,11 +195,11 @@ class Summary:
                     for n, i in cell.metrics.items()
                 },
             }
+            | ({} if cell.info.tuned_on is None else {"spent": self.cells[cell.info.tuned_on].spent})
             for cell in self.cells
         ]
         listed = [
-            {"metric": c.metric, "a": c.a.info.axes, "b": c.b.info.axes}
-            | {name: value for name, value in vars(c.difference).items() if name != "cell"}
-            for c in self.all_comparisons
+            {"metric": c.metric, "a": c.a.info.axes, "b": c.b.info.axes} | c.fields() for c in self.all_comparisons
         ]
-        return {"preview": self.manifest.preview, "cells": cells, "comparisons": listed}
+        margins = [{"condition": g.condition, "margin": g.margin} for g in self.groups if g.margin is not None]
+        return {"preview": self.manifest.preview, "cells": cells, "comparisons": listed, "margins": margins}

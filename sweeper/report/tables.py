@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,8 @@ def formatter(summary: Summary, name: str) -> Callable[[float], str]:
     if summary.manifest.score(name).percent:
         return lambda value: f"{100 * value:.2f}"
     found = [cell.metrics[name] for cell in summary.cells if name in cell.metrics]
+    if not found:
+        return "{:.4g}".format
     if all(i.mean.is_integer() and not i.sd and abs(i.mean) < 1e15 for i in found):
         return lambda value: f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}"
     largest = max(abs(i.mean) for i in found) or 1.0
@@ -53,6 +55,37 @@ def setting(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else show(value)
 
 
+def _span(values: Iterable[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{end(found):.3g}" for found in [list(values)] for end in (min, max)))
+
+
+def _cut(summary: Summary) -> list[str]:
+    manifest, limit = summary.manifest, summary.recorded.status.get("cut")
+    if not limit:
+        return []
+    tuned = [cell for cell in summary.cells if cell.info.tuned_on == cell.index]
+    parts = [f"each cell has {_span(len(cell.finals) for cell in summary.cells)} of {max(summary.verdicts.due)} seeds"]
+    if any(not cell.finals for cell in tuned):
+        spent = _span(cell.spent if manifest.budget else len(cell.searched) for cell in tuned)
+        whole = f"{manifest.budget} full trainings" if manifest.budget else f"{manifest.search_trials} trials"
+        parts.insert(0, f"each search has had {spent} of its {whole}")
+    if checks := sum(slot.role == "check" for slot, _ in summary.verdicts.wanted()):
+        parts.append(f"{checks} trials of the check for tuning luck have not run")
+    return [f"Cut short by time={limit}: {', and '.join(parts)}. Launching again goes on."]
+
+
+def _design(summary: Summary) -> list[str]:
+    manifest, number = summary.manifest, formatter(summary, summary.metric)
+    said = [f"Each search has a budget of {manifest.budget} full trainings."] * bool(manifest.budget)
+    if margins := sorted({group.margin for group in summary.groups if group.margin is not None}):
+        unit = " points" * manifest.score(summary.metric).percent
+        margin = " to ".join(dict.fromkeys(map(number, (margins[0], margins[-1])))) + unit
+        said.append(f"Differences under {margin} count as none (seeds.margin).")
+    if manifest.looks:
+        said.append(f"Seeds were added, up to {len(manifest.seeds)}, until each cell was settled.")
+    return said
+
+
 def build(summary: Summary, most_metrics: int = 8) -> Table:
     manifest, cells = summary.manifest, summary.cells
     tabled = [name for name in summary.metric_names if name in summary.compared or manifest.score(name).tabled]
@@ -65,13 +98,13 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
         if found is None:
             return ABSENT
         fewer = f" (n={found.n})" if name != summary.metric and found.n < finals else ""
-        shown = name == summary.metric or bool(found.sd)
+        shown = name == summary.metric or name not in summary.seedless
         return formats[name](found.mean) + f" {spread(found, formats[name])}".rstrip() * shown + fewer
 
     def seeds(cell: CellSummary) -> str:
         count = cell.metrics[summary.metric].n if summary.metric in cell.metrics else len(cell.finals)
         failed = f" ({cell.failed} failed)" if cell.failed else ""
-        return str(count) if count == len(manifest.seeds) else f"{count} of {len(manifest.seeds)}{failed}"
+        return str(count) if count >= cell.due else f"{count} of {cell.due}{failed}"
 
     rows = [
         [show(cell.info.axes[axis]) if axis in cell.info.axes else ABSENT for axis in manifest.axes]
@@ -88,7 +121,7 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
         *(f"published {name}" for name in published),
         "seeds",
     ]
-    caption = [*[PREVIEW] * manifest.preview, *manifest.caption]
+    caption = [*[PREVIEW] * manifest.preview, *_cut(summary), *manifest.caption, *_design(summary)]
     caption.append("Mean ± half the 95% t-interval over seeds, which covers reruns on these data.")
     if any(cell.metrics[name].clipped for cell in cells for name in names if name in cell.metrics):
         caption.append("An interval in brackets is cut at the end of the score's range.")

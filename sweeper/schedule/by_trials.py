@@ -1,6 +1,7 @@
 """The study of `search.trials`: trial n is suggested and pruned from the trials up to n − width alone."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,10 @@ class ByTrials(Study):
     def finished(self) -> bool:
         return len(self.observed) == self.search.trials
 
+    @property
+    def expected(self) -> int:
+        return self.search.trials
+
     def _seen_by(self, number: int) -> int:
         independent = self.search.sampler == "random" and self.search.pruner == "none"
         return 0 if independent else max(0, number - self.search.width + 1)
@@ -50,7 +55,16 @@ class ByTrials(Study):
         if not self.plan.prunes:
             return None
         plan, history = self.plan, [self.observed[earlier] for earlier in range(self._seen_by(number))]
-        return Pruner(plan.key, self.search.pruner, plan.metric, plan.direction, number, history, self.search.warmup)
+        return Pruner(
+            plan.key,
+            self.search.pruner,
+            plan.metric,
+            plan.direction,
+            number,
+            history,
+            self.search.warmup,
+            plan.brackets,
+        )
 
     def shape(self, spec: TrialSpec) -> None:
         spec.pruner = self._pruner(spec.slot.number)
@@ -76,8 +90,13 @@ class ByTrials(Study):
             self._pruned[spec.key] = result
         return result
 
-    def tell(self, number: int, result: TrialResult) -> None:
+    def tell(self, number: int, result: TrialResult) -> Sequence[Study]:
+        curve: dict[int, float] = {}
+        for point in result.curve:
+            if math.isfinite(value := point.metrics.get(self.plan.metric, math.nan)):
+                curve.setdefault(point.step, value)
         final = result.metrics[self.plan.metric] if result.state == "complete" else None
-        self.observed[number] = Observed(result.state, final, self.curve(result), self._rungs.get(number, {}))
+        self.observed[number] = Observed(result.state, final, curve, self._rungs.get(number, {}))
         while self._contiguous in self.observed:
             self._contiguous += 1
+        return [self]

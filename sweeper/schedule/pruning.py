@@ -50,6 +50,8 @@ class Pruner:
     history: list[Observed]
     warmup: int = 0
     """How many of a trial's reports cannot prune it. Optuna's own warm-up counts in the objective's unit of steps."""
+    brackets: int | None = None
+    """The reports that Hyperband's brackets span; it then counts reports, not steps."""
     _trial: "optuna.Trial | None" = None
 
     def _start(self) -> "optuna.Trial":
@@ -58,7 +60,7 @@ class Pruner:
         pruner = (
             optuna.pruners.MedianPruner(n_startup_trials=1)
             if self.kind == "median"
-            else optuna.pruners.HyperbandPruner()
+            else optuna.pruners.HyperbandPruner(max_resource=self.brackets or "auto")
         )
         study = new_study(self.study, self.direction, pruner=pruner, sampler=optuna.samplers.RandomSampler(0))
         unseen = [Observed("failed")] * (self.number - len(self.history))  # Hyperband's bracket goes by trial number
@@ -74,7 +76,7 @@ class Pruner:
         if point.step in self._steps:
             return False
         self._steps.add(point.step)
-        self._trial.report(value, point.step)
+        self._trial.report(value, len(self._steps) if self.brackets else point.step)
         return len(self._steps) > self.warmup and self._trial.should_prune()
 
     def replay(self, curve: Iterable[Point]) -> tuple[int | None, dict[str, Any]]:

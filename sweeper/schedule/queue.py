@@ -11,7 +11,10 @@ from sweeper.records import TrialSpec, show
 
 
 class Queue:
-    """First trials whose fit has just arrived, then search trials, which others wait for, then the longest."""
+    """First trials whose fit has just arrived, then search trials, which others wait for, then the longest.
+
+    Where time may run out, the cell that is farthest behind goes before the longest.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -29,7 +32,8 @@ class Queue:
         return itertools.chain((spec for *_, spec in self._heap), *self._held.values())
 
     def push(self, spec: TrialSpec, urgent: bool = False) -> None:
-        rank = (not urgent, spec.slot.role == "final", -spec.cost, spec.slot.number)
+        order = (spec.slot.number, -spec.cost) if self.plan.spec.time else (-spec.cost, spec.slot.number)
+        rank = (not urgent, spec.slot.role != "search", *order)
         heapq.heappush(self._heap, (rank, next(self._order), spec))
 
     def pop(self) -> TrialSpec | None:

@@ -10,13 +10,13 @@ from sweeper.errors import Refusal, nearest
 from sweeper.plan.cells import Plan
 from sweeper.plan.keys import Configuration
 from sweeper.plan.space import SEARCH_SEED
-from sweeper.records import Listener, Slot, TrialResult, TrialRow, TrialSpec, label
+from sweeper.records import DIVERGED, REFUSED, Listener, Slot, TrialResult, TrialRow, TrialSpec, label
+from sweeper.schedule.by_rounds import ByRounds, Commons
 from sweeper.schedule.by_trials import ByTrials
 from sweeper.schedule.memory import Ledger
 from sweeper.schedule.queue import Queue
 from sweeper.schedule.study import Study, Values
-
-DIVERGED = "Diverged: "
+from sweeper.schedule.verdicts import Verdicts
 
 
 @dataclass
@@ -33,11 +33,19 @@ class Schedule:
         self.counts = Counts()
         self.queue = Queue(plan)
         self.running: dict[Slot, TrialSpec] = {}
-        self.studies: dict[int, Study] = {study.cell: ByTrials(study, ledger) for study in plan.studies}
+        commons = Commons()
+        self.studies: dict[int, Study] = {
+            study.cell: ByRounds(study, ledger, commons) if study.search.budget else ByTrials(study, ledger)
+            for study in plan.studies
+        }
+        self.planned = plan.manifest.planned
+        """It changes as studies learn how long a training is, and as results call for more seeds or for checks."""
+        self.spare_checkpoints: list[str] = []
+        self._expected = dict.fromkeys(self.studies, plan.manifest.search_trials)
+        self._rows: list[TrialRow] = []
         self._twins: dict[str, list[TrialSpec]] = {}
         self._offers: deque[TrialSpec] = deque()
         self._stirred: deque[Study] = deque(self.studies.values())
-        self._finals: dict[int, list[TrialRow]] = defaultdict(list)
         self._notes: set[str] = set()
         for index, cell in enumerate(plan.cells):
             if cell.study is None:
@@ -50,7 +58,7 @@ class Schedule:
 
     @property
     def left(self) -> int:
-        return self.plan.manifest.planned - self.counts.ran - self.counts.reused
+        return self.planned - self.counts.ran - self.counts.reused
 
     def note(self, message: str) -> None:
         if message not in self._notes:
@@ -63,8 +71,6 @@ class Schedule:
         while spec := self.queue.pop():
             self.running[spec.slot] = spec
             if (known := self.ledger.trial(spec.key)) is None:  # another launch may have run it meanwhile
-                if study := self._study_of(spec):
-                    study.shape(spec)
                 return spec
             self._end(spec.slot, known, reused=True)
         return None
@@ -83,17 +89,22 @@ class Schedule:
             return
         if result.lost:
             result.error += f" It was tried {spec.attempts} times."
-        self._end(slot, self.ledger.record(spec, result) if result.state == "complete" else result, reused=False)
+        if result.state == "complete" or (result.state == "pruned" and spec.pause_at):
+            result = self.ledger.record(spec, result)
+        if result.state == "complete" and spec.pause_at:  # it ended by itself before the pause
+            self.ledger.record(replace(spec, key=spec.whole_key), result)
+        self._end(slot, result, reused=False)
 
     def needed(self) -> set[str]:
         """The keys of the weights and checkpoints that running and waiting trials would use."""
-        waiting = ((spec.fit_key, spec.key if spec.attempts else None) for spec in self.queue)
-        return {key for keys in (*waiting, *((s.fit_key, s.key) for s in self.running.values())) for key in keys if key}
+        return {key for spec in (*self.queue, *self.running.values()) for key in (spec.fit_key, spec.whole_key) if key}
 
     def best_fits(self) -> set[str]:
         """Of the cell that leads each condition on the selection metric."""
-        manifest, groups = self.plan.manifest, defaultdict(list)
-        for cell, rows in self._finals.items():
+        manifest, finals, groups = self.plan.manifest, defaultdict(list), defaultdict(list)
+        for row in (row for row in self._rows if row.slot.role == "final" and row.state == "complete"):
+            finals[row.slot.cell].append(row)
+        for cell, rows in finals.items():
             groups[label(manifest.cells[cell].condition)].append(rows)
 
         def mean(rows: list[TrialRow]) -> float:
@@ -112,15 +123,54 @@ class Schedule:
         return self.studies[spec.slot.cell] if spec.slot.role == "search" else None
 
     def _offer_finals(self, cell: int, configuration: Configuration, values: Values) -> None:
-        self._offers.extend(configuration.trial(Slot(cell, "final", seed), seed, values) for seed in self.plan.seeds)
+        seeds = self.plan.seeds[: self.plan.manifest.first_seeds]
+        self._offers.extend(configuration.trial(Slot(cell, "final", seed), seed, values) for seed in seeds)
+
+    def _offer_more(self) -> bool:
+        """Once all else has settled: the seeds and the checks that the results call for."""
+        manifest = self.plan.manifest
+        if self._twins or not (manifest.looks or manifest.checks_luck):
+            return False
+        wanted = Verdicts(manifest, self._rows).wanted()
+        self._replan(len(wanted))
+        resolved: dict[tuple[int, int | None], Configuration | Refusal] = {}
+        for slot, values in wanted:
+            if (slot.cell, slot.lender) not in resolved:
+                resolved[slot.cell, slot.lender] = self._resolve(slot.cell, values)
+            self._offer(slot, slot.number, values, resolved[slot.cell, slot.lender])
+        return bool(wanted)
+
+    def _replan(self, more: int) -> None:
+        self.planned += more
+        for listener in self.listeners if more else ():
+            listener.replanned(self.planned)
+
+    def _resolve(self, cell: int, values: Values) -> Configuration | Refusal:
+        try:
+            return self.plan.resolve(self.plan.cells[cell].given | values) if values else self.plan.cells[cell].base
+        except Refusal as refusal:
+            return refusal
+
+    def _offer(self, slot: Slot, seed: int, values: Values, configuration: Configuration | Refusal) -> None:
+        base = self.plan.cells[slot.cell].base
+        if isinstance(configuration, Refusal):
+            failure = TrialResult("failed", error=f"{REFUSED}{configuration}")
+            self._announce(base.trial(slot, seed, values), failure, reused=True)
+            return
+        spec = configuration.trial(slot, seed, values)
+        if study := self._study_of(spec):
+            spec.shares_fit = configuration.fit_identity == base.fit_identity
+            study.shape(spec)
+        self._offers.append(spec)
 
     def _advance(self) -> None:
         """Settle whatever needs no running, until every open trial is queued."""
-        while self._stirred or self._offers:
+        while self._stirred or self._offers or self._offer_more():
             while self._stirred:
                 stirred = self._stirred.popleft()
                 for number in stirred.open():
-                    self._offer_search(stirred, number)
+                    cell, values = stirred.plan.cell, stirred.values[number]
+                    self._offer(Slot(cell, "search", number), SEARCH_SEED, values, self._resolve(cell, values))
             while self._offers:
                 spec = self._offers.popleft()
                 study = self._study_of(spec)
@@ -131,18 +181,6 @@ class Schedule:
                 else:
                     self._twins[spec.key] = []
                     self.queue.push(spec)
-
-    def _offer_search(self, study: Study, number: int) -> None:
-        slot, values, base = Slot(study.plan.cell, "search", number), study.values[number], study.plan.fitted.base
-        try:
-            configuration = self.plan.resolve(study.plan.given | values)
-        except Refusal as refusal:
-            failure = TrialResult("failed", error=f"Refused: {refusal}")
-            self._announce(base.trial(slot, SEARCH_SEED, values), failure, reused=True)
-            return
-        spec = configuration.trial(slot, SEARCH_SEED, values)
-        spec.shares_fit = configuration.fit_identity == base.fit_identity
-        self._offers.append(spec)
 
     def _settle(self, spec: TrialSpec, result: TrialResult, reused: bool) -> None:
         study = self._study_of(spec)
@@ -169,19 +207,23 @@ class Schedule:
         self.counts.pruned += result.state == "pruned"
         if not reused or result.state != "failed":
             self.queue.observe(spec, "" if result.error.startswith(DIVERGED) else result.error)
-        scores = result.curve[-1].metrics if result.state == "pruned" else result.metrics
+        scores = result.curve[-1].metrics | result.metrics if result.state == "pruned" else result.metrics
+        study = self._study_of(spec)
         row = TrialRow(
             spec.slot, spec.key, spec.seed, spec.values, result.state, reused,
             {name: value for name, value in scores.items() if math.isfinite(value)}, result.error,
             result.started, result.seconds, len(result.curve), result.attachments, spec.fit_key,
+            study.spent(spec.slot.number, result) if study else None,
         )  # fmt: skip
-        if row.state == "complete" and spec.slot.role == "final":
-            self._finals[spec.slot.cell].append(row)
+        self._rows += [row] * (study is None)
         for listener in self.listeners:
             listener.settled(row, result, spec.params)
-        if study := self._study_of(spec):
-            study.tell(spec.slot.number, result)
-            self._stirred.append(study)
+        if study:
+            self._stirred += study.tell(spec.slot.number, result)
+            self.spare_checkpoints += study.spare_checkpoints
+            study.spare_checkpoints.clear()
+            before, self._expected[spec.slot.cell] = self._expected[spec.slot.cell], study.expected
+            self._replan(self._expected[spec.slot.cell] - before)
             if study.finished:
                 self._conclude(study)
 

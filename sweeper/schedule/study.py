@@ -1,6 +1,5 @@
 """What every kind of study does, and how its space and trials look to Optuna."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -27,10 +26,17 @@ class Study(ABC):
         self.plan, self.search, self.ledger = plan, plan.search, ledger
         self.values: dict[int, Values] = {}
         self.observed: dict[int, Observed] = {}
+        self.spare_checkpoints: list[str] = []
+        """Keys of paused trials that will not go on."""
 
     @property
     @abstractmethod
     def finished(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def expected(self) -> int:
+        """How many trials it will have, as far as is known."""
 
     @abstractmethod
     def open(self) -> Iterator[int]:
@@ -49,14 +55,12 @@ class Study(ABC):
         return result
 
     @abstractmethod
-    def tell(self, number: int, result: TrialResult) -> None: ...
+    def tell(self, number: int, result: TrialResult) -> Sequence["Study"]:
+        """Returns the studies that may now have more to open."""
 
-    def curve(self, result: TrialResult) -> dict[int, float]:
-        curve: dict[int, float] = {}
-        for point in result.curve:
-            if math.isfinite(value := point.metrics.get(self.plan.metric, math.nan)):
-                curve.setdefault(point.step, value)
-        return curve
+    def spent(self, number: int, result: TrialResult) -> float | None:
+        """In full trainings, where the study counts in those."""
+        return None
 
     def ranked(self) -> list[int]:
         """The completed trials: the best first, and the earliest of equals."""
@@ -66,17 +70,15 @@ class Study(ABC):
     def winner(self) -> Values | None:
         return next((self.values[number] for number in self.ranked()), None)
 
-    def frozen(self, number: int) -> "optuna.trial.FrozenTrial":
+    def frozen(self, number: int, seen: Observed | None = None) -> "optuna.trial.FrozenTrial":
         params = {name: _encode(value) for name, value in self.values[number].items()}
-        return self.observed[number].frozen(params=params, distributions=self.distributions())
+        return (seen or self.observed[number]).frozen(params=params, distributions=self.distributions())
 
     def distributions(self) -> dict[str, Any]:
         return {name: _distribution(dimension) for name, dimension in self.plan.fitted.dimensions.items()}
 
-    def optuna_study(self, numbers: Sequence[int] = ()) -> "optuna.Study":
-        study = new_study(self.plan.key, self.plan.direction)
-        study.add_trials([self.frozen(number) for number in numbers])
-        return study
+    def optuna_study(self) -> "optuna.Study":
+        return new_study(self.plan.key, self.plan.direction)
 
     def ask(self, study: "optuna.Study", draw: Any, tpe: bool, **options: Any) -> Values:
         """`draw` seeds the sampler, together with the study."""

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from sweeper.stats import largest_t
+from sweeper.stats import largest_t, ties
 from sweeper.stats.intervals import ALPHA, t_quantile
 
 POOLED_SHARE = 0.8
@@ -39,6 +39,20 @@ class Difference:
     seeds_needed: int | None = None
     """About how many seeds would find the observed difference, were it true; None beyond 1,000."""
 
+    @classmethod
+    def untested(cls, cell: int, own: np.ndarray, reference: np.ndarray) -> "Difference":
+        """As it is, with no interval and no claim."""
+        gaps = (own - reference)[~np.isnan(own - reference)]
+        diff = gaps.mean() if len(gaps) else np.nanmean(own) - np.nanmean(reference)
+        return cls(cell, _exact(diff, np.array([own, reference])), None, None, 1.0, False, len(gaps))
+
+    def inside(self, margin: float) -> bool:
+        return self.low is not None and self.high is not None and -margin < self.low and self.high < margin
+
+    def times(self, sign: int) -> "Difference":
+        ends = sorted(float(sign * end) for end in (self.low, self.high) if end is not None)
+        return replace(self, diff=sign * self.diff, **dict(zip(("low", "high"), ends)))  # type: ignore[arg-type]
+
     def within(self, span: float) -> "Difference":
         """Two scores cannot lie farther apart than their range is wide."""
         if self.low is None or self.high is None or abs(self.diff) > span:
@@ -47,7 +61,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class _Family:
+class Family:
     cells: int
     all_pairs: bool
     families: int
@@ -104,29 +118,36 @@ def _exact(value: float, scores: np.ndarray) -> float:
     return 0.0 if abs(value) <= 1e-13 * np.nanmax(np.abs(scores)) else float(value)
 
 
-def compare(scores: np.ndarray, reference: int, chosen: bool, families: int = 1) -> list[Difference]:
+def compare(
+    scores: np.ndarray, reference: int, chosen: bool, families: int = 1, least_sd: float | None = None
+) -> list[Difference]:
     """Every other row of `scores` (`[cells, seeds]`, NaN where missing) against the row `reference`.
 
     `chosen` says that the reference was picked after the fact, so that any pair might have been reported.
     The 5% is shared among `families` such calls: a sweep's conditions and compared scores.
+    No spread is taken as less than `least_sd`; by default, than ties among these scores could hide.
     """
     if scores.ndim != 2 or np.isinf(scores).any() or np.isnan(scores).all(1).any():
         raise ValueError("scores must be cells × seeds, finite or NaN, with a value in every row")
-    family = _Family(len(scores), chosen, families)
+    family = Family(len(scores), chosen, families)
+    if least_sd is None:
+        if ties.ignore_seed(scores):
+            return [Difference.untested(c, scores[c], scores[reference]) for c in range(len(scores)) if c != reference]
+        least_sd = ties.least_sd(scores)
     left, df = residuals(scores)
     df = max(df, 1)
-    pooled = _exact(math.hypot(*left.ravel()) * (2 / df) ** 0.5, scores)
+    pooled = max(least_sd, _exact(math.hypot(*left.ravel()) * (2 / df) ** 0.5, scores))
     found = []
     for cell in (cell for cell in range(len(scores)) if cell != reference):
         gaps = scores[cell] - scores[reference]
         gaps = gaps[~np.isnan(gaps)]
         n = len(gaps)
         pair = scores[[cell, reference]]
-        diff = _exact(gaps.mean() if n else np.nanmean(pair[0]) - np.nanmean(pair[1]), pair)
         if n < 2:
-            found.append(Difference(cell, diff, None, None, 1.0, False, n))
+            found.append(Difference.untested(cell, *pair))
             continue
-        own = _exact(math.hypot(*(gaps - gaps.mean())) / (n - 1) ** 0.5, pair)
+        diff = _exact(gaps.mean(), pair)
+        own = max(least_sd, _exact(math.hypot(*(gaps - gaps.mean())) / (n - 1) ** 0.5, pair))
         half, p = family.reach(own, pooled, n, df), family.p(diff, own, pooled, n, df)
         detectable = needed = None
         if p >= ALPHA:

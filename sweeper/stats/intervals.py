@@ -32,7 +32,7 @@ def t_quantile(df: float, tail: float) -> float:
     return float(-special.stdtrit(df, tail))
 
 
-def over_seeds(values: Sequence[float]) -> Interval:
+def over_seeds(values: Sequence[float], least_sd: float = 0.0) -> Interval:
     """The 95% t-interval for the mean over further seeds, on the same data. One seed gives none."""
     if not len(values) or not np.isfinite(values).all():
         raise ValueError("an interval needs one or more finite values")
@@ -41,7 +41,7 @@ def over_seeds(values: Sequence[float]) -> Interval:
     if n == 1:
         return Interval(mean, None, None, None, 1)
     sd = 0.0 if equal else statistics.stdev(map(float, values))
-    half = t_quantile(n - 1, ALPHA / 2) * sd / n**0.5
+    half = t_quantile(n - 1, ALPHA / 2) * max(sd, least_sd) / n**0.5
     return Interval(mean, sd, mean - half, mean + half, n)
 
 

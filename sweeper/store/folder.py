@@ -45,8 +45,15 @@ class Recorded:
                 continue  # a line that is still being written, or was cut short
             trials[trial.slot] = trial
         status = read_or_empty(folder / STATUS)
-        order = sorted(trials, key=lambda slot: (slot.cell, slot.role == "final", slot.number))
+        order = sorted(
+            trials,
+            key=lambda slot: (slot.cell, ("search", "final", "check").index(slot.role), slot.lender or 0, slot.number),
+        )
         return cls(folder, manifest, [trials[slot] for slot in order], status)
+
+    @property
+    def planned(self) -> int:
+        return max(len(self.trials), self.status.get("planned") or self.manifest.planned)
 
     def attachment(self, trial: TrialRow, name: str) -> Any:
         """The data or the `Path` that a trial attached; None if it did not, or if that is lost."""

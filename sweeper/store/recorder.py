@@ -20,13 +20,18 @@ def log_name(slot: Slot) -> str:
 class Recorder(Listener):
     def __init__(self, plan: Plan) -> None:
         self.plan, self.folder = plan, plan.folder
-        self.began = time.time()
+        self.began, self._total = time.time(), plan.manifest.planned
+        self.cut: str | None = None
+        """The bound on time that ended the launch."""
         self._known: list[str] = []
         self._file: IO[str] | None = None
         self._running: set[Slot] = set()
         self._written, self._shown = 0.0, 0
         self.experiment: str | None = read_or_empty(self.folder / STATUS).get("experiment")
         shutil.rmtree(self.folder / "logs", ignore_errors=True)
+
+    def replanned(self, trials: int) -> None:
+        self._total = trials
 
     def tracked_in(self, experiment: str) -> None:
         self.experiment = experiment
@@ -64,6 +69,7 @@ class Recorder(Listener):
         self._written, self._shown = time.monotonic(), len(self._running) if state == "running" else 0
         with suppress(OSError):
             content = {"state": state, "began": self.began, "running": self._shown, "experiment": self.experiment}
+            content |= {"planned": self._total, "cut": self.cut}
             write_versioned(self.folder / STATUS, content, durable=False)
 
     def close(self, state: str) -> None:

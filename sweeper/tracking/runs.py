@@ -226,7 +226,11 @@ class Runs:
         if run.stamp != stamp:
             for path in files:
                 self.client.log_artifact(run.id, str(path), "figures" if path.parent.name == "figures" else None)
-            params = {"preset": manifest.preset, "cells": len(manifest.cells), "seeds": len(manifest.seeds)}
+            params = {
+                "preset": manifest.preset,
+                "cells": len(manifest.cells),
+                "seeds": "auto" if manifest.looks else len(manifest.seeds),
+            }
             self._log(run, params=params, tags={"sweeper.stamp": stamp})
         self._set_status(run, "FINISHED" if complete else "FAILED")
 

@@ -12,7 +12,7 @@ from tests.conftest import write
 
 def pace_after(*trials):
     """Of one cell with 3 seeds and 6 search trials."""
-    pace = Pace(SimpleNamespace(cells=[SimpleNamespace(cost=7.0, tuned_on=0)], seeds=[0, 1, 2], planned=9))
+    pace = Pace(SimpleNamespace(cells=[SimpleNamespace(cost=7.0, tuned_on=0)], first_seeds=3, planned=9))
     for role, state, seconds, reused in trials:
         pace.add(TrialRow(Slot(0, role, 0), "", 0, {}, state, reused, {}, "", 0.0, seconds, 0, None))
     return pace
