@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import signal
 import textwrap
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +35,7 @@ def private_cache(tmp_path_factory):
         own_mlflow.QUIET, SWEEPER_CACHE=str(tmp_path_factory.mktemp("cache")), HF_HUB_DISABLE_TELEMETRY="1"
     )
     os.environ["PYTHONPATH"] = str(REPOSITORY)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it, and so its children
 
 
 @pytest.fixture(autouse=True)

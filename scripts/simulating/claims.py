@@ -3,7 +3,7 @@
 import functools
 import itertools
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,19 @@ DRAWS: dict[str, Draw] = {
 }
 
 
-def sweep(number: int, noise: str, lead: float = 0.0, luck: float | None = None, **settings: Any) -> Swept:
-    """Cell 0 is better by `lead`. With `luck`, each cell is tuned, and a poor setting costs up to so much."""
+def sweep(
+    number: int, noise: str, gaps: Sequence[float] = (0,) * 7, luck: float | None = None, **settings: Any
+) -> Swept:
+    """`gaps` say how far each other cell is behind cell 0, in standard deviations of a per-seed difference.
+
+    With `luck`, each cell is tuned, and a poor setting costs up to so much.
+    """
 
     def train(params, trial):
         cell, x = params["cell"], params.get("x", 0.0)
         rng = np.random.default_rng([number, trial.seed, cell, int(x * 2**50)])
         shared = np.random.default_rng([number, trial.seed]).normal(0, NOISE) * (noise != "20 items")
-        return {"score": 0.8 + lead * (cell == 0) - (luck or 0) * x + shared + DRAWS[noise](rng, cell)}
+        return {"score": 0.8 - [0, *gaps][cell] * NOISE * 2**0.5 - (luck or 0) * x + shared + DRAWS[noise](rng, cell)}
 
     if luck is not None:
         settings["search"] = {"trials": 3, "sampler": "random", "pruner": "none"} | settings.get("search", {})
@@ -49,23 +54,25 @@ def _settled(swept: Swept) -> bool:
     return standing.top == 0 and all(verdict.word != "open" for verdict in standing.verdicts)
 
 
-def settling(sweeps: int, lead: float) -> dict[str, float]:
+def settling(sweeps: int, gaps: Sequence[float]) -> dict[str, float]:
     """Against the fewest fixed seeds that settle as many of the same sweeps, with the same margin."""
-    margin, behind = {"seeds.margin": NOISE}, lead * NOISE * 2**0.5
-    swept = [sweep(number, "normal", behind, seeds="auto", **margin) for number in range(sweeps)]
+    margin = {"seeds.margin": NOISE}
+    swept = [sweep(number, "normal", gaps, seeds="auto", **margin) for number in range(sweeps)]
     settled, runs = statistics.fmean(map(_settled, swept)), statistics.fmean(len(one.trials) for one in swept)
-    for seeds in itertools.count(int(runs / CELLS)):
-        misses = (not _settled(sweep(number, "normal", behind, seeds=seeds, **margin)) for number in range(sweeps))
-        if all(count <= round((1 - settled) * sweeps) for count in itertools.accumulate(misses)):
-            return {"settled": settled, "runs": runs, "fixed seeds": seeds, "share of their runs": runs / seeds / CELLS}
-    raise AssertionError
+
+    def enough(seeds: int) -> bool:
+        misses = (not _settled(sweep(number, "normal", gaps, seeds=seeds, **margin)) for number in range(sweeps))
+        return all(count <= round((1 - settled) * sweeps) for count in itertools.accumulate(misses))
+
+    seeds = next(filter(enough, itertools.count(2)))
+    return {"settled": settled, "runs": runs, "fixed seeds": seeds, "share of their runs": runs / seeds / CELLS}
 
 
 def power(sweeps: int, **settings: Any) -> dict[str, float]:
     """Of a lead of three times the noise of a per-seed difference, after tuning apart."""
     found = []
     for number in range(sweeps):
-        verdicts = _verdicts(sweep(number, "normal", 3 * NOISE * 2**0.5, luck=2 * NOISE, **settings))
+        verdicts = _verdicts(sweep(number, "normal", [3] * 7, luck=2 * NOISE, **settings))
         found.append([any(v.word == "worse" and v.a == cell for v in verdicts) for cell in range(1, CELLS)])
     return {"leads found": float(np.mean(found)), "sweeps with all found": float(np.all(found, 1).mean())}
 
@@ -83,7 +90,9 @@ CASES: dict[str, Callable[[int], dict[str, float]]] = {
         for name, design in DESIGNS.items()
     },
     "false/unchecked": functools.partial(false_claims, noise="normal", luck=50 * NOISE, search={"check": False}),
-    **{f"settling/{lead}": functools.partial(settling, lead=lead) for lead in (1.5, 3)},
+    "false/baseline": functools.partial(false_claims, noise="unequal", baseline=3, **DESIGNS["auto"]),
+    "settling/1 to 4": functools.partial(settling, gaps=np.linspace(1, 4, 7)),
+    **{f"settling/all {gap}": functools.partial(settling, gaps=[gap] * 7) for gap in (1.5, 3)},
     "power/5 seeds": functools.partial(power, seeds=5),
     "power/8 seeds": functools.partial(power, seeds=8),
     "power/auto": functools.partial(power, **DESIGNS["auto"]),

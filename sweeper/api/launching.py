@@ -48,7 +48,6 @@ class Launched:
     summary: Summary | None = None
     stopped: str | None = None
     """Why it ended early."""
-    experiment: str | None = None
 
 
 @contextmanager
@@ -148,7 +147,6 @@ class _Launch:
             if self.tracker:
                 self.tracker.abandon(0)
         finally:
-            launched.experiment = self.recorder.experiment
             self.recorder.close(launched.status)
         return launched
 

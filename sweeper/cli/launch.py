@@ -17,7 +17,7 @@ from sweeper.report import findings, tables, tuning
 from sweeper.report.page import duration
 from sweeper.report.summary import Summary
 from sweeper.store.folder import Recorded
-from sweeper.tracking import backend
+from sweeper.tracking import backend, ui
 
 
 def launch_command(arguments: Namespace) -> Outcome:
@@ -31,6 +31,13 @@ def launch_command(arguments: Namespace) -> Outcome:
             return 0, _dry_run(plan, arguments.fresh, arguments.estimate)
     uri = backend.tracking_uri(plan.folder.parent)
     progress = arguments.afterwards.enter_context(Progress(animated=plan.spec.runner == "ray"))
+
+    def link() -> None:
+        """A server's is known only once it has answered."""
+        if plan.spec.mlflow.enabled and uri.startswith("http") and (experiment := ui.experiment_of(plan.folder)):
+            (progress.note if arguments.json else say)(f"MLflow: {backend.runs_link(uri, experiment, plan.folder)}")
+
+    arguments.afterwards.callback(link)
     launched = arguments.afterwards.enter_context(launching.launch(plan, progress, arguments.fresh))
     progress.stop()
     summary = launched.summary or Summary(Recorded.read(plan.folder))
@@ -44,10 +51,8 @@ def launch_command(arguments: Namespace) -> Outcome:
         if counts.failed:
             say(f"Logs:   {near(plan.folder / 'logs')}")
         say(f"Report: {near(plan.folder / 'report.html')}")
-        if plan.spec.mlflow.enabled:
-            remote = uri.startswith("http") and launched.experiment
-            link = backend.runs_link(uri, str(launched.experiment), plan.folder)
-            say(f"MLflow: {link if remote else 'sweeper ui ' + near(plan.folder)}")
+        if plan.spec.mlflow.enabled and not uri.startswith("http"):
+            say(f"MLflow: sweeper ui {near(plan.folder)}")
         if plan.studies:
             say(f"Optuna: optuna-dashboard sqlite:///{near(plan.folder.parent / 'optuna.db')}")
         if launched.stopped:

@@ -11,7 +11,7 @@ import faulthandler
 import gc
 import importlib
 import io
-import mmap
+import math
 import os
 import signal
 import sys
@@ -23,8 +23,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from multiprocessing import Pipe, reduction
+from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn
 
 from threadpoolctl import ThreadpoolController, threadpool_limits
@@ -37,7 +37,7 @@ from sweeper.objectives import output, own_mlflow
 from sweeper.objectives.source import Source
 from sweeper.records import TrialResult, TrialSpec
 
-WATCH_SECONDS = 0.1
+GRACE_SECONDS = 0.3
 POLL_SECONDS = 0.5
 _NOT_FORKABLE = ("jax", "tensorflow")
 
@@ -62,69 +62,92 @@ class Apart:
         """`forked` is called in the keeper."""
         self.setting, self.forked = replace(setting, preloads=not setting.lasting), forked
         self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        self.pipes: tuple[Connection, Connection] | None = None
+        self.lifeline: Connection | None = None
+        """To the keeper. Each pipe sent down it ends the present runner and starts another; it answers with how each
+        runner ended."""
+        self.pipe: Connection | None = None
+        self._unread = 0
 
-    def _start(self) -> Connection:
-        while self.pipes is None:
-            (near, far), (lifeline, held) = Pipe(), Pipe()
-            self.pipes = near, lifeline
+    def _start_keeper(self) -> Connection:
+        while True:
+            near, far = Pipe()
             versions()
             with own_mlflow.redirected(self.setting.source.reference, self.setting.tracked):
                 if (middle := os.fork()) == 0:
                     if os.fork() == 0:
                         near.close()
-                        lifeline.close()
-                        _ending(partial(_keep, self.setting, far, held, self.log.fileno(), self.forked))
+                        _ending(partial(_keep, self.setting, far, self.log.fileno(), self.forked))
                     os._exit(0)
             os.waitpid(middle, 0)
             far.close()
-            held.close()
             try:
                 near.recv()
-            except (EOFError, OSError):
-                self.close()
+                return near
+            except EOFError:
                 if not self.setting.preloads:
                     raise
                 self.setting = replace(self.setting, preloads=False)
                 self.log.truncate(0)
-        return self.pipes[0]
+
+    def _next_runner(self) -> None:
+        self.lifeline = self.lifeline or self._start_keeper()
+        self.pipe, far = Pipe()
+        with far:
+            reduction.send_handle(self.lifeline, far.fileno(), 0)
+        self._unread += 1
+
+    def _ended(self, leaving: int) -> int | None:
+        """Wait until all runners but the newest few have ended, with all that they started. Returns the last status."""
+        status = None
+        while self.lifeline and self._unread > leaving:
+            status, self._unread = self.lifeline.recv(), self._unread - 1
+        return status
 
     def run(self, spec: TrialSpec, send: Send, timeout: float | None) -> TrialResult:
-        started, deadline, result = time.time(), None, None
+        started, result, status = time.time(), None, None
+        with suppress(EOFError, ConnectionError):
+            if self.pipe is None:
+                self._next_runner()
+            result = self._follow(spec, send, timeout)
         try:
-            (pipe := self._start()).send(spec)
-            while result is None:
-                if pipe.poll(POLL_SECONDS if deadline is None else min(POLL_SECONDS, deadline - time.monotonic())):
-                    kind, payload = pipe.recv()
-                    if kind == "result":
-                        result = payload
-                        break
-                    if kind == "started" and timeout:
-                        deadline = time.monotonic() + timeout
-                    send(kind, payload)
-                if self.setting.tracked and (points := own_mlflow.receiver().new_points()):
-                    send("logged", points)
-                if deadline is not None and time.monotonic() > deadline:
-                    self.close()
-                    result = timed_out(timeout or 0)
-        except (EOFError, OSError):
-            error = f"A worker died: {_fate(self.close())}."
+            if result is None or result.state == "failed" or not self.setting.lasting:
+                self._next_runner()
+                status = self._ended(leaving=2 if result and result.state != "failed" else 1)
+        except (EOFError, ConnectionError):
+            self.close()
+        if result is None:
+            error = f"A worker died: {_fate(status)}."
             result = TrialResult("failed", error=error, started=started, seconds=time.time() - started, lost=True)
         self.log.seek(max(0, os.fstat(self.log.fileno()).st_size - output.LOG_BYTES))
         result.log = output.as_log(self.log.read()) + result.log
         self.log.truncate(0)
         return with_logged(result, send) if self.setting.tracked else result
 
-    def close(self) -> int | None:
-        """Returns, with the runner's exit status if it died, once all that the keeper started has ended."""
-        status = None
-        if self.pipes:
-            (pipe, lifeline), self.pipes = self.pipes, None
-            with pipe, lifeline, suppress(EOFError, OSError):
-                with suppress(OSError):
-                    lifeline.send(None)
-                status = lifeline.recv()
-        return status
+    def _follow(self, spec: TrialSpec, send: Send, timeout: float | None) -> TrialResult:
+        assert self.pipe is not None
+        self.pipe.send(spec)
+        deadline = math.inf
+        while (left := deadline - time.monotonic()) > 0:
+            if self.pipe.poll(min(POLL_SECONDS, left)):
+                try:
+                    kind, payload = self.pipe.recv()
+                except OSError:  # it died in the middle of a message
+                    raise EOFError from None
+                if kind == "result":
+                    result: TrialResult = payload
+                    return result
+                if kind == "started" and timeout:
+                    deadline = time.monotonic() + timeout
+                send(kind, payload)
+            if self.setting.tracked and (points := own_mlflow.receiver().new_points()):
+                send("logged", points)
+        return timed_out(timeout or 0)
+
+    def close(self) -> None:
+        """The keeper then ends, with all that is below it."""
+        for connection in filter(None, (self.lifeline, self.pipe)):
+            connection.close()
+        self.lifeline, self.pipe, self._unread = None, None, 0
 
 
 def _fate(status: int | None) -> str:
@@ -145,9 +168,10 @@ def _ending(work: Callable[[], None]) -> NoReturn:
     os._exit(0)
 
 
-def _keep(setting: Setting, pipe: Connection, lifeline: Connection, log: int, forked: Callable[[], None]) -> None:
+def _keep(setting: Setting, lifeline: Connection, log: int, forked: Callable[[], None]) -> None:
     gc.freeze()  # the worker's objects are not this process's to finalise
     os.setsid()
+    faulthandler.disable()
     for number in (signal.SIGTERM, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
         signal.signal(number, signal.SIG_DFL)
     os.dup2(log, 1)
@@ -160,33 +184,46 @@ def _keep(setting: Setting, pipe: Connection, lifeline: Connection, log: int, fo
     forked()
     children.adopt_orphans()
     setting.source.code.activate()
-    done, status = mmap.mmap(-1, 1), None
-
-    def watch(*_: Any) -> None:
-        if lifeline.poll():
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            raise SystemExit
-
     try:
         pools, objective = _preload(setting)
-        pipe.send("ready")
-        signal.signal(signal.SIGALRM, watch)
-        signal.setitimer(signal.ITIMER_REAL, WATCH_SECONDS, WATCH_SECONDS)
-        while status is None:
-            done[0] = 0
+    except SystemExit:
+        children.end()
+        return
+    with suppress(EOFError, OSError):
+        lifeline.send("ready")
+        while True:
+            pipe = Connection(reduction.recv_handle(lifeline))
             if (runner := os.fork()) == 0:
                 lifeline.close()
-                _ending(lambda: _serve(setting, objective, pools, pipe, done))
-            ended = os.waitstatus_to_exitcode(os.waitpid(runner, 0)[1])
-            status = None if done[0] else ended
+                _ending(partial(_serve, setting, objective, pools, pipe))
+            pipe.close()
+            status = _wait(runner, lifeline)
             children.end()
-    except SystemExit:
-        pass
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        children.end()
-        with suppress(OSError):
             lifeline.send(status)
+
+
+def _wait(runner: int, lifeline: Connection) -> int | None:
+    """Its exit status; or None if the worker speaks or goes first."""
+    ended, signalled = os.pipe()
+    os.set_blocking(signalled, False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(signalled)
+    try:
+        deadline = None
+        while not (found := os.waitpid(runner, os.WNOHANG))[0]:
+            ready = wait([ended], max(0, deadline - time.monotonic())) if deadline else wait([ended, lifeline])
+            if ended in ready:
+                os.read(ended, 4096)
+            if deadline and time.monotonic() > deadline:
+                return None
+            if lifeline in ready:  # one that is on its way out is given a moment, so that its status is known
+                deadline = time.monotonic() + GRACE_SECONDS
+        return os.waitstatus_to_exitcode(found[1])
+    finally:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.close(ended)
+        os.close(signalled)
 
 
 def _held() -> tuple[int, int]:
@@ -215,8 +252,7 @@ def _preload(setting: Setting) -> tuple[ThreadpoolController | None, Any]:
     return pools, objective
 
 
-def _serve(setting: Setting, objective: Any, pools: ThreadpoolController | None, pipe: Connection, done: Any) -> None:
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+def _serve(setting: Setting, objective: Any, pools: ThreadpoolController | None, pipe: Connection) -> None:
     atexit._clear()
     source, lock = setting.source, threading.Lock()
 
@@ -227,7 +263,8 @@ def _serve(setting: Setting, objective: Any, pools: ThreadpoolController | None,
     if pools:
         pools.limit(limits=setting.threads)
     children.pickle_by_value({"__main__", *source.code.in_memory})
-    while not done[0]:
+    done = False
+    while not done:
         try:
             spec = pipe.recv()
             objective = objective or source.load()
@@ -242,11 +279,10 @@ def _serve(setting: Setting, objective: Any, pools: ThreadpoolController | None,
                 stack.enter_context(restoring.restored()) if setting.lasting else None
                 send("started", None)
                 result = execute(objective, spec, send, source.code.unforeseen)
-        if not setting.lasting or result.state == "failed":
+        if done := not setting.lasting or result.state == "failed":
             restoring.end_mlflow_runs()
             atexit._run_exitfuncs()
             gc.collect()  # files that the trial left open are written out
-            done[0] = 1
         with suppress(ValueError, OSError):
             sys.stdout.flush()
         send("result", result)

@@ -4,6 +4,7 @@ import math
 import re
 import signal
 import threading
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -67,7 +68,11 @@ class Inline:
         self.state = self._state()
 
     def _state(self) -> str | None:
-        return closure.Fingerprint(self.objective, "", []).digest if self.source.users_own else None
+        """Of the values that the objective uses. Where those of a file cannot be told, it never comes out the same."""
+        if not self.source.users_own:
+            return None
+        found = closure.Fingerprint(self.objective, "", [])
+        return uuid.uuid4().hex if found.doubt and self.source.given is None else found.digest
 
     def run(self, spec: TrialSpec, send: Send, timeout: float | None) -> TrialResult:
         source, earlier, result = self.source, children.living(), None

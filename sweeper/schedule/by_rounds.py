@@ -22,6 +22,7 @@ from sweeper.schedule.study import Study, Values
 if TYPE_CHECKING:
     import optuna
 
+MOMENTUM = 2.0
 DRAWS = ("sampler", "sampler", "random", "random", "random", "random")  # tried in turn, for a candidate that is new
 
 
@@ -160,6 +161,12 @@ class ByRounds(Study):
                 reports.setdefault(point.step, point.metrics[self.plan.metric])
         return list(reports.values())
 
+    def _momentum(self, curve: dict[int, float]) -> float:
+        """Credit for what a paused trial gained in its last third. Without it, slow starters would never go on."""
+        best, last = self.plan.direction.best, max(curve, default=0)
+        before = [value for count, value in curve.items() if count <= 2 * last / 3]
+        return MOMENTUM * (best(curve.values()) - best(before)) if before else 0.0
+
     def tell(self, number: int, result: TrialResult) -> Sequence[Study]:
         reports, key = self._reports(result), storage.digest(self.values[number])
         curve = {count: value for count, value in enumerate(reports, 1) if math.isfinite(value)}
@@ -169,6 +176,7 @@ class ByRounds(Study):
             score = self.plan.direction.best(curve.values())
         seen = Observed("failed")
         if result.state != "failed" and math.isfinite(score):
+            score += self._momentum(curve) if result.state == "pruned" else 0.0
             self._scores[number], self._curves[key] = score, result.curve
             seen = Observed("complete", score, curve)
             if result.state == "pruned":

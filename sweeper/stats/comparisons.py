@@ -10,7 +10,9 @@ The interval holds the differences that neither route rejects. Two cells get the
 """
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -64,7 +66,8 @@ class Difference:
 class Family:
     cells: int
     all_pairs: bool
-    families: int
+    families: float
+    """It has the 5% over this to spend."""
 
     @property
     def pairs(self) -> int:
@@ -86,21 +89,39 @@ class Family:
             alone = min(both / POOLED_SHARE, alone * self.pairs / (1 - POOLED_SHARE))
         return min(1.0, alone * self.families)
 
-    def reach(self, own: float, pooled: float, n: int, df: int, extra: float = 0.0) -> float:
-        """The interval's half-width; `extra` standard errors more turn it into a detectable difference."""
+    def reach(self, own: Any, pooled: float, n: Any, df: int, extra: float = 0.0) -> Any:
+        """The interval's half-width, for a pair or an array of them; `extra` standard errors more turn it into a
+        detectable difference."""
         alpha = ALPHA / self.families
 
-        def by_own(level: float) -> float:
-            return (t_quantile(n - 1, level / 2) + extra) * own
+        def by_own(level: float) -> Any:
+            return (extra - special.stdtrit(n - 1, level / 2)) * own
 
         if self.cells == 2:
-            return float(by_own(alpha) / n**0.5)
+            return by_own(alpha) / n**0.5
         by_pool = (largest_t.critical(alpha * POOLED_SHARE, self.cells, df, self.all_pairs) + extra) * pooled
-        both = max(by_pool, by_own(alpha * POOLED_SHARE / self.guard))
-        return float(min(both, by_own(alpha * (1 - POOLED_SHARE) / self.pairs)) / n**0.5)
+        both = np.maximum(by_pool, by_own(alpha * POOLED_SHARE / self.guard))
+        return np.minimum(both, by_own(alpha * (1 - POOLED_SHARE) / self.pairs)) / n**0.5
 
     def detectable(self, own: float, pooled: float, n: int, df: int) -> float:
-        return self.reach(own, pooled, n, df, t_quantile(n - 1, 1 - POWER))
+        return float(self.reach(own, pooled, n, df, t_quantile(n - 1, 1 - POWER)))
+
+    def seeds_needed(self, size: float, own: float, pooled: float, above: int = 0) -> int | None:
+        """To detect a difference of that size."""
+        more = [n for n in SEED_LADDER if n > above]
+        first = bisect_left(
+            more, True, key=lambda n: self.detectable(own, pooled, n, (n - 1) * (self.cells - 1)) <= size
+        )
+        return more[first] if size and first < len(more) else None
+
+    def difference(self, cell: int, pair: np.ndarray, pooled: float, df: int, least_sd: float) -> Difference:
+        """Of the first row of `pair` and its second."""
+        gaps = (pair[0] - pair[1])[~np.isnan(pair).any(0)]
+        if (n := len(gaps)) < 2:
+            return Difference.untested(cell, *pair)
+        diff, own = _exact(gaps.mean(), pair), _own_sd(pair, least_sd)
+        half, p = float(self.reach(own, pooled, n, df)), self.p(diff, own, pooled, n, df)
+        return Difference(cell, diff, diff - half, diff + half, p, p < ALPHA, n)
 
 
 def residuals(scores: np.ndarray) -> tuple[np.ndarray, int]:
@@ -111,6 +132,18 @@ def residuals(scores: np.ndarray) -> tuple[np.ndarray, int]:
         for axis in (1, 0):
             left = left - present * left.sum(axis, keepdims=True) / np.maximum(present.sum(axis, keepdims=True), 1)
     return left, int(present.sum() - present.any(1).sum() - present.any(0).sum() + 1)
+
+
+def pooled_sd(scores: np.ndarray, least_sd: float) -> tuple[float, int]:
+    """Of a per-seed difference, from all the rows; and its degrees of freedom."""
+    left, df = residuals(scores)
+    df = max(df, 1)
+    return max(least_sd, _exact(math.hypot(*left.ravel()) * (2 / df) ** 0.5, scores)), df
+
+
+def _own_sd(pair: np.ndarray, least_sd: float) -> float:
+    gaps = (pair[0] - pair[1])[~np.isnan(pair).any(0)]
+    return max(least_sd, _exact(math.hypot(*(gaps - gaps.mean())) / (len(gaps) - 1) ** 0.5, pair))
 
 
 def _exact(value: float, scores: np.ndarray) -> float:
@@ -134,29 +167,15 @@ def compare(
         if ties.ignore_seed(scores):
             return [Difference.untested(c, scores[c], scores[reference]) for c in range(len(scores)) if c != reference]
         least_sd = ties.least_sd(scores)
-    left, df = residuals(scores)
-    df = max(df, 1)
-    pooled = max(least_sd, _exact(math.hypot(*left.ravel()) * (2 / df) ** 0.5, scores))
+    pooled, df = pooled_sd(scores, least_sd)
     found = []
     for cell in (cell for cell in range(len(scores)) if cell != reference):
-        gaps = scores[cell] - scores[reference]
-        gaps = gaps[~np.isnan(gaps)]
-        n = len(gaps)
-        pair = scores[[cell, reference]]
-        if n < 2:
-            found.append(Difference.untested(cell, *pair))
-            continue
-        diff = _exact(gaps.mean(), pair)
-        own = max(least_sd, _exact(math.hypot(*(gaps - gaps.mean())) / (n - 1) ** 0.5, pair))
-        half, p = family.reach(own, pooled, n, df), family.p(diff, own, pooled, n, df)
-        detectable = needed = None
-        if p >= ALPHA:
+        one = family.difference(cell, pair := scores[[cell, reference]], pooled, df, least_sd)
+        if one.low is not None and not one.resolved:
             # A pair's spread from two or three seeds can be small by luck; do not plan on that.
+            own, n = _own_sd(pair, least_sd), one.seeds
             own = max(own, math.hypot((n - 1) ** 0.5 * own, 2**0.5 * min(pooled, 3 * own or pooled)) / (n + 1) ** 0.5)
-            detectable = family.detectable(own, pooled, n, df)
-            more = (m for m in SEED_LADDER if m > n and diff)
-            needed = next(
-                (m for m in more if family.detectable(own, pooled, m, (m - 1) * (len(scores) - 1)) <= abs(diff)), None
-            )
-        found.append(Difference(cell, diff, diff - half, diff + half, p, p < ALPHA, n, detectable, needed))
+            needed = family.seeds_needed(abs(one.diff), own, pooled, n)
+            one = replace(one, detectable=family.detectable(own, pooled, n, df), seeds_needed=needed)
+        found.append(one)
     return found

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from sweeper.stats.comparisons import POWER, SEED_LADDER, Family
-from sweeper.stats.intervals import t_quantile
+from sweeper.stats.comparisons import SEED_LADDER
 from sweeper.stats.sequential import Looks
 
 
@@ -14,11 +13,8 @@ def detectable(cells: int, looks: Sequence[int], chosen: bool, families: int) ->
     """
     if (n := looks[-1]) < 2:
         return float("inf")
-    if len(looks) == 1:
-        return Family(cells, chosen, families).detectable(1.0, 1.0, n, (n - 1) * (cells - 1))
-    tail = Looks(list(looks), families).level(n) / ((cells if chosen else 2) * (cells - 1))
-    return float((t_quantile(n - 1, tail) + t_quantile(n - 1, 1 - POWER)) / n**0.5)
+    return Looks(list(looks), families).family(n, cells, chosen).detectable(1.0, 1.0, n, (n - 1) * (cells - 1))
 
 
 def seeds_for(size: float, cells: int, chosen: bool, families: int) -> int:
-    return next((n for n in SEED_LADDER if detectable(cells, [n], chosen, families) <= size), SEED_LADDER[-1])
+    return Family(cells, chosen, families).seeds_needed(size, 1.0, 1.0) or SEED_LADDER[-1]

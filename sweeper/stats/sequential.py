@@ -1,7 +1,7 @@
 """Adding seeds until each cell is settled, without the false claims that looking again and again would bring.
 
 The scores are looked at after fixed numbers of seeds, and each look spends a part of the 5%, in proportion to the seeds
-that it adds. In all of this, higher is better.
+that it adds. Each look tests as `comparisons` does. In all of this, higher is better.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from sweeper.stats import ties
-from sweeper.stats.comparisons import Difference
+from sweeper.stats.comparisons import Difference, Family, pooled_sd
 from sweeper.stats.intervals import ALPHA
 
 
@@ -40,6 +40,9 @@ class Looks:
         before = max((seeds for seeds in self.seeds if seeds < n), default=0)
         return ALPHA / self.families * (n - before) / self.seeds[-1]
 
+    def family(self, n: int, cells: int, chosen: bool) -> Family:
+        return Family(cells, chosen, ALPHA / self.level(n))
+
     def difference(self, cell: int, gaps: np.ndarray, least_sd: float, tests: float) -> Difference:
         """At the look that has as many seeds as `gaps`, and is shared by so many one-sided `tests`."""
         mean, error, n = _paired(gaps, least_sd)
@@ -67,6 +70,7 @@ class Race:
     beaten_by: dict[int, int] = field(default_factory=dict)
     close: set[int] = field(default_factory=set)
     """Within the margin at the last look."""
+    _noises: dict[tuple[int, int], tuple[np.ndarray, tuple[float, int, float] | None]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.due, self.seen = [0] * len(self.scores), [0] * len(self.scores)
@@ -79,26 +83,33 @@ class Race:
             for cell in running:
                 self.seen[cell] = n
             running = [cell for cell in running if (~np.isnan(self.scores[cell, :n])).sum() > 1]
-            if len(running) < 2 or ties.ignore_seed(self._known(self.scores, n)):
+            if (noise := self._noise(self.scores, n)) is None:
                 return
-            running = self._against_baseline(running) if self.baseline in running else self._against_all(running, n)
+            against_baseline = self.baseline in running
+            running = self._against_baseline(running) if against_baseline else self._against_all(running, n, *noise)
             if len(running) < 2:
                 return
 
     def _known(self, scores: np.ndarray, n: int) -> np.ndarray:
         return np.where(np.arange(n) < np.array(self.seen)[:, None], scores[:, :n], np.nan)
 
-    @property
-    def _pairs(self) -> int:
-        return len(self.scores) * (len(self.scores) - 1)
+    def _noise(self, scores: np.ndarray, n: int) -> tuple[float, int, float] | None:
+        """At a look: the pooled spread, its degrees of freedom, and the least spread. None where no seed matters."""
+        if (id(scores), n) not in self._noises:
+            known = self._known(scores, n)
+            rows, least = known[(np.array(self.seen) >= n) & ((~np.isnan(known)).sum(1) > 1)], ties.least_sd(known)
+            found = None if len(rows) < 2 or ties.ignore_seed(known) else (*pooled_sd(rows, least), least)
+            self._noises[id(scores), n] = scores, found
+        return self._noises[id(scores), n][1]
 
-    def _against_all(self, running: list[int], n: int) -> list[int]:
+    def _against_all(self, running: list[int], n: int, pooled: float, df: int, least_sd: float) -> list[int]:
         rows, level = self.scores[running, :n], self.looks.level(n)
-        lead, error, count = _paired(rows[:, None] - rows[None], ties.least_sd(self._known(self.scores, n)))
+        lead, error, count = _paired(rows[:, None] - rows[None], least_sd)
         # A cell that lost seeds may have lost its worst ones, so it is no rival to a cell that lost none.
         lossy = np.isnan(rows).any(1)
         rival = (lossy[:, None] >= lossy[None]) & ~np.eye(len(rows), dtype=bool) & (error > 0)
-        beaten = rival & (-lead > _reach(error, count, level / self._pairs))
+        family, paired = self.looks.family(n, len(self.scores), chosen=True), np.maximum(count, 2)
+        beaten = rival & (-lead > family.reach(error * paired**0.5, pooled, paired, df))
         left = ~beaten.any(1)
         for row in np.flatnonzero(~left):
             self.beaten_by[running[row]] = running[int(np.where(beaten[row], -lead[row], -math.inf).argmax())]
@@ -123,13 +134,12 @@ class Race:
 
         `chosen` says that the reference was picked after the fact.
         """
-        n, gaps = min(self.seen[cell], self.seen[reference]), scores[cell] - scores[reference]
-        if not n or ties.ignore_seed(known := self._known(scores, n)):
-            return Difference.untested(cell, scores[cell], scores[reference])
-        tests = self._pairs if chosen else 2 * (len(scores) - 1)
-        found = self.looks.difference(cell, gaps[:n], ties.least_sd(known), tests)
+        n, pair = min(self.seen[cell], self.seen[reference]), scores[[cell, reference]]
+        if not n or (noise := self._noise(scores, n)) is None:
+            return Difference.untested(cell, *pair)
+        found = self.looks.family(n, len(scores), chosen).difference(cell, pair[:, :n], *noise)
         if scores is self.scores and chosen and cell in self.close and found.low is not None and not found.resolved:
             # The bound that put it within the margin is one-sided, and tighter.
-            bound = self.looks.difference(cell, gaps[:n], ties.least_sd(known), len(scores)).low
+            bound = self.looks.difference(cell, (pair[0] - pair[1])[:n], noise[2], len(scores)).low
             found = replace(found, low=min(0.0, max(found.low, bound or 0.0)))
         return found

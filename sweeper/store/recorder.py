@@ -1,6 +1,7 @@
 """Keeps a sweep's folder up to date while it runs, so that other terminals can follow it."""
 
 import shutil
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -26,7 +27,7 @@ class Recorder(Listener):
         self._known: list[str] = []
         self._file: IO[str] | None = None
         self._running: set[Slot] = set()
-        self._written, self._shown = 0.0, 0
+        self._written, self._shown, self._state, self._lock = 0.0, 0, "running", threading.Lock()
         self.experiment: str | None = read_or_empty(self.folder / STATUS).get("experiment")
         shutil.rmtree(self.folder / "logs", ignore_errors=True)
 
@@ -34,7 +35,9 @@ class Recorder(Listener):
         self._total = trials
 
     def tracked_in(self, experiment: str) -> None:
+        """Called from the tracker's thread, perhaps after the sweep has ended."""
         self.experiment = experiment
+        self.status()
 
     def open(self) -> None:
         """Once what the ledger knew has been told: the list is replaced at one stroke, and then appended to."""
@@ -65,9 +68,10 @@ class Recorder(Listener):
         if time.monotonic() - self._written > 1:
             self.status("running")
 
-    def status(self, state: str) -> None:
-        self._written, self._shown = time.monotonic(), len(self._running) if state == "running" else 0
-        with suppress(OSError):
+    def status(self, state: str | None = None) -> None:
+        with self._lock, suppress(OSError):
+            self._state = state = state or self._state
+            self._written, self._shown = time.monotonic(), len(self._running) if state == "running" else 0
             content = {"state": state, "began": self.began, "running": self._shown, "experiment": self.experiment}
             content |= {"planned": self._total, "cut": self.cut}
             write_versioned(self.folder / STATUS, content, durable=False)

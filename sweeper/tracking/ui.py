@@ -1,6 +1,5 @@
 """The MLflow UI on a workspace, on loopback, with one worker."""
 
-import json
 import os
 import signal
 import socket
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from sweeper.errors import Refusal, redact
 from sweeper.objectives import own_mlflow
-from sweeper.store.formats import STATUS
+from sweeper.store.formats import STATUS, read_or_empty
 from sweeper.tracking import backend
 
 STARTUP_SECONDS = 120
@@ -34,10 +33,8 @@ def _choose_port(wanted: int | None) -> int:
     raise Refusal(f"Port {wanted} is not free. Choose another with --port.")
 
 
-def experiment_of(folder: Path) -> str:
-    with suppress(OSError, ValueError):
-        return str(json.loads((folder / STATUS).read_text()).get("experiment") or "1")
-    return "1"
+def experiment_of(folder: Path) -> str | None:
+    return read_or_empty(folder / STATUS).get("experiment")
 
 
 @contextmanager
@@ -45,7 +42,7 @@ def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Po
     """Yields the link to a sweep's runs table, and the server if one had to be started."""
     uri = backend.tracking_uri(workspace := folder.parent)
     if uri.startswith(("http://", "https://")):
-        yield backend.runs_link(uri, experiment_of(folder), folder), None
+        yield backend.runs_link(uri, experiment_of(folder) or "1", folder), None
         return
     if uri == backend.local_uri(workspace):
         if not (workspace / "mlflow.db").exists():
@@ -67,7 +64,7 @@ def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Po
                         f"The MLflow server did not start:\n{redact(log.read().decode(errors='replace')[-800:])}"
                     )
                 time.sleep(0.2)
-            yield backend.runs_link(f"http://127.0.0.1:{port}", experiment_of(folder), folder), server
+            yield backend.runs_link(f"http://127.0.0.1:{port}", experiment_of(folder) or "1", folder), server
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)

@@ -40,7 +40,8 @@ def train(params, trial):
         print(params["kind"], os.environ["HOME"], os.environ["OMP_NUM_THREADS"], file=calls)
     if broken:
         raise RuntimeError("CUDA error: from an earlier trial")
-    return {"score": 1} | (globals()[params["kind"]](params, trial) or {})
+    kinds = (meddles, ruins, looks, prints, logs, spawns, greedy, dies_once, crashes, exits)
+    return {"score": 1} | ({kind.__name__: kind for kind in kinds}[params["kind"]](params, trial) or {})
 
 
 def meddles(params, trial):
@@ -202,8 +203,8 @@ def test_each_fault_costs_only_its_own_trial(swept):
 
 
 def test_the_objective_is_not_imported_for_every_trial(swept):
-    """By the driver and by a spawned worker; inline after the two trials that change it, on Ray after each death."""
-    expected = 2 + 2 if swept.runner == "inline" else 2 + 5
+    """By the driver and by a spawned worker; inline after the two trials that change it, on Ray by the keeper."""
+    expected = 2 + 2 if swept.runner == "inline" else 2 + 1
     assert len((swept.folder / "imports.txt").read_text().split()) == expected
 
 

@@ -28,7 +28,7 @@ def test_the_autoscalers_configuration():
     from ray.core.generated.autoscaler_pb2 import NodeGroupConfig
 
     assert callable(state.get_cluster_config)
-    assert {"resources", "max_count"} <= NodeGroupConfig.DESCRIPTOR.fields_by_name.keys()
+    assert {"resources", "max_count"} <= set(NodeGroupConfig.DESCRIPTOR.fields_by_name)
 
 
 @pytest.mark.parametrize("name", ["_tune_controller", "_trials", "_actor_cache", "_stopped_trials", "_trials_to_cache"])

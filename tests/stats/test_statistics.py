@@ -108,8 +108,8 @@ def test_degenerate_scores_give_no_nan():
             (d.diff, d.low, d.high, d.p_adjusted, d.resolved) for d in compare(np.array(rows, float), 0, chosen=True)
         ]
 
-    assert summary([[1, 1], [1, 1], [0, 0]]) == [(0, 0, 0, 1, False), (-1, -1, -1, 0, True)]
-    assert summary([[0.3, 0.3], [0.1 + 0.2] * 2]) == [(0, 0, 0, 1, False)]
+    assert summary([[1, 1], [1, 1], [0, 0]]) == [(0, None, None, 1, False), (-1, None, None, 1, False)]
+    assert summary([[0.3, 0.3], [0.1 + 0.2] * 2]) == [(0, None, None, 1, False)]
     assert summary([[5], [1]]) == [(-4, None, None, 1, False)]
     assert summary([[5, np.nan], [np.nan, 1]]) == [(-4, None, None, 1, False)]
     assert summary([[5, 6, 100], [1, 2, np.nan]])[0][0] == -4
