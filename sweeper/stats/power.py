@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sweeper.stats.comparisons import SEED_LADDER
+from sweeper.stats.comparisons import SEED_LADDER, Family
 from sweeper.stats.sequential import Looks
 
 
