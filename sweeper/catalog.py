@@ -24,6 +24,13 @@ _SCALARS = {
     "float": r"[-+]?((\.[0-9]+|[0-9]+\.[0-9]*)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+|\.(inf|Inf|INF))",
     "merge": r"<<",
 }
+# Unquoted, these are Hydra's, Tune's, Optuna's or Python's ways to write a sweep, and these may be.
+EXPRESSION = re.compile(
+    r"(int|float|sort|shuffle|tag|list|choice|range|interval|glob|(log)?uniform|randint|(np|numpy|tune|hp|trial)\.[\w.]+)\(.*"
+    r"|\([^)]*|[^(]*\d\)"
+)
+SUSPECT = re.compile(r"None|\(.*,.*\)|.*\$\{.*|\?\?\?|[-+\d.e]+( ?, ?[-+\d.e]+)+|[\d.]+ ?(\*\*?|/) ?-?[\d.]+")
+_TUPLE = "tag:yaml.org,2002:python/tuple"
 
 
 class _Loader(yaml.SafeLoader):
@@ -48,6 +55,9 @@ class _Dumper(yaml.SafeDumper):
 for _kind, _pattern in _SCALARS.items():
     for _class in (_Loader, _Dumper):
         _class.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"^(?:{_pattern})$"), None)
+_Dumper.add_implicit_resolver("!other", re.compile(f"^(?:{EXPRESSION.pattern}|{SUSPECT.pattern})$"), None)
+_Dumper.add_representer(tuple, lambda dumper, value: dumper.represent_sequence(_TUPLE, value, flow_style=True))
+_Loader.add_constructor(_TUPLE, lambda loader, node: tuple(loader.construct_sequence(node, deep=True)))  # type: ignore[arg-type]
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -70,6 +80,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return {str(key): value for key, value in (content or {}).items()}
 
 
+def yaml_nodes(path: Path) -> yaml.Node | None:
+    """As written, quotes and lines included. For a file that `read_yaml` has taken."""
+    found: yaml.Node | None = yaml.compose(path.read_bytes(), _Loader)
+    return found
+
+
 def _check_size(content: Any, path: Path) -> None:
     """Aliases let a small file stand for an endless one."""
     pending = [content]
@@ -77,7 +93,7 @@ def _check_size(content: Any, path: Path) -> None:
         if not pending:
             return
         item = pending.pop()
-        if isinstance(item, dict | list):
+        if isinstance(item, dict | list | tuple):
             pending.extend(item.values() if isinstance(item, dict) else item)
         elif not isinstance(item, str | int | float | None):
             raise Refusal(f"{path} holds a {type(item).__name__}; use numbers, strings, lists and mappings.")

@@ -182,6 +182,7 @@ class Manifest:
     caption: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """About the design, for whoever launches it."""
+    command: str | None = None
     budget: int | None = None
     """Of a search by rounds; `search_trials` is then what a study is expected to take."""
     looks: list[int] = field(default_factory=list)
@@ -212,7 +213,7 @@ def show(value: Any) -> str:
     """A value as it would be typed."""
     if isinstance(value, str):
         return value
-    return f"{value:.10g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+    return repr(float(f"{value:.10g}")) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
 
 
 def label(axes: Mapping[str, Any]) -> str:

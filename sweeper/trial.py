@@ -24,15 +24,21 @@ DATA = "data"  # in any objective, this parameter is an input file whenever it n
 class Params(dict[str, Any]):
     """Parameters under dotted names. `params["opt"]["lr"]` reads the same value as `params["opt.lr"]`."""
 
-    def __missing__(self, key: str) -> "Params":
+    def __missing__(self, key: str) -> Any:
+        """A group comes nested, so that it can be passed on with `**`."""
         prefix = f"{key}."
-        group = Params({name.removeprefix(prefix): value for name, value in self.items() if name.startswith(prefix)})
-        if not group:
-            raise KeyError(key)
-        return group
+        inside = Params({name.removeprefix(prefix): value for name, value in self.items() if name.startswith(prefix)})
+        if inside:
+            leaves = set(inside)
+            names = (name if (head := name.partition(".")[0]) in leaves else head for name in inside)
+            return Params({name: inside[name] for name in names})
+        head, _, rest = str(key).partition(".")
+        if rest and isinstance(group := super().get(head), Params):
+            return group[rest]
+        raise KeyError(key)
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or any(name.startswith(f"{key}.") for name in self)
+        return self.get(key, self) is not self  # type: ignore[arg-type]
 
     def get(self, key: str, default: Any = None) -> Any:
         try:

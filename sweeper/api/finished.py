@@ -47,7 +47,9 @@ def _choose(summary: Summary, wanted: list[str]) -> CellSummary:
             found := [
                 c
                 for c in cells
-                if all(name in c.info.axes and show(c.info.axes[name]) == value for name, value in pairs)
+                if all(
+                    name in c.info.axes and show(c.info.axes[name]) in (value, f"{value}.0") for name, value in pairs
+                )
             ]
         )
     ]
@@ -72,7 +74,8 @@ def export(folder: Path, target: Path | None, wanted: list[str]) -> tuple[Path, 
     if plan.objective.export is None or plan.objective.fit is None:
         raise Refusal("This objective does not export models; give its Objective fit, evaluate and export.")
     with plan.source.code.active():
-        spec = plan.resolve(plan.cells[cell.index].given | cell.chosen).trial(best.slot, best.seed, cell.chosen)
+        planned = plan.cells[cell.index]
+        spec = plan.resolve(planned.given | planned.fitted.restored(cell.chosen)).trial(best.slot, best.seed, {})
     if spec.key != best.key:
         raise Refusal("The data or the objective has changed since this sweep ran. Launch it again, then export.")
     ledger = Workspace(folder.parent).ledger(folder)

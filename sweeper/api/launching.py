@@ -121,6 +121,7 @@ class _Launch:
             plan.resolve.inputs.copy_into(copies)
             plan.resolve.live = True
         project = next((file.parent for file in (plan.source.path, *plan.source.code.files) if file), None)
+        project = plan.source.command.folder if plan.source.command else project
         project = project or (Path.cwd() if plan.source.users_own else PACKAGE)
         return provenance.keep(plan.folder, plan.source.texts(), project, plan.resolve.inputs.digests)
 

@@ -59,6 +59,8 @@ def local_share(plan: Plan) -> tuple[Share, int] | None:
     """A trial's resources on this machine and how many run at once; None where a cluster will decide."""
     if plan.spec.runner == "ray" and cluster.address_of(plan.spec):
         return None
+    if plan.source.command:
+        plan.source.command.require_program()
     machine = resources.this_machine()
     share = resources.share_for(plan, [machine], local=True)
     resources.check(share, [machine])

@@ -17,12 +17,24 @@ if TYPE_CHECKING:
 
 
 def _plain(value: Any) -> Any:
-    """Python's ways to write what YAML has only lists and strings for."""
+    """Python's ways to write what YAML has lists and strings for."""
     if isinstance(value, Mapping):
         return {key: _plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(part) for part in value]
+        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
     return str(value) if isinstance(value, Path) else value.tolist() if hasattr(value, "tolist") else value
+
+
+def _settings(value: Any, path: tuple[Any, ...] = ()) -> Any:
+    """A tuple stays one where it is a parameter's value. Elsewhere it lists things, such as an axis's values."""
+    if path[:1] in (("params",), ("rows",), ("without",)) and len(path) > 1:
+        return value
+    if isinstance(value, Mapping):
+        return {key: _settings(part, (*path, key)) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        of_values = path[:1] == ("grid",) or path[-1] == "choices"
+        return list(value) if of_values else [_settings(part, path) for part in value]
+    return value
 
 
 def run(*arguments: Any, fresh: bool = False, **settings: Any) -> Results:
@@ -40,7 +52,7 @@ def run(*arguments: Any, fresh: bool = False, **settings: Any) -> Results:
             function = argument
         else:
             typed += argument if isinstance(argument, list | tuple) else [str(argument)]
-    plan = planning.plan_sweep(typed, _plain(settings), function)
+    plan = planning.plan_sweep(typed, _settings(_plain(settings)), function)
     with Progress(animated=plan.spec.runner == "ray") as progress, launching.launch(plan, progress, fresh) as launched:
         progress.stop()
         if launched.stopped:

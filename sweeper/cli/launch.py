@@ -12,8 +12,9 @@ from sweeper.api.progress import Progress, describe, preface
 from sweeper.cli.output import MOST_ROWS, Outcome, near, say, table
 from sweeper.errors import Refusal, redact
 from sweeper.plan.cells import Plan
-from sweeper.records import show
+from sweeper.records import Slot, show
 from sweeper.report import findings, tables, tuning
+from sweeper.report.overall import overall
 from sweeper.report.page import duration
 from sweeper.report.summary import Summary
 from sweeper.store.folder import Recorded
@@ -58,6 +59,7 @@ def launch_command(arguments: Namespace) -> Outcome:
         if launched.stopped:
             progress.note(launched.stopped)
     result = {"status": launched.status, "dir": str(plan.folder), "trials": asdict(counts), **summary.as_json()}
+    result["overall"] = list(map(asdict, overall(summary)))
     result["warnings"] = plan.manifest.warnings
     return {"finished": 0, "incomplete": 1, "interrupted": 130}[launched.status], result
 
@@ -101,7 +103,7 @@ def _dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
         say(power.sentence)
     if local:
         say(f"{local[1]} at a time, each with {local[0].threads} CPU thread(s) and {local[0].gpus:g} GPU(s).")
-    result = {
+    result: dict[str, Any] = {
         "status": "planned",
         "dir": str(plan.folder),
         "preview": manifest.preview,
@@ -121,6 +123,13 @@ def _dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
         "warnings": [*manifest.warnings, *([power.sentence] if power and power.weak else [])],
         "detectable": power and power.detectable,
     }
+    if command := plan.source.command:
+        first = next(iter(schedule.queue), None) or plan.cells[0].base.trial(Slot(0, "final", 0), plan.seeds[0], {})
+        words = command.line(first.params, first.seed, "DIR")
+        keyed = [*command.keyed, *(str(path) for name, path in first.files.items() if name in first.params)]
+        say(f"The first command, in {near(command.folder)}: {redact(shlex.join(words))}")
+        say(f"Keyed: {', '.join(keyed) or 'no file'}")
+        result |= {"command": words, "keyed": keyed}
     if timed:
         if local is None:
             raise Refusal("--estimate times this machine, not a cluster. Add ray.address=local.")

@@ -19,6 +19,7 @@ EXAMPLES = """examples:
   sweeper launch ablation=heads                     a preview, in minutes
   sweeper launch ablation=heads preset=paper        the published protocol
   sweeper launch model=bica learner=finetune,maml data=tickets.csv search=lr_steps
+  sweeper launch command="python train.py --seed {seed}" metric=val_acc lr=0.01,0.1
   sweeper launch ablation=mine.yaml --dry-run"""
 
 
@@ -55,6 +56,11 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     command("ui", "open the MLflow UI on a sweep", of_sweep=True).add_argument(
         "--port", type=int, help="default: 5000, if free"
     )
+
+    compare = command("compare", "pair two sweeps by cell and seed, and say what moved")
+    compare.add_argument("sweeps", nargs=2, metavar="SWEEP", help="before and after: a folder or a name each")
+    compare.add_argument("--metric", help="default: the score that the second compares on")
+    compare.add_argument("--out", type=Path, default=Path("sweeps"), help="the workspace (default: ./sweeps)")
 
     submit = command("submit", "run a sweep on a Ray cluster through the Jobs API")
     submit.add_argument(
@@ -125,8 +131,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if parser.get_default("out"):  # out=… works here as it does for a launch
         words = [f"--{word}" if word.startswith("out=") else word for word in words]
     arguments = parser.parse_intermixed_args(words[1:])
-    module = {"launch": "launch", "submit": "submit", "data": "offer", "list": "offer", "predict": "predict"}.get(
-        name, "sweeps"
+    module = (
+        name
+        if name in ("launch", "submit", "predict", "compare")
+        else "offer"
+        if name in ("data", "list")
+        else "sweeps"
     )
     with ExitStack() as afterwards:  # what a command leaves there ends once its answer is out
         afterwards.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))

@@ -69,6 +69,7 @@ def data_command(arguments: Namespace) -> Outcome:
         say(f"… and {len(classes) - MOST_CLASSES:,} more classes; --json lists all.")
     say()
     for line in [
+        *found["understood"],
         *found["notes"],
         *([f"Credit: {found['credit']}"] * bool(found["credit"])),
         f"Fingerprint: {found['fingerprint']}",

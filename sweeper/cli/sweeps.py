@@ -7,6 +7,7 @@ import webbrowser
 from argparse import Namespace
 from collections import Counter
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -66,11 +67,12 @@ def status_command(arguments: Namespace) -> Outcome:
 def report_command(arguments: Namespace) -> Outcome:
     from sweeper.api.finished import write_report
     from sweeper.cli.launch import show_summary
+    from sweeper.report.overall import overall
 
     folder = find_sweep(arguments.sweep, expanded(arguments.out))
     show_summary(summary := write_report(folder))
     say(f"Report: {near(folder / 'report.html')}")
-    return 0, _progress(folder) | summary.as_json()
+    return 0, _progress(folder) | summary.as_json() | {"overall": list(map(asdict, overall(summary)))}
 
 
 def ui_command(arguments: Namespace) -> Outcome:

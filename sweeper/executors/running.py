@@ -90,8 +90,8 @@ class Running(Trial):
         return reports >= (self.spec.pause_at or math.inf)
 
     def attach(self, name: str, value: Any) -> None:
-        if not re.fullmatch(r"\w[\w .()+-]{0,99}", name):
-            raise ValueError(f"trial.attach: {name!r} must be a plain file name, without folders")
+        if not all(re.fullmatch(r"[^.\0\\][^\0\\]{0,199}", part) for part in name.split("/")):
+            raise ValueError(f"trial.attach: {name!r} must be a plain file name, or a path of such names")
         if isinstance(value, os.PathLike):
             self.attachments[name] = Path(value).read_bytes()
         else:
@@ -178,6 +178,6 @@ def execute(objective: Objective, spec: TrialSpec, send: Send, unforeseen: Mappi
 def with_logged(result: TrialResult, send: Send) -> TrialResult:
     attached, dropped = own_mlflow.receiver().take()
     result.attached |= attached
-    for name in dropped[:3]:
-        send("warning", f"The artifact {name} is not kept: a trial keeps {own_mlflow.MOST_BYTES / 1e6:.0f} MB of them.")
+    for message in dropped:
+        send("warning", message)
     return result

@@ -1,6 +1,8 @@
 """The folder that a job is given: sweeper, the spec, and exactly the files that the spec needs."""
 
+import os
 import re
+import shlex
 import shutil
 from pathlib import Path
 from typing import Any
@@ -48,6 +50,15 @@ def stage(plan: Plan, folder: Path) -> None:
         return moved[str(path)] + value[len(str(path)) :]
 
     content = relocate("", plan.spec_content())
+    if command := plan.source.command:
+        top = Path(os.path.commonpath([command.folder, *(path.parent for path in command.keyed.values())]))
+        for path in command.keyed.values():
+            _copy(path, folder / "project" / path.relative_to(top))
+        content["command.cwd"] = str("project" / command.folder.relative_to(top))
+        storage.write(folder / content["command.cwd"] / ".here", "", durable=False)  # an empty folder is not sent
+        content["command"] = shlex.join(command.portable())
+        named = [name for name in plan.spec.files if name in plan.cells[0].given]
+        content["files"] = [*named, *(name for name in command.keyed if name not in named)]
     source = plan.source
     for file, name in reversed(source.code.names().items()):
         storage.write(folder / name, source.code.read(file), durable=False)

@@ -9,7 +9,9 @@ from sweeper import catalog
 from sweeper.errors import Refusal, nearest
 from sweeper.fewshot import learners, user_code
 from sweeper.fewshot.config import Config
+from sweeper.fewshot.data import layouts
 from sweeper.fewshot.learners.base import Learner
+from sweeper.storage import expanded
 from sweeper.trial import Context
 
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -52,11 +54,8 @@ def _model_entry(name: str) -> dict[str, Any]:
 def tasks_of(data: str) -> list[str]:
     if data in entries("data"):
         return list(entries("data")[data]["tasks"])
-    return (
-        ["missing_word", "labels"]
-        if data.lower().endswith((".txt", ".txt.gz", ".tokens"))
-        else ["labels", "missing_word"]
-    )
+    prose = data.lower().endswith((".txt", ".txt.gz", ".tokens")) and not layouts.holds_labels(expanded(data))
+    return ["missing_word", "labels"] if prose else ["labels", "missing_word"]
 
 
 def _asked_kind(given: Mapping[str, Any]) -> Any:

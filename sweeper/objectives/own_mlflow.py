@@ -23,6 +23,7 @@ from urllib.parse import parse_qsl
 
 from sweeper import codec, storage
 from sweeper.records import LOGGED, Point
+from sweeper.trial import Trial
 
 URI = "MLFLOW_TRACKING_URI"
 QUIET = {
@@ -38,7 +39,7 @@ _SINGLE = {"runs/log-metric": "metrics", "runs/log-parameter": "params", "runs/s
 class Receiver:
     def __init__(self) -> None:
         self.folder = Path(tempfile.gettempdir()) / f"sweeper-logged-{uuid.uuid4().hex}"
-        self.server = os.environ.get(URI, "").rstrip("/")
+        self.server = ""
         self._token, self._lock = secrets.token_hex(16), threading.Lock()
         self._known: dict[str, dict[str, Any]] = {}
         self._begin()
@@ -127,13 +128,35 @@ class Receiver:
                 elif not item["key"].startswith("mlflow."):
                     self._logged[kind][name] = item.get("value", "")
 
+    def variables(self) -> dict[str, str]:
+        """What sends a process's calls here."""
+        bypass = f"{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))},127.0.0.1".lstrip(",")
+        if (given := os.environ.get(URI, "")) != self.uri:
+            self.server = given.rstrip("/")
+        registry = {"MLFLOW_REGISTRY_URI": os.environ.get("MLFLOW_REGISTRY_URI", self.server)} if self.server else {}
+        return {**QUIET, URI: self.uri, "no_proxy": bypass, **registry}
+
+    def hand_to(self, trial: Trial, with_points: bool) -> None:
+        """The same as `take`, for an objective that has a receiver of its own."""
+        self._logged["points"] *= with_points
+        attached, dropped = self.take()
+        for name, content in attached.items():
+            if name == f"{LOGGED}.pack":
+                trial.attach(LOGGED, codec.unpack(content))
+            else:
+                storage.write(file := self.folder / "handed", content, durable=False)
+                trial.attach(name, file)
+                file.unlink()
+        for message in dropped:
+            trial.warn(message)
+
     def new_points(self) -> list[Point]:
         with self._lock:
             points, self._shown = self._logged["points"][self._shown :], len(self._logged["points"])
         return list(points)
 
     def take(self) -> tuple[dict[str, bytes], list[str]]:
-        """What was logged since the last call, as attachments; and the artifacts that were too large to keep."""
+        """What was logged since the last call, as attachments; and warnings of artifacts too large to keep."""
         with self._lock:
             logged = self._logged
             self._begin()
@@ -144,9 +167,9 @@ class Receiver:
                 if (room := room - file.stat().st_size) >= 0:
                     attached[f"{LOGGED}/{name}"] = file.read_bytes()
                 else:
-                    dropped.append(name)
+                    dropped.append(f"The artifact {name} is not kept: a trial keeps {MOST_BYTES / 1e6:.0f} MB of them.")
             shutil.rmtree(self.folder, ignore_errors=True)
-        return attached, dropped
+        return attached, dropped[:3]
 
 
 receiver = functools.cache(Receiver)
@@ -159,13 +182,7 @@ _chosen: dict[str, str] = {}
 def redirected(code: str, tracked: bool, importing: bool = False) -> Iterator[None]:
     """Around the user's code. A store that it names when imported holds for its trials, but not for the sweep."""
     before = {name: os.environ.get(name) for name in (URI, "MLFLOW_REGISTRY_URI", "no_proxy")}
-    os.environ.update(QUIET)
-    if tracked:
-        receiver().server = (before[URI] or "").rstrip("/") if before[URI] != receiver().uri else receiver().server
-        os.environ[URI] = receiver().uri
-        os.environ["no_proxy"] = f"{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))},127.0.0.1".lstrip(",")
-        if uri := before[URI]:
-            os.environ.setdefault("MLFLOW_REGISTRY_URI", uri)
+    os.environ.update(receiver().variables() if tracked else QUIET)
     given = os.environ.get(URI)
     if code in _chosen:
         os.environ[URI] = _chosen[code]

@@ -17,11 +17,13 @@ import cloudpickle
 from sweeper import storage
 from sweeper.errors import Refusal, nearest
 from sweeper.objectives import closure, imports, output
+from sweeper.objectives.command.objective import Command
 from sweeper.objectives.snapshot import Snapshot
 from sweeper.storage import expanded
 from sweeper.trial import Objective
 
 IN_PYTHON = "<python>"
+MOST_KEPT = 1e6  # bytes; a larger file of a command is data, not code
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ class Source:
     given: Any = None
     doubt: str = ""
     """Why its results cannot be reused, if so."""
+    command: Command | None = None
+
+    @classmethod
+    def of_command(cls, command: Command) -> "Source":
+        name = Path(next(iter(command.keyed), command.template.words[0])).stem
+        return cls("command", "", name, storage.digest(command.identity), command=command)
 
     @classmethod
     def of(cls, reference: str, origin: Path, code: Snapshot) -> "Source":
@@ -86,7 +94,8 @@ class Source:
 
     @property
     def users_own(self) -> bool:
-        return bool(self.version)
+        """Whether it is the user's Python code, which runs in sweeper's processes."""
+        return bool(self.version) and self.command is None
 
     @property
     def place(self) -> str | None:
@@ -101,6 +110,9 @@ class Source:
     def texts(self) -> dict[str, bytes]:
         """The code to keep with a sweep, by file name."""
         found: dict[str, bytes] = {}
+        for name, file in self.command.keyed.items() if self.command else ():
+            if file.is_file() and file.stat().st_size < MOST_KEPT:
+                found[name.replace("../", "_/")] = file.read_bytes()
         for file, name in self.code.names().items():
             found[name if name not in found else f"{len(found)}/{name}"] = self.code.read(file)
         for function in closure.functions(self.given) if self.given else ():
@@ -146,6 +158,8 @@ class Source:
         return Objective(train=found)
 
     def _find(self) -> Any:
+        if self.command:
+            return self.command.objective
         if self.pickled is not None:
             return self.given or cloudpickle.loads(self.pickled)
         module = self.code.load(self.path) if self.path and not self.module else importlib.import_module(self.module)

@@ -18,8 +18,8 @@ from sweeper.plan.keys import Configuration, Resolver
 from sweeper.plan.layers import NO_SEARCH
 from sweeper.plan.scoring import Scoring
 from sweeper.plan.space import Fitted, StudyPlan
-from sweeper.plan.spec import Spec
-from sweeper.records import CellInfo, Manifest, label, show
+from sweeper.plan.spec import ROW, Spec, same
+from sweeper.records import CellInfo, Manifest, label
 from sweeper.trial import Context, Objective
 
 
@@ -47,6 +47,7 @@ class Plan:
     scoring: Scoring
     preview: bool
     written: dict[str, str]
+    warnings: list[str]
 
     @property
     def seeds(self) -> range:
@@ -64,6 +65,8 @@ class Plan:
     def spec_content(self) -> dict[str, Any]:
         """Launchable as it is. It leaves out where it ran, which may hold credentials."""
         content = self.spec.model_dump(exclude_defaults=True, by_alias=True, exclude={"out", "ray", "runner", "time"})
+        for name, rule in content.pop("when", {}).items():
+            content["grid"][name] = {"values": content["grid"][name], "when": rule}
         return {"format": self.spec.format, "name": self.spec.name, **content, "seeds": self.spec.seeds}
 
     @staticmethod
@@ -108,11 +111,11 @@ class Plan:
             id=storage.digest([spec.name, self.preview, metric, content, list(self.seeds), *design]),
             name=spec.name,
             description=spec.description,
-            objective=None if self.source.pickled else spec.objective,
+            objective=None if self.source.pickled else self.source.reference,
             preset=spec.preset,
             preview=self.preview,
             axes={
-                name: list({show(cell.axes[name]): cell.axes[name] for cell in cells if name in cell.axes}.values())
+                name: list({repr(cell.axes[name]): cell.axes[name] for cell in cells if name in cell.axes}.values())
                 for name in spec.grid
             },
             cells=cells,
@@ -127,7 +130,8 @@ class Plan:
             has_figures=self.objective.figures is not None,
             also_compare=compared,
             caption=caption,
-            warnings=[*self.scoring.warnings, *[doubt] * bool(self.source.doubt)],
+            command=spec.command,
+            warnings=[*self.warnings, *self.scoring.warnings, *[doubt] * bool(self.source.doubt)],
             budget=budget,
             looks=spec.looks,
             margin=spec.seeds_margin,
@@ -146,45 +150,79 @@ def make_plan(composed: Composed, version: Any = None) -> Plan:
     for name in spec.conditions:
         if name not in spec.grid and name not in spec.params:
             raise Refusal(f"conditions: {name} is not an axis. {nearest(name, spec.grid)}")
-    axes = {name: values for name, values in spec.grid.items() if name != "search"}
+    axes = {name: list(values) for name, values in spec.grid.items() if name not in _not_parameters(spec)}
+    for name, value in (pair for row in spec.rows.values() for pair in row.items()):
+        axes.setdefault(name, [spec.params[name]] if name in spec.params else []).append(value)
     context = Context(axes, spec.preset or "full", spec.format)
     resolve = Resolver(objective, version or composed.source.version, context, spec.files, inputs)
     cells: dict[str, Cell] = {}
     for point in grid.points(spec):
         cell = _cell(spec, point, resolve)
-        cells.setdefault(storage.digest(cell.axes), cell)
+        cells.setdefault(repr(cell.axes), cell)
+    _refuse_idle_rows(spec, list(cells.values()))
     spec = _without_idle_settings(spec, list(cells.values()), composed.optional)
     planned = _with_studies(spec, _with_baseline(spec, _with_conditions(list(cells.values()))), objective.pauses)
-    plan = Plan(spec, composed.source, objective, resolve, planned, scoring, composed.preview, composed.written)
+    plan = Plan(
+        spec,
+        composed.source,
+        objective,
+        resolve,
+        planned,
+        scoring,
+        composed.preview,
+        composed.written,
+        composed.warnings,
+    )
     grid.refuse_too_many(len(planned) * spec.most_seeds + sum(study.expected_trials for study in plan.studies))
     return plan
 
 
+def _not_parameters(spec: Spec) -> set[str]:
+    """The axes that the objective does not see."""
+    return {"search", ROW} if spec.rows else {"search"}
+
+
+def _refuse_idle_rows(spec: Spec, cells: list[Cell]) -> None:
+    """A setting of a row that its cells ignore would pass for a part that does not matter."""
+    for name in spec.grid[ROW] if spec.rows else ():
+        own = [cell for cell in cells if cell.axes[ROW] == name]
+        for key in (key for key in spec.rows[name] if own and not any(key in cell.base.params for cell in own)):
+            raise Refusal(
+                f"The row {name} sets {key}: {own[0].base.checked.unused.get(key, 'the objective ignores it')}."
+            )
+
+
 def _cell(spec: Spec, point: dict[str, Any], resolve: Resolver) -> Cell:
     named = point.get("search")
-    given = spec.params | {name: value for name, value in point.items() if name != "search"}
+    row, apart = grid.row_of(spec, point), _not_parameters(spec)
+    given = {name: value for name, value in grid.settings(spec, point).items() if name not in apart}
     for name in (name for name, value in given.items() if isinstance(value, dict)):
         if inner := next((other for other in given if other.startswith(f"{name}.")), None):
             raise Refusal(f"{inner} lies inside {name}, whose values are whole mappings. Change those instead.")
     dimensions = {} if named == NO_SEARCH else spec.search.spaces.get(str(named), {}) | spec.search.space
-    fitted = space.fit({name: options for name, options in dimensions.items() if name not in point}, given, resolve)
-    axes = {name: value for name, value in point.items() if name in fitted.base.params or name == "search"}
+    open_ones = {name: options for name, options in dimensions.items() if name not in point | row}
+    fitted = space.fit(open_ones, given, resolve, {name: point[name] for name in apart if name in point}, row)
+    axes = {name: value for name, value in point.items() if name in fitted.base.params or name in apart}
     if named is not None and not fitted.dimensions:
         axes["search"] = NO_SEARCH
     patterns = resolve.objective.conditions
-    conditions = [name for name in axes if name in spec.conditions or any(fnmatch.fnmatch(name, p) for p in patterns)]
-    return Cell(axes, given, fitted, {**fitted.base.checked.conditions, **{name: axes[name] for name in conditions}})
+    varied = {name: given[name] for other in spec.rows.values() for name in other if name in given} | axes
+    conditions = [name for name in varied if name in spec.conditions or any(fnmatch.fnmatch(name, p) for p in patterns)]
+    return Cell(axes, given, fitted, {**fitted.base.checked.conditions, **{name: varied[name] for name in conditions}})
 
 
 def _without_idle_settings(spec: Spec, cells: list[Cell], optional: set[str]) -> Spec:
     """A setting that no cell uses is a mistake, unless a preset or a named search brought it."""
-    used = {name for cell in cells for name in cell.base.params} | {"search"}
+    used = {name for cell in cells for name in cell.base.params} | _not_parameters(spec)
     searched = {name for cell in cells for name in cell.fitted.dimensions}
     unused = {name: why for cell in reversed(cells) for name, why in cell.base.checked.unused.items()}
     idle = [name for name in (*spec.grid, *spec.params) if name not in used and name not in optional]
     idle += [name for name in spec.search.space if name not in used | optional and not fnmatch.filter(used, name)]
+    idle += [name for name in spec.when if not any(name in cell.axes for cell in cells)]
+    conditional = {*spec.when, *(name for name, options in spec.search.space.items() if all(o.when for o in options))}
+    idle += [n for n in spec.search.space if n in conditional and n not in searched | optional and spec.format > 1]
     if idle:
-        why = unused.get(idle[0], "the objective ignores it")
+        why = unused.get(idle[0], "its when holds in none" if idle[0] in conditional else "the objective ignores it")
         raise Refusal(
             f"{idle[0]} applies to no cell of this sweep: {why}. Remove it (~{idle[0]}), or change what runs."
         )
@@ -203,14 +241,18 @@ def _without_idle_settings(spec: Spec, cells: list[Cell], optional: set[str]) ->
 
     spaces = {name: kept(dimensions) for name, dimensions in spec.search.spaces.items()}
     search = spec.search.model_copy(update={"space": kept(spec.search.space), "spaces": spaces})
-    params = {name: value for name, value in spec.params.items() if name in used and name not in spec.grid}
+    params = {
+        name: value
+        for name, value in spec.params.items()
+        if name in used and (name not in spec.grid or name in spec.when)
+    }
     return spec.model_copy(update={"params": params, "search": search})
 
 
 def _with_conditions(cells: list[Cell]) -> list[Cell]:
     """Keep only what tells one condition from another."""
     names = {name for cell in cells for name in cell.condition}
-    varied = {name for name in names if len({show(cell.condition.get(name)) for cell in cells}) > 1}
+    varied = {name for name in names if len({repr(cell.condition.get(name)) for cell in cells}) > 1}
     return [replace(cell, condition={k: v for k, v in cell.condition.items() if k in varied}) for cell in cells]
 
 
@@ -219,7 +261,7 @@ def _with_baseline(spec: Spec, cells: list[Cell]) -> list[Cell]:
         return cells
     rule = spec.baseline
     if not isinstance(rule, dict):
-        rule = {name: rule for name, values in spec.grid.items() if rule in values}
+        rule = {name: rule for name, values in spec.grid.items() if any(same(rule, one, values) for one in values)}
         if len(rule) != 1:
             raise Refusal(
                 f"baseline={spec.baseline} must be a value of exactly one axis; or write baseline.AXIS=VALUE."
@@ -230,7 +272,7 @@ def _with_baseline(spec: Spec, cells: list[Cell]) -> list[Cell]:
     # A cell to which an axis does not apply matches on the others.
     marked = [
         bool(rule.keys() & (values := spec.params | cell.axes).keys())
-        and grid.matches({name: wanted for name, wanted in rule.items() if name in values}, values)
+        and grid.matches({name: wanted for name, wanted in rule.items() if name in values}, values, spec.grid)
         for cell in cells
     ]
     groups = [storage.digest(cell.condition) for cell, mark in zip(cells, marked) if mark]

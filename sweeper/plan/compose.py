@@ -1,8 +1,9 @@
 """From a preset, an ablation file and typed overrides to one checked spec."""
 
 import fnmatch
+import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,18 @@ from pydantic import ValidationError
 from sweeper import catalog, storage
 from sweeper.errors import Refusal, explain, nearest
 from sweeper.objectives import own_mlflow, snapshot
+from sweeper.objectives.command.objective import Command
 from sweeper.objectives.source import Source
+from sweeper.plan import foreign, rows, wandb
 from sweeper.plan.layers import Draft, refuse_rivals
-from sweeper.plan.overrides import Axis, Override, Searched
+from sweeper.plan.overrides import Axis, Override, Searched, as_command, by_key
 from sweeper.plan.spec import (
     BUILT_IN_OBJECTIVE,
     FORMAT,
     GIVE_A_UNIT,
     LATER_KEYS,
     OWN_KEYS,
+    ROW,
     SECTIONS,
     Spec,
     listed,
@@ -30,6 +34,7 @@ from sweeper.storage import expanded
 from sweeper.trial import Objective
 
 DEFAULT_BUDGET = 10
+IN_MEMORY = "a function"
 
 Layer = tuple[dict[str, Any], Path, str]
 
@@ -43,6 +48,7 @@ class Composed:
     optional: set[str]
     written: dict[str, str]
     """Each absolute path in the spec, as it was written."""
+    warnings: list[str]
 
 
 def compose(
@@ -51,38 +57,44 @@ def compose(
     function: Callable[..., Any] | Objective | None = None,
 ) -> Composed:
     """`settings` has the form of an ablation file; it and `function` come from Python. A snapshot must be active."""
-    typed = {override.key: override for override in overrides}
+    typed, warnings = by_key(overrides)
     layers: list[Layer] = []
     if "ablation" in typed:
         path = catalog.find("ablation", str(typed.pop("ablation").value))
         inside = (path.parent.parent / "workspace.json").exists()  # a sweep's own spec.yaml resumes that sweep
         layers = [
             ({"name": path.stem, **({"out": ".."} if inside else {})}, path.parent, ""),
-            *_with_defaults(path, ()),
+            *_with_defaults(path, (), warnings),
         ]
     if settings:
         layers.append((dict(settings), Path.cwd(), "sweeper.run"))
+    layers += [({}, Path.cwd(), IN_MEMORY)] * bool(function)
 
     draft = _merge(layers, typed, None)
     preset = draft.own.get("preset") or next(("quick" for found, *_ in _sections(layers) if "quick" in found), None)
     source, objective = _load(_merge(layers, typed, preset and str(preset)), function)
     if objective.preset and not draft.own.get("preset"):
-        preset = objective.preset({key: listed(value) for key, value in (draft.params | draft.grid).items()})
+        preset = objective.preset(draft.values())
     draft = _merge(layers, typed, preset and str(preset))
     _check_keys(draft, layers, typed, objective, preset)
 
     _choose_study(draft)
+    warnings += _choose_rows(draft, typed)
     own = draft.own | {"objective": source.reference, "preset": preset}
     start = draft.origins.get("out", Path.cwd())
     start = Path.home() if "runtime_resources" in start.parts else start  # Ray deletes a job's working folder
     own["out"] = str((start / expanded(str(own.get("out", "sweeps")))).resolve())
-    own.setdefault("name", source.attribute if source.users_own else "sweep")
+    own.setdefault("name", source.attribute if source.version else "sweep")
     own["zip"] = _zipped(draft)
-    content: dict[str, Any] = {"params": draft.params, "grid": draft.grid}
+    if source.command:
+        del own["objective"]
+        own["command.cwd"] = str(source.command.folder)
+    when = {name: rule for name, rule in draft.when.items() if rule and name in draft.grid}
+    content: dict[str, Any] = {"params": draft.params, "grid": draft.grid, "when": when}
     content["search"] = {"space": draft.space, "spaces": draft.spaces}
     for key, value in own.items():
         section, _, name = key.partition(".")
-        if name and section != "seeds":
+        if name and section not in ("seeds", "command"):
             content.setdefault(section, {})[name] = value
         else:
             content[key] = value
@@ -90,15 +102,19 @@ def compose(
         spec, written = _locate_files(Spec.model_validate(content), draft, objective)
     except ValidationError as error:
         raise Refusal(re.sub(r"(?m)^(search\.spaces?\.[^=:]*?)\.0(?=[:.=])", r"\1", str(explain(error)))) from None
-    return Composed(spec, source, objective, bool(_preset_file(preset).get("preview")), draft.optional, written)
+    return Composed(
+        spec, source, objective, bool(_preset_file(preset).get("preview")), draft.optional, written, warnings
+    )
 
 
-def _with_defaults(path: Path, above: tuple[Path, ...]) -> list[Layer]:
+def _with_defaults(path: Path, above: tuple[Path, ...], warnings: list[str]) -> list[Layer]:
     """A file's `defaults` list, as in Hydra: other ablations, `group: name` choices, and `_self_`."""
     if path in above:
         raise Refusal(f"{path} includes itself through its defaults.")
     content = catalog.read_yaml(path)
     storage.check_format(content.get("format"), FORMAT, path)
+    warnings += foreign.review(path) if content.get("format") != 1 else []
+    content = wandb.translate(content) if wandb.is_wandb(content) else content
     defaults = content.pop("defaults", [])
     defaults = defaults if isinstance(defaults, list) else [defaults]
     layers: list[Layer] = []
@@ -108,7 +124,7 @@ def _with_defaults(path: Path, above: tuple[Path, ...]) -> list[Layer]:
         for group, name in item.items() if isinstance(item, Mapping) else [("ablation", item)] * (item != "_self_"):
             group = str(group).removeprefix("override ").lstrip("/")
             if group == "ablation":
-                layers += _with_defaults(catalog.find(group, str(name), path.parent), (*above, path))
+                layers += _with_defaults(catalog.find(group, str(name), path.parent), (*above, path), warnings)
             else:
                 layers.append(
                     ({group: name} if group in OWN_KEYS else {"params": {group: name}}, path.parent, str(path))
@@ -131,11 +147,45 @@ def _sections(layers: list[Layer]) -> list[Layer]:
     return found
 
 
+def _command(draft: Draft) -> Command:
+    """It runs in the folder of the file that names it. What `files` lists beside parameters are its own files."""
+    own, start = draft.own, draft.origins.get("command.cwd", draft.origins["command"])
+    folder = (start / expanded(str(own.get("command.cwd", ".")))).resolve()
+    more = []
+    for name in (str(name) for name in listed(own.get("files", [])) if not draft.declares(str(name))):
+        found = [Path(os.path.normpath(folder / expanded(name)))]
+        found = found if found[0].exists() else sorted(folder.glob(name)) if not name.startswith("/") else []
+        if not found:
+            raise Refusal(f"files: {name} is no parameter, and there is no such file in {folder}.")
+        more += found
+    written = own.get("command.scores")
+    style, stand_in = own.get("command.style"), bool(own.get("command.wandb"))
+    return Command.of(str(own["command"]), style, folder, written and str(written), more, stand_in)
+
+
+def _choose_rows(draft: Draft, typed: Mapping[str, Override]) -> list[str]:
+    if "rows" not in draft.own:
+        return []
+    chosen = draft.grid[ROW] = [str(name) for name in listed(draft.grid.get(ROW) or draft.params.pop(ROW, []))]
+    if draft.without and rows.FULL in chosen and "baseline" not in draft.own:
+        # Each row is held against the full system at the same values of the other axes.
+        conditions = [*listed(draft.own.get("conditions", [])), *(name for name in draft.grid if name != ROW)]
+        draft.own |= {"baseline": {ROW: rows.FULL}, "conditions": list(dict.fromkeys(conditions))}
+    return rows.review(draft.own["rows"], chosen, [key.removeprefix("params.") for key in typed])
+
+
 def _load(draft: Draft, function: Callable[..., Any] | Objective | None) -> tuple[Source, Objective]:
     def find() -> Source:
         reference = str(draft.own.get("objective", BUILT_IN_OBJECTIVE))
         return Source.of(reference, draft.origins.get("objective", Path.cwd()), snapshot.current())
 
+    if "command" in draft.own and (function or "objective" in draft.own):
+        raise Refusal("Give an objective or a command, not both. For a parameter of that name, write +command=.")
+    if "command" in draft.own:
+        source = Source.of_command(_command(draft))
+        return source, source.load()
+    for key in (key for key in draft.own if key.startswith("command.")):
+        raise Refusal(f'{key} needs a command, such as command="python train.py".')
     if function:
         source = Source.of_callable(function, snapshot.current())
         return source, source.load()
@@ -158,11 +208,16 @@ def _section(sections: Any, later: Sequence[str]) -> dict[str, Any]:
     return {}
 
 
-def _is_own(given: Override, draft: Draft) -> bool:
+def _is_own(given: Override, draft: Draft, keys: Collection[str]) -> bool:
+    """`keys` are those that are set, in a file or typed."""
     if given.key not in LATER_KEYS:
         return given.key in OWN_KEYS
-    unlike = given.key == "time" and not given.deletes and seconds_in(given.value) is None
-    return not (given.adds or unlike or draft.declares(given.key))
+    like = {
+        "time": seconds_in(given.value) is not None,
+        "rows": isinstance(given.value, Mapping) and all(isinstance(row, Mapping) for row in given.value.values()),
+        "without": isinstance(given.value, Mapping) or "command" in keys,
+    }.get(given.key, "objective" not in keys or not given.key.startswith("command"))
+    return (like or given.deletes) and not given.adds and not draft.declares(given.key)
 
 
 def _choose_study(draft: Draft) -> None:
@@ -187,7 +242,9 @@ def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | Non
         draft.merge({key: value for key, value in content.items() if key != "presets"}, origin, where)
         later = [*typed, *(key for other, _, _ in layers[index + 1 :] for key in catalog.flatten(other))]
         draft.merge(_section((content.get("presets") or {}).get(preset, {}), later), origin, where, optional=True)
-    own = {key: given.value for key, given in typed.items() if _is_own(given, draft)}
+    keys = {*draft.own, *typed, *(["objective"] if any(where == IN_MEMORY for *_, where in layers) else [])}
+    typed = {key: as_command(given) if _is_own(given, draft, keys) else given for key, given in typed.items()}
+    own = {key: given.value for key, given in typed.items() if _is_own(given, draft, keys)}
     for key, value in own.items():
         if isinstance(value, Axis | Searched) and key not in ("search", "conditions", "files", "metric.compare"):
             raise Refusal(f"{key} takes one value; only the objective's parameters and search can vary.")
@@ -208,7 +265,8 @@ def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | Non
         elif key not in own:
             draft.override(override, key.removeprefix("params."))
         elif override.deletes:
-            draft.own.pop(key, None)
+            draft.own.pop("rows" if key == "without" else key, None)
+            draft.grid.pop(ROW, None) if key in ("rows", "without") else None
         elif key.startswith("search.") and not key.startswith("search.space"):
             draft.set_own(key, value or "none" if key == "search.pruner" else value, Path.cwd())
         elif key != "search":
@@ -222,17 +280,25 @@ def _check_keys(
     """A typo must not become a parameter that nothing reads."""
     before = _merge(layers, {}, preset)
     spaces = (draft.space, *draft.spaces.values())
-    in_files = {*before.params, *before.grid, *before.space} - before.offered
+    in_files = {*before.values(), *before.space} - before.offered
+    in_rows = [key for row in draft.own.get("rows", {}).values() for key in row]
+    for key in in_rows if draft.without and not objective.keys else ():
+        if not draft.declares(key):
+            hint = nearest(key, [*draft.params, *draft.grid, *draft.space])
+            raise Refusal(f"without: the full system does not set {key}. {hint} Give its value under params.")
     declared = set(objective.keys) or in_files
     for space in spaces:
         for key in (space.keys() & draft.offered) - declared - draft.params.keys():
             del space[key]
     added = {key.removeprefix("params.") for key, given in typed.items() if given.adds or key.startswith("params.")}
     allowed = declared if objective.keys else declared | added | draft.optional
-    for key in (*draft.params, *draft.grid, *(key for space in spaces for key in space)):
+    allowed |= {ROW, *([] if objective.keys else in_rows)} if "rows" in draft.own else set()
+    for key in (*draft.params, *draft.grid, *in_rows, *(key for space in spaces for key in space)):
         # An objective that comes without a file declares nothing, and takes any name but the sweep's own.
         known = key == "search" or key in allowed or ("." in key and f"{key.partition('.')[0]}.*" in allowed)
-        if not known and (declared or key.partition(".")[0] in SECTIONS):
+        if not known and (
+            declared or key.partition(".")[0] in (SECTIONS if "command" in draft.own else set(SECTIONS) - {"command"})
+        ):
             adding = "" if objective.keys else f" To add a parameter, write +{key}=VALUE."
             if key == "time":
                 raise Refusal(f"time: {GIVE_A_UNIT}.{adding}")
@@ -272,12 +338,12 @@ def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> tuple[Spec,
     """Make paths absolute: trials run in other folders, and spec.yaml is launched from anywhere."""
     written: dict[str, str] = {}
 
-    def located(key: str, value: Any) -> Any:
+    def located(key: str, value: Any, origin: str | None = None) -> Any:
         if not isinstance(value, str) or not value or not (key in spec.files or objective.may_name_file(key, value)):
             return value
         name, colon, attribute = value.rpartition(":") if re.search(r"\.py:\w+$", value) else (value, "", "")
         try:
-            path = draft.origins.get(key, Path.cwd()) / expanded(name)
+            path = draft.origins.get(origin or key, Path.cwd()) / expanded(name)
             found = path.exists()
         except OSError:
             raise Refusal(f"{key}={value[:200]} is not a usable path.") from None
@@ -289,7 +355,7 @@ def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> tuple[Spec,
         return absolute
 
     for key in spec.files:
-        if key not in spec.params and key not in spec.grid:
+        if key not in draft.values() and not spec.command:
             raise Refusal(f"files: {key} is not a parameter. {nearest(key, [*spec.params, *spec.grid])}")
 
     def rule(given: Any) -> Any:
@@ -304,6 +370,10 @@ def _locate_files(spec: Spec, draft: Draft, objective: Objective) -> tuple[Spec,
     params = {key: located(key, value) for key, value in spec.params.items()}
     rules = {
         "grid": rule(spec.grid),
+        "rows": {
+            name: {key: located(key, value, ROW) for key, value in row.items()} for name, row in spec.rows.items()
+        },
+        "when": {name: rule(given) for name, given in spec.when.items()},
         "exclude": [rule(given) for given in spec.exclude],
         "baseline": rule(spec.baseline),
     }

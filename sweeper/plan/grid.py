@@ -6,15 +6,32 @@ from collections.abc import Mapping
 from typing import Any
 
 from sweeper.errors import Refusal, nearest
-from sweeper.plan.spec import MAX_TRIALS, Spec
+from sweeper.plan.spec import MAX_TRIALS, ROW, Spec, listed, same
 
 
-def matches(rule: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+def matches(rule: Mapping[str, Any], values: Mapping[str, Any], axes: Mapping[str, list[Any]] | None = None) -> bool:
     """Whether every key of `rule` has the value given there, or one of those listed."""
     return all(
-        key in values and (values[key] == wanted or (isinstance(wanted, list) and values[key] in wanted))
+        key in values and any(same(values[key], one, (axes or {}).get(key, ())) for one in (wanted, *listed(wanted)))
         for key, wanted in rule.items()
     )
+
+
+def settings(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
+    """What is fixed at a point, its row's settings last."""
+    return spec.params | dict(point) | row_of(spec, point)
+
+
+def row_of(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
+    return spec.rows[point[ROW]] if spec.rows else {}
+
+
+def _applying(spec: Spec, point: dict[str, Any]) -> dict[str, Any]:
+    """Without the choices that its row sets, and the axes whose `when` it does not meet, in turn."""
+    point = {name: value for name, value in point.items() if name not in row_of(spec, point) or name in spec.conditions}
+    while idle := [n for n in point if not matches(spec.when.get(n, {}), settings(spec, point), spec.grid)]:
+        del point[idle[0]]
+    return point
 
 
 def refuse_too_many(trials: int) -> None:
@@ -37,17 +54,20 @@ def points(spec: Spec) -> list[dict[str, Any]]:
             sizes = ", ".join(f"{name} has {len(spec.grid[name])}" for name in group)
             raise Refusal(f"Zipped axes need equally many values, but {sizes}.")
     known = [*spec.grid, *(name for name in spec.params if name not in spec.search.space)]
+    known += [name for row in spec.rows.values() for name in row]
     for key in (key for rule in spec.exclude for key in rule):
         if key not in known:
             raise Refusal(f"exclude: {key} is not an axis. {nearest(key, known)}")
+    for name, key in ((name, key) for name, rule in spec.when.items() for key in rule if key not in known):
+        raise Refusal(f"grid.{name}: when names {key}, which is neither an axis nor fixed. {nearest(key, known)}")
     size = math.prod(len(spec.grid[group[0]]) for group in groups)
     if size > MAX_TRIALS or not spec.exclude:
         refuse_too_many(size * spec.most_seeds)
     found = []
     for rows in itertools.product(*(range(len(spec.grid[group[0]])) for group in groups)):
-        row_of = {name: row for group, row in zip(groups, rows) for name in group}
-        point = {name: values[row_of[name]] for name, values in spec.grid.items()}
-        if not any(matches(rule, spec.params | point) for rule in spec.exclude):
+        place = {name: row for group, row in zip(groups, rows) for name in group}
+        point = _applying(spec, {name: values[place[name]] for name, values in spec.grid.items()})
+        if not any(matches(rule, settings(spec, point), spec.grid) for rule in spec.exclude):
             found.append(point)
     if not found:
         raise Refusal("exclude leaves no cell of this grid. Choose other values, or type exclude=[] to lift it.")

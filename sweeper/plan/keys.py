@@ -40,6 +40,12 @@ class Configuration:
         )
 
 
+def _has_tuple(value: Any) -> bool:
+    """JSON would write it as a list."""
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return isinstance(value, tuple) or any(map(_has_tuple, parts))
+
+
 class Resolver:
     def __init__(self, objective: Objective, version: Any, context: Context, files: list[str], inputs: Inputs) -> None:
         """`version` stands for the objective's code."""
@@ -79,7 +85,8 @@ class Resolver:
                 **values,
                 **{name: found for name, found in content.items() if name in values or name not in params},
             }
-            return storage.digest([stage, self.version, keyed, dict(checked.fingerprint)])
+            tuples = [repr(v) for name, v in sorted(given.items()) if name in values and _has_tuple(v)]
+            return storage.digest([stage, self.version, keyed, dict(checked.fingerprint), *tuples])
 
         try:
             json.dumps([params, fit_params, dict(checked.fingerprint)], sort_keys=True)

@@ -1,5 +1,6 @@
 """Merging one source of settings over the earlier ones. Whatever says what a parameter is last, wins."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,8 +8,9 @@ from typing import Any
 
 from sweeper import catalog
 from sweeper.errors import Refusal, nearest
+from sweeper.plan import rows
 from sweeper.plan.overrides import Axis, Override, Searched
-from sweeper.plan.spec import OWN_KEYS, SECTIONS, Dimension
+from sweeper.plan.spec import OWN_KEYS, ROW, SECTIONS, Dimension, listed
 
 NO_SEARCH = "none"
 RIVALS = {"search.trials": "search.budget", "search.budget": "search.trials", "seeds": "seeds.max"}
@@ -35,7 +37,9 @@ class Draft:
     """Keys from a preset or a named search, which may have no effect without that being a mistake."""
     offered: set[str] = field(default_factory=set)
     """Dimensions of the package's named searches, which an objective need not have."""
+    when: dict[str, dict[str, Any]] = field(default_factory=dict)
     named_search: bool = False
+    without: bool = False
     origins: dict[str, Path] = field(default_factory=dict)
     """The folder that each key's relative paths start from."""
 
@@ -45,7 +49,9 @@ class Draft:
         for section in ("params", "grid"):
             if not isinstance(content.get(section) or {}, Mapping):
                 raise Refusal(f"{where}: {section} must map names to values.")
-        params, grid = (catalog.flatten(content.pop(section, None) or {}) for section in ("params", "grid"))
+        params, grid = catalog.flatten(content.pop("params", None) or {}), {}
+        for key, (values, when) in _axes(content.pop("grid", None) or {}, where).items():
+            grid[key], self.when[key] = values, when
         search = content.pop("search", None)
         for key, value in params.items():
             self._forget(key)
@@ -56,6 +62,14 @@ class Draft:
         for key in (*params, *grid):
             self.origins[key] = origin
             (self.optional.add if optional and key in params else self.optional.discard)(key)
+        for key in [key for key in ("rows", "without") if key in content]:
+            if "rows" in content and "without" in content:
+                raise Refusal(f"{where}: give rows or without, not both.")
+            self.own["rows"], self.without = rows.read(key, content.pop(key), self.params, where), key == "without"
+            self.grid = {ROW: list(self.own["rows"])} | {k: v for k, v in self.grid.items() if k != ROW or k in grid}
+            self.origins[ROW] = origin
+        if isinstance(content.get("command"), list):
+            content["command"] = shlex.join(map(str, content["command"]))
         if isinstance(search, Mapping):
             self._merge_search(search, origin, where)
         elif search is not None:
@@ -143,6 +157,15 @@ class Draft:
         else:
             raise Refusal(f"{name} has ranges by model; set a whole one, such as {name}=tag(log,interval(1e-5,1e-3)).")
 
+    def values(self) -> dict[str, list[Any]]:
+        """All that each parameter is set to, fixed, on an axis or in a row."""
+        found = {key: [value] for key, value in self.params.items()} | {
+            k: list(listed(v)) for k, v in self.grid.items()
+        }
+        for key, value in (pair for row in self.own.get("rows", {}).values() for pair in row.items()):
+            found.setdefault(key, []).append(value)
+        return found
+
     def declares(self, key: str) -> bool:
         return any(key in holder for holder in (self.params, self.grid, self.space, *self.spaces.values()))
 
@@ -162,6 +185,9 @@ class Draft:
             self._forget(key)
             self.grid = position | {key: value.values}
             return
+        if self.when.get(key) and key in self.grid and not typed.deletes and not isinstance(value, Searched):
+            self.grid[key] = [value]  # it still applies only where the axis did
+            return
         before = self.space.get(key)
         self._forget(key)
         if typed.deletes:
@@ -174,6 +200,23 @@ class Draft:
                 dimension |= whole if len(whole) == 2 else {}
         else:
             self.params |= catalog.flatten({key: value})
+
+
+def _axes(grid: Mapping[str, Any], where: str, prefix: str = "") -> dict[str, tuple[Any, dict[str, Any]]]:
+    """By dotted name: the values, and when the axis applies."""
+    found: dict[str, tuple[Any, dict[str, Any]]] = {}
+    for name, given in grid.items():
+        if not (isinstance(given, Mapping) and given and all(isinstance(key, str) for key in given)):
+            found[f"{prefix}{name}"] = (given, {})
+        elif "values" in given and given.keys() <= {"values", "when"}:
+            if not isinstance(when := given.get("when", {}), Mapping):
+                raise Refusal(f"{where}: grid.{prefix}{name}: when must map a parameter to values, as {{opt: sgd}}.")
+            found[f"{prefix}{name}"] = (given["values"], catalog.flatten(when))
+        elif "when" in given:
+            raise Refusal(f"{where}: grid.{prefix}{name} has when, so it takes values, and nothing else.")
+        else:
+            found |= _axes(given, where, f"{prefix}{name}.")
+    return found
 
 
 def _dimensions(space: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

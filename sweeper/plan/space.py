@@ -1,8 +1,10 @@
 """A search space fitted to one cell, and the study that will search it."""
 
 import fnmatch
-from collections.abc import Mapping
-from dataclasses import dataclass
+import graphlib
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,7 +15,7 @@ from sweeper.errors import Refusal, explain
 from sweeper.plan.grid import matches
 from sweeper.plan.keys import Configuration, Resolver
 from sweeper.plan.rounds import round_costs, rungs
-from sweeper.plan.spec import Dimension, Search, Space, Spec
+from sweeper.plan.spec import Dimension, Search, Space, Spec, listed
 
 # All of a study's trials share one seed, which no final trial has: a repeated suggestion is then the same trial.
 SEARCH_SEED = 2_000_000_000
@@ -30,6 +32,32 @@ class Fitted:
     """Identities at the space's ends. They tell apart cells that agree only at their configured values."""
     after_fit: frozenset[str] = frozenset()
     """The dimensions that only `evaluate` reads, so that a curve from `fit` says nothing of them."""
+    branches: dict[str, list[Dimension]] = field(default_factory=dict)
+    """The alternatives of each dimension whose `when` names another dimension; each after those that it names."""
+
+    def active(self, name: str, values: Mapping[str, Any]) -> Dimension | None:
+        """The dimension, as it applies beside these values of the others."""
+        axes = {other: dimension.choices or [] for other, dimension in self.dimensions.items()}
+        options = self.branches.get(name) or [self.dimensions[name].model_copy(update={"when": {}})]
+        return next((option for option in options if matches(option.when, values, axes)), None)
+
+    def completed(self, *preferred: Mapping[str, Any]) -> dict[str, Any]:
+        """A point of the space: for each dimension that applies, the first of the preferred values that it holds."""
+        values: dict[str, Any] = {}
+        for name in [*(name for name in self.dimensions if name not in self.branches), *self.branches]:
+            if dimension := self.active(name, values):
+                held = [given[name] for given in preferred if name in given and dimension.holds(given[name])]
+                values[name] = held[0] if held else dimension.nearest(self.configured.get(name))
+        return values
+
+    def restored(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """From JSON, which has no tuples and no keys but text."""
+        restored = dict(values)
+        for name, value in values.items():
+            if isinstance(value, list | dict) and (dimension := self.active(name, values)):
+                alike = (one for one in dimension.choices or () if json.loads(json.dumps(one)) == value)
+                restored[name] = next(alike, value)
+        return restored
 
 
 @dataclass(frozen=True)
@@ -76,7 +104,8 @@ class StudyPlan:
             max(1, checked.reports or USUAL_REPORTS) if search.pruner == "hyperband" and spec.format > 1 else None
         )
         space = {name: dimension.identity() for name, dimension in fitted.dimensions.items()}
-        searched = [fitted.base.identity, sorted(fitted.probes), space, fitted.configured]
+        branches = {name: [option.model_dump() for option in options] for name, options in fitted.branches.items()}
+        searched = [fitted.base.identity, sorted(fitted.probes), space, fitted.configured, *filter(None, [branches])]
         pruning: Any = [search.pruner, search.warmup] if search.warmup and search.pruner != "none" else search.pruner
         width = "rounds" if rounds else search.width
         key, seed = (
@@ -86,8 +115,13 @@ class StudyPlan:
         return cls(key, seed, cell, given, fitted, search, metric, direction, brackets)
 
 
-def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:
-    """Choose among each dimension's alternatives, check its ends, and drop it if it has no effect here."""
+def fit(
+    space: Space, given: Mapping[str, Any], resolve: Resolver, axes: Mapping[str, Any], pinned: Collection[str]
+) -> Fitted:
+    """Choose among each dimension's alternatives, check its ends, and drop it if it has no effect here.
+
+    `axes` are the cell's that are no parameters, and `pinned` is what its row sets.
+    """
     defaulted = resolve.objective.keys
     stand_ins = {
         name: own[0].ends[0]
@@ -96,26 +130,54 @@ def fit(space: Space, given: Mapping[str, Any], resolve: Resolver) -> Fitted:
     }
     start = {**stand_ins, **given}
     base = resolve(start)
-    dimensions, probes, after_fit = {}, [], set()
-    for name, options in sorted(_with_suggestions(space, given, base.checked.ranges).items()):
-        chosen = next((option for option in options if matches(option.when, {**given, **base.params})), None)
-        if chosen is None:
-            continue
-        chosen = _whole_if_needed(name, chosen, start, resolve)
-        try:
-            ends = [resolve({**start, name: end}) for end in chosen.ends]
-        except Refusal as refusal:
-            raise Refusal(f"The search dimension {name} reaches a value that cannot run. {refusal}") from None
+    space = {name: o for name, o in _with_suggestions(space, given, base.checked.ranges).items() if name not in pinned}
+    fixed, probes, after_fit = {**axes, **given, **base.params}, [], set()
+    dimensions: dict[str, Dimension] = {}
+    branches: Space = {}
+    for name in _in_order(space):
+        options = []
+        for option in space[name]:
+            varying = {key: wanted for key, wanted in option.when.items() if key in dimensions}
+            if matches({key: wanted for key, wanted in option.when.items() if key not in varying}, fixed):
+                options.append(option.model_copy(update={"when": varying}))
+                if not varying:
+                    break
+        ends = []
+        for index, option in enumerate(options):
+            where = {**start, **{key: _met(name, key, wanted, dimensions[key]) for key, wanted in option.when.items()}}
+            options[index] = _whole_if_needed(name, option, where, resolve)
+            try:
+                ends += [resolve({**where, name: end}) for end in options[index].ends]
+            except Refusal as refusal:
+                raise Refusal(f"The search dimension {name} reaches a value that cannot run. {refusal}") from None
         if len({end.identity for end in ends}) > 1 or (len(ends) == 1 and name in ends[0].params):
-            dimensions[name] = chosen
+            dimensions[name] = options[0]
+            branches |= {name: options} if options[0].when else {}
             probes += [end.identity for end in ends]
-            after_fit |= (
-                {name} if base.fit_identity and len({end.fit_identity for end in ends}) < min(2, len(ends)) else set()
-            )
+            if base.fit_identity and len({end.fit_identity for end in ends}) < min(2, len(ends)):
+                after_fit.add(name)
     if stand_ins.keys() - dimensions.keys():
         base = resolve({name: value for name, value in start.items() if name in given or name in dimensions})
     configured = {name: base.params[name] for name in dimensions if name in base.params and name not in stand_ins}
-    return Fitted(base, dimensions, configured, probes, frozenset(after_fit))
+    return Fitted(base, dict(sorted(dimensions.items())), configured, probes, frozenset(after_fit), branches)
+
+
+def _in_order(space: Space) -> list[str]:
+    named = {
+        name: sorted({key for option in space[name] for key in option.when} & space.keys()) for name in sorted(space)
+    }
+    try:
+        return list(graphlib.TopologicalSorter(named).static_order())
+    except graphlib.CycleError as error:
+        raise Refusal(f"search.space: the when of {' and '.join(sorted(set(error.args[1])))} go in a circle.") from None
+
+
+def _met(name: str, key: str, wanted: Any, dimension: Dimension) -> Any:
+    """A value of the dimension `key` at which `name` applies."""
+    held = [value for value in (wanted, *listed(wanted)) if dimension.holds(value)]
+    if not held or not (dimension.choices or dimension.integer):
+        raise Refusal(f"search.space.{name}: when asks for {key}={wanted}, which the search never draws.")
+    return held[0]
 
 
 def _with_suggestions(space: Space, given: Mapping[str, Any], ranges: Mapping[str, Any]) -> Space:

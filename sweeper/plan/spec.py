@@ -3,6 +3,7 @@
 import math
 import re
 import typing
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
@@ -12,6 +13,7 @@ from sweeper.trial import SPEC_FORMAT, Mode
 FORMAT = SPEC_FORMAT
 MAX_TRIALS = 100_000
 BUILT_IN_OBJECTIVE = "sweeper.fewshot:objective"
+ROW = "row"  # the axis of `rows` and `without`
 GIVE_A_UNIT = "give a time with its unit, such as 2h, 1h30m or 45s"
 _SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
@@ -22,6 +24,13 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 def listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
+
+
+def same(value: Any, other: Any, among: Sequence[Any] = ()) -> bool:
+    """`true` is never 1, and 1.0 is 1 only where the values that it is `among` do not have both."""
+    if value != other or isinstance(value, bool) != isinstance(other, bool):
+        return False
+    return type(value) is type(other) or not {type(value), type(other)} <= {type(one) for one in among if one == value}
 
 
 class Section(BaseModel):
@@ -56,7 +65,7 @@ class Dimension(Section):
 
     def holds(self, value: Any) -> bool:
         if self.choices is not None:
-            return value in self.choices
+            return any(same(value, choice, self.choices) for choice in self.choices)
         number = isinstance(value, int if self.integer else int | float) and not isinstance(value, bool)
         return number and bool(self.ends[0] <= value <= self.ends[1])
 
@@ -180,11 +189,19 @@ class Spec(Section):
     name: str = "sweep"
     description: str = ""
     objective: str = BUILT_IN_OBJECTIVE
+    command: str | None = None
+    command_style: Annotated[Literal["flags", "hydra", "wandb"] | None, Field(alias="command.style")] = None
+    command_scores: Annotated[str | None, Field(alias="command.scores")] = None
+    command_cwd: Annotated[str | None, Field(alias="command.cwd")] = None
+    command_wandb: Annotated[bool, Field(alias="command.wandb")] = False
     preset: str | None = None
     metric: Metric = Metric()
     params: dict[str, Any] = {}
     files: Annotated[list[str], BeforeValidator(listed)] = []
     grid: dict[str, Annotated[list[Any], BeforeValidator(listed), Field(min_length=1)]] = {}
+    when: dict[str, dict[str, Any]] = {}
+    """For an axis that applies only under a condition. A file has it inside the axis."""
+    rows: dict[str, dict[str, Any]] = {}
     zip: list[list[str]] = []
     exclude: Annotated[list[dict[str, Any]], BeforeValidator(listed)] = []
     conditions: Annotated[list[str], BeforeValidator(listed)] = []
@@ -229,7 +246,10 @@ def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
     return keys
 
 
-OWN_KEYS = (*_keys(Spec), "ablation", "search", "metric")
-LATER_KEYS = ("time", "seeds.max", "seeds.margin", "search.budget", "search.check", "metric.modes")
+OWN_KEYS = (*(key for key in _keys(Spec) if key != "when"), "ablation", "search", "metric", "without")
+LATER_KEYS = (
+    *("time", "seeds.max", "seeds.margin", "search.budget", "search.check", "metric.modes", "rows", "without"),
+    *(key for key in OWN_KEYS if key.startswith("command")),
+)
 """The first release lacked these, so an objective may have a parameter of the same name, which goes first."""
 SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in OWN_KEYS if "." in key))

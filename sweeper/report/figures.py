@@ -184,9 +184,11 @@ def importances(summary: Summary, cell: CellSummary) -> dict[str, float]:
     if len(cell.info.space) < 2 or len(done) < 5 or len({trial.metrics[metric] for trial in done}) < 2:
         return {}
     distributions: dict[str, Any] = {}
-    for name, dimension in cell.info.space.items():
+    for name, dimension in ((n, d) for n, d in cell.info.space.items() if all(n in trial.values for trial in done)):
         if "choices" in dimension:
-            distributions[name] = optuna.distributions.CategoricalDistribution([show(c) for c in dimension["choices"]])
+            distributions[name] = optuna.distributions.CategoricalDistribution(
+                sorted({show(t.values[name]) for t in done})
+            )
         else:
             values = [dimension["low"], dimension["high"], *(trial.values[name] for trial in done)]
             distributions[name] = optuna.distributions.FloatDistribution(
@@ -194,7 +196,9 @@ def importances(summary: Summary, cell: CellSummary) -> dict[str, float]:
             )
     study = new_study("importances", summary.manifest.mode)
     for trial in done:
-        params = {n: show(v) if "choices" in cell.info.space[n] else v for n, v in trial.values.items()}
+        params = {
+            n: show(v) if "choices" in cell.info.space[n] else v for n, v in trial.values.items() if n in distributions
+        }
         study.add_trial(
             optuna.trial.create_trial(params=params, distributions=distributions, value=trial.metrics[metric])
         )

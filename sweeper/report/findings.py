@@ -1,7 +1,7 @@
 """What a sweep shows, in plain sentences."""
 
 from sweeper.records import label
-from sweeper.report import tuning
+from sweeper.report import overall, tuning
 from sweeper.report.summary import Comparison, Group, Summary
 from sweeper.report.tables import formatter
 from sweeper.report.wording import choice, listed
@@ -28,6 +28,7 @@ def findings(summary: Summary) -> list[str]:
         sentences += [_group(summary, group) for group in summary.all_groups if group.metric == name][:MOST_GROUPS]
     if len(summary.groups) > MOST_GROUPS:
         sentences.append(f"The table has {len(summary.groups) - MOST_GROUPS} more conditions.")
+    sentences += [overall.sentence(ranked)] if (ranked := overall.overall(summary)) else []
     open_ones = [c for c in summary.comparisons if c.difference.detectable and c.verdict == "open"]
     if open_ones:
         widest = max(open_ones, key=lambda c: abs(c.difference.diff) / (c.difference.detectable or 1))

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import storage
-from sweeper.report import findings, frames, tables, tuning
+from sweeper.records import label
+from sweeper.report import findings, frames, overall, tables, tuning
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.store import provenance
 from sweeper.trial import CellResult, Plot
@@ -174,6 +175,8 @@ def _content(summary: Summary) -> dict[str, Any]:
             if (found := [trial for trial in trials if trial.slot.role == role])
         },
         "command": "python -m sweeper.launch " + shlex.quote(f"ablation={spec}"),
+        "overall": overall.overall(summary),
+        "label": label,
         "launches": provenance.launches(folder),
         "spec": spec.read_text(encoding="utf-8") if spec.exists() else "",
     }

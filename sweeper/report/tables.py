@@ -9,6 +9,7 @@ from typing import Any
 
 from sweeper.records import show
 from sweeper.report.summary import CellSummary, Summary
+from sweeper.stats.comparisons import Difference
 from sweeper.stats.intervals import Interval
 
 PREVIEW = "Preview: the quick preset trains little or not at all. Use preset=full or preset=paper for results."
@@ -49,6 +50,18 @@ def spread(found: Interval, number: Callable[[float], str]) -> str:
     if found.low is None or found.high is None:
         return ""
     return f"({number(found.low)} to {number(found.high)})" if found.clipped else f"± {number(found.high - found.mean)}"
+
+
+def delta(found: Difference, number: Callable[[float], str]) -> str:
+    signed = "+" * (found.diff > 0) + number(found.diff)
+    if found.low is None or found.high is None:
+        return signed
+    even = math.isclose(found.high - found.diff, found.diff - found.low)
+    return (
+        f"{signed} ± {number(found.high - found.diff)}"
+        if even
+        else f"{signed} ({number(found.low)} to {number(found.high)})"
+    )
 
 
 def setting(value: Any) -> str:
@@ -94,6 +107,9 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
     published = [name for name in names if any(name in cell.info.published for cell in cells)][:1]
     formats = {name: formatter(summary, name) for name in names}
 
+    against_baseline = [c for c in summary.comparisons if c.b.info.baseline]
+    deltas = {c.a.index: delta(c.difference, formats[summary.metric]) for c in against_baseline}
+
     def estimate(name: str, found: Interval | None, finals: int) -> str:
         if found is None:
             return ABSENT
@@ -109,7 +125,9 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
     rows = [
         [show(cell.info.axes[axis]) if axis in cell.info.axes else ABSENT for axis in manifest.axes]
         + [setting(cell.chosen[name]) if name in cell.chosen else ABSENT for name in chosen]
-        + [estimate(name, cell.metrics.get(name), len(cell.finals)) for name in names]
+        + [estimate(name, cell.metrics.get(name), len(cell.finals)) for name in names[:1]]
+        + [deltas.get(cell.index, ABSENT)] * bool(deltas)
+        + [estimate(name, cell.metrics.get(name), len(cell.finals)) for name in names[1:]]
         + [formats[name](cell.info.published[name]) if name in cell.info.published else ABSENT for name in published]
         + [seeds(cell)]
         for cell in cells
@@ -117,7 +135,9 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
     header = [
         *manifest.axes,
         *chosen,
-        *map(summary.titled, names),
+        *map(summary.titled, names[:1]),
+        *["Δ"] * bool(deltas),
+        *map(summary.titled, names[1:]),
         *(f"published {name}" for name in published),
         "seeds",
     ]
@@ -125,6 +145,8 @@ def build(summary: Summary, most_metrics: int = 8) -> Table:
     caption.append("Mean ± half the 95% t-interval over seeds, which covers reruns on these data.")
     if any(cell.metrics[name].clipped for cell in cells for name in names if name in cell.metrics):
         caption.append("An interval in brackets is cut at the end of the score's range.")
+    if deltas:
+        caption.append("Δ: minus the baseline, paired by seed, ± half a 95% interval that holds for all rows at once.")
     caption += [f"{name}: {way.words}." for name, way in manifest.compared.items()]
     if any(cell.mark for cell in cells):
         within = " of each condition" * (len(summary.groups) > 1)
@@ -157,7 +179,8 @@ _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*`"},
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$", TIED: r"$\dagger$", ABSENT: "--",
+    "<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$",
+    "Δ": r"$\Delta$", TIED: r"$\dagger$", ABSENT: "--",
 }  # fmt: skip
 
 

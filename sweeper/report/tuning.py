@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 
+from sweeper.plan.spec import Dimension
 from sweeper.records import label
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.report.tables import formatter, setting
@@ -31,7 +32,7 @@ def on_bounds(summary: Summary) -> list[str]:
     warnings = []
     for cell in summary.cells:
         for name, value in cell.chosen.items() if cell.info.tuned_on == cell.index else ():
-            if "low" in (dimension := cell.info.space[name]):
+            if "low" in (dimension := cell.info.space[name]) and Dimension(**dimension).holds(value):
                 scale = math.log if dimension.get("log") and value > 0 else float
                 low, high = scale(dimension["low"]), scale(dimension["high"])
                 position = (scale(value) - low) / (high - low)

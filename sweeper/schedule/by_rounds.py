@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import optuna
 
 MOMENTUM = 2.0
-DRAWS = ("sampler", "sampler", "random", "random", "random", "random")  # tried in turn, for a candidate that is new
+DRAWS = ("sampler", "sampler", *["random"] * 30)  # tried in turn, for a candidate that is new
 
 
 @dataclass
@@ -99,12 +99,11 @@ class ByRounds(Study):
                 return None
             content = {"candidates": self._suggest(), "length": self._longest}
             entry = dict(self.ledger.journal(self.plan.key, name, content, once=True))
-        return entry["candidates"], entry["length"]
+        return list(map(self.plan.fitted.restored, entry["candidates"])), entry["length"]
 
     def _suggest(self) -> list[Values]:
-        fitted = self.plan.fitted
         if not self._round:
-            return [{name: space.nearest(fitted.configured.get(name)) for name, space in fitted.dimensions.items()}]
+            return [self.plan.fitted.completed()]
         chosen = self._borrowed() if self._round > 1 else []
         study = self._told()
         for place in range(len(chosen), self._ladder(self._round, self._longest)[0].trials):
@@ -135,7 +134,7 @@ class ByRounds(Study):
         own, offers = self.winner() or self.values[0], {}
         votes: Counter[str] = Counter()
         for lender, winner in self.commons.winners[self._round - 1].items():
-            values = own | self.within(winner or {})
+            values = self.plan.fitted.completed(winner or {}, own)
             if lender != self.plan.key and (key := storage.digest(values)) not in self._latest:
                 offers[key] = values
                 votes[key] += 1

@@ -39,7 +39,7 @@ class ByTrials(Study):
     def open(self) -> Iterator[int]:
         while (number := len(self.values)) < self.search.trials and self._contiguous >= self._seen_by(number):
             entry = self.ledger.entry(self.plan.key, str(number))
-            self.values[number] = entry["values"] if entry else self._suggest(number)
+            self.values[number] = self.plan.fitted.restored(entry["values"]) if entry else self._suggest(number)
             if entry and entry["outcome"]:
                 self._journalled[number], self._rungs[number] = TrialResult.of(entry["outcome"]), entry["rungs"]
             yield number
@@ -49,7 +49,7 @@ class ByTrials(Study):
         self._study.add_trials([self.frozen(earlier) for earlier in range(self._told, self._seen_by(number))])
         self._told = self._seen_by(number)
         values = self.ask(self._study, number, self.search.sampler == "tpe", n_startup_trials=RANDOM_TRIALS)
-        return values | (self.within(self.plan.fitted.configured) if number == 0 else {})
+        return self.plan.fitted.completed(self.plan.fitted.configured, values) if number == 0 else values
 
     def _pruner(self, number: int) -> Pruner | None:
         if not self.plan.prunes:

@@ -51,9 +51,11 @@ def run(
 ) -> None:
     """Replay it on the trials so far. `own` are the leader's settings, and `score` is the higher the better.
 
-    The claim has passed a test already, so this one is one-sided, and shared among the leader's `rivals` alone.
+    The claim has passed a test already, so this one is one-sided, and shared among the leader's `rivals` alone. Over
+    several looks it is half as lenient again, since the leader's lucky seeds have then had more chances.
     Where it needs more seeds than the leader has, the leader runs those too, outside its mean.
     """
+    tests = rivals * min(2, len(looks.seeds))
     for n in looks.seeds:
         theirs = [Slot(check.behind, "check", seed, check.ahead) for seed in seeds[:n]]
         finals = [Slot(check.ahead, "final", seed) for seed in seeds[:n]]
@@ -65,7 +67,7 @@ def run(
             return
         rows = [[found for slot in slots if (found := row(slot))] for slots in (ours, theirs)]
         scores = np.array([[score(found) for found in side] for side in rows])
-        check.lead = lead = looks.difference(check.behind, scores[0] - scores[1], ties.least_sd(scores), rivals)
+        check.lead = lead = looks.difference(check.behind, scores[0] - scores[1], ties.least_sd(scores), tests)
         if lead.seeds < 2:  # a cell that cannot run with those settings does not catch up with them
             unable = all(found.error.startswith((DIVERGED, REFUSED)) for found in rows[1] if found.error)
             check.outcome = "holds" if unable and np.isnan(scores[1]).sum() >= n - 1 else "unknown"

@@ -194,8 +194,9 @@ class Schedule:
         ]
         for name in (wanted or list(metrics)[:1]) if result.state == "complete" else ():
             if name not in metrics and (name == manifest.metric or name not in manifest.scores):
-                error = f"The objective returned no {name}, which metric names. {nearest(name, metrics)}"
-                return replace(result, state="failed", error=error)
+                meant = nearest(name, metrics) * nearest(name, metrics).startswith("Did")
+                error = f"The objective returned no {name}, which metric names. It gave {', '.join(metrics)}. {meant}"
+                return replace(result, state="failed", error=error.strip()[:2000])
             if not math.isfinite(metrics.get(name, 0)):
                 return replace(result, state="failed", error=f"{DIVERGED}{name} is {metrics[name]}.")
         return result

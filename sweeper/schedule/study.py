@@ -1,7 +1,7 @@
 """What every kind of study does, and how its space and trials look to Optuna."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sweeper import storage
@@ -71,11 +71,17 @@ class Study(ABC):
         return next((self.values[number] for number in self.ranked()), None)
 
     def frozen(self, number: int, seen: Observed | None = None) -> "optuna.trial.FrozenTrial":
-        params = {name: _encode(value) for name, value in self.values[number].items()}
-        return (seen or self.observed[number]).frozen(params=params, distributions=self.distributions())
+        values = self.values[number]
+        found = {name: active for name in values if (active := self.plan.fitted.active(name, values))}
+        return (seen or self.observed[number]).frozen(
+            params={self._title(name, one): _encode(one, values[name]) for name, one in found.items()},
+            distributions={self._title(name, one): _distribution(one) for name, one in found.items()},
+        )
 
-    def distributions(self) -> dict[str, Any]:
-        return {name: _distribution(dimension) for name, dimension in self.plan.fitted.dimensions.items()}
+    def _title(self, name: str, dimension: Dimension) -> str:
+        """To Optuna, each of a dimension's alternatives is a parameter."""
+        options = self.plan.fitted.branches.get(name, ())
+        return f"{name} ({options.index(dimension) + 1})" if len(options) > 1 else name
 
     def optuna_study(self) -> "optuna.Study":
         return new_study(self.plan.key, self.plan.direction)
@@ -86,29 +92,41 @@ class Study(ABC):
 
         seed = int(storage.digest([self.plan.seed, draw])[:8], 16)
         study.sampler = optuna.samplers.TPESampler(seed=seed, **options) if tpe else optuna.samplers.RandomSampler(seed)
-        trial = study.ask(self.distributions())
+        fitted = self.plan.fitted
+        plain = {name: one for name, one in fitted.dimensions.items() if name not in fitted.branches}
+        trial = study.ask({name: _distribution(one) for name, one in plain.items()})
+        values = {name: _decode(plain[name], value) for name, value in trial.params.items()}
+        for name in fitted.branches:
+            if one := fitted.active(name, values):
+                values[name] = _decode(one, _suggest(trial, self._title(name, one), one))
         study.tell(trial, state=optuna.trial.TrialState.FAIL)  # samplers skip failures; it is added with its result
-        return {name: _decode(self.plan.fitted.dimensions[name], value) for name, value in trial.params.items()}
+        return values
 
-    def within(self, values: Mapping[str, Any]) -> Values:
-        """Those that lie in this study's space."""
-        dimensions = self.plan.fitted.dimensions
-        return {name: value for name, value in values.items() if name in dimensions and dimensions[name].holds(value)}
+
+def _suggest(trial: "optuna.Trial", name: str, dimension: Dimension) -> Any:
+    if dimension.choices is not None:
+        return trial.suggest_categorical(name, [_encode(dimension, choice) for choice in dimension.choices])
+    low, high = dimension.ends
+    return (trial.suggest_int if dimension.integer else trial.suggest_float)(name, low, high, log=dimension.log)
 
 
 def _distribution(dimension: Dimension) -> "optuna.distributions.BaseDistribution":
     from optuna import distributions
 
     if dimension.choices is not None:
-        return distributions.CategoricalDistribution([_encode(choice) for choice in dimension.choices])
+        return distributions.CategoricalDistribution([_encode(dimension, choice) for choice in dimension.choices])
     kind = distributions.IntDistribution if dimension.integer else distributions.FloatDistribution
     low, high = dimension.ends
     return kind(low, high, dimension.log)
 
 
-def _encode(value: Any) -> Any:
-    return str(value) if isinstance(value, list | dict) else value
+def _encode(dimension: Dimension, value: Any) -> Any:
+    """Optuna takes only scalars, and tells them apart by `==`, to which 1, 1.0 and true are one."""
+    twins = len({type(choice) for choice in dimension.choices or () if choice == value}) > 1
+    if twins and not isinstance(value, list | dict | tuple):
+        return f"{value} ({type(value).__name__})"
+    return str(value) if isinstance(value, list | dict | tuple) else value
 
 
 def _decode(dimension: Dimension, value: Any) -> Any:
-    return next((choice for choice in dimension.choices or () if _encode(choice) == value), value)
+    return next((choice for choice in dimension.choices or () if _encode(dimension, choice) == value), value)

@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from sweeper import storage
 from sweeper.direction import Direction
-from sweeper.records import Manifest, Slot, TrialRow, label
+from sweeper.records import Manifest, Slot, TrialRow
 from sweeper.schedule import luck
 from sweeper.stats import comparisons, ties
 from sweeper.stats.comparisons import Difference
@@ -65,7 +66,7 @@ class Verdicts:
         self._checks: dict[tuple[str, int, int], luck.Check] = {}
         self._conditions: dict[str, list[int]] = defaultdict(list)
         for index, cell in enumerate(manifest.cells):
-            self._conditions[label(cell.condition)].append(index)
+            self._conditions[storage.digest(cell.condition)].append(index)
         groups = [(name, place, self._having(name, place)) for name in self.compared for place in self._conditions]
         families = max(1, sum(len(self._conditions[p] if manifest.looks else found) > 1 for _, p, found in groups))
         self._looks = Looks(manifest.looks or [len(manifest.seeds)], families)
@@ -174,14 +175,15 @@ class Verdicts:
             return None
         if (name, ahead, behind) not in self._checks:
             theirs, own = (self.finals[cell][0].values for cell in (behind, ahead))
-            taken = luck.carried(own, cells[behind])
-            check = luck.Check(ahead, behind, theirs | taken, [setting for setting in own if setting not in taken])
+            alike = cells[ahead].space == cells[behind].space
+            taken = own if alike else luck.carried(own, cells[behind])
+            check = luck.Check(ahead, behind, own if alike else theirs | taken, [n for n in own if n not in taken])
             self._checks[name, ahead, behind], sign = check, self.compared[name].sign
 
             def score(row: TrialRow) -> float:
                 return sign * row.metrics.get(name, math.nan) if row.state == "complete" else math.nan
 
-            if check.values == theirs:
+            if storage.digest(check.values) == storage.digest(theirs):
                 check.outcome = "holds"
             else:
                 luck.run(check, own, self.manifest.seeds, self._looks, rivals, standing.margin, self._rows.get, score)

@@ -31,6 +31,8 @@ class Labelled:
     """The sentence that each blanked text was made from."""
     notes: list[str] = field(default_factory=list)
     columns: dict[str, str] = field(default_factory=dict)
+    understood: list[str] = field(default_factory=list)
+    """How a user's file was read, with example rows."""
 
     def fingerprint(self) -> str:
         pools = (self.members, self.references or {}, self.splits)

@@ -42,6 +42,7 @@ def describe(settings: Mapping[str, Any]) -> dict[str, Any]:
         "columns": data.columns,
         "splits": splits,
         "words": {"least": min(lengths), "median": int(np.median(lengths)), "most": max(lengths)},
-        "notes": notes,
+        "understood": data.understood,
+        "notes": [note for note in notes if note not in data.understood],
         "credit": entries("data").get(config.data.name, {}).get("credit"),
     }

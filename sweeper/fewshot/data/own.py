@@ -4,18 +4,17 @@ import ast
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweeper import storage
 from sweeper.errors import Refusal, nearest
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import tables
+from sweeper.fewshot.data import layouts, plausible, tables
 from sweeper.fewshot.data.corpus import Labelled
 from sweeper.fewshot.data.tables import Columns
 
-_SPLIT_NAMES = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val",
-                "test": "test", "testing": "test"}  # fmt: skip
 _SAMPLE = 5000
 
 
@@ -79,10 +78,10 @@ def texts_of(columns: Columns, name: str, path: Path) -> list[str]:
 
 
 def read_columns(path: Path, text: str | None) -> Columns:
-    """Of a file of texts. A .txt file has a text a line."""
-    if path.suffix.lower() == ".txt" and text is None:
+    """Of a file of texts. A .txt file that is no table has a text a line."""
+    if path.suffix.lower() == ".txt" and text is None and not layouts.holds_labels(path):
         return {"text": list(tables.read_text(path).splitlines())}
-    return tables.read_table(path, [text])
+    return layouts.of_lines(path) or tables.read_table(path, [text])
 
 
 def read_texts(path: Path, column: str | None) -> list[str]:
@@ -96,10 +95,15 @@ def labels_of(values: list[Any], separator: str | None, notes: list[str]) -> lis
     if separator is None:
         for mark in "|;,":
             joined = [value.split(mark) for value in alone if mark in value]
-            if joined and all(clean(part) in alone for parts in joined for part in parts):
+            known_parts = [[clean(part) in alone or clean(part).isdigit() for part in parts] for parts in joined]
+            if joined and 2 * sum(map(all, known_parts)) >= len(joined):  # a rare label may never occur alone
                 separator = mark
                 notes.append(f'Labels joined by "{mark}" are read as several; data.separator="" keeps them whole.')
                 break
+            if any(map(any, known_parts)):
+                notes.append(
+                    f'Labels that hold "{mark}" are kept whole; data.separator="{mark}" reads them as several.'
+                )
     known: dict[str, list[str]] = {}
 
     def labels(value: Any) -> list[str]:
@@ -117,47 +121,50 @@ def labels_of(values: list[Any], separator: str | None, notes: list[str]) -> lis
     return [labels(value) for value in values]
 
 
-def _files(path: Path) -> dict[Path, str | None]:
-    """A folder's tables, each with the split that its name gives."""
-    if not path.is_dir():
-        return {path: None}
-    files = {}
-    for file in sorted(path.iterdir()):
-        if (
-            file.is_file()
-            and file.name.lower().removesuffix(".gz").endswith(tables.ENDINGS)
-            and file.name[0] not in ".~"
-        ):
-            named = [_SPLIT_NAMES[word] for word in re.findall("[a-z]+", file.name.lower()) if word in _SPLIT_NAMES]
-            if named:
-                files[file] = named[-1]
+def _tables(path: Path, config: DataConfig) -> Iterator[tuple[Path, Columns, str | None]]:
+    """Each table, with the split that its file's name gives."""
+    files: dict[Path, str | None] = {path: None}
+    if path.is_dir():
+        listed = [file for file in sorted(path.iterdir()) if file.is_file() and file.name[0] not in ".~"]
+        known = [file for file in listed if file.name.lower().removesuffix(".gz").endswith((*tables.ENDINGS, ".label"))]
+        files = {file: split for file in known if (split := tables.split_named(file.name))}
     if not files:
-        raise Refusal(f"{path} holds no files named train, val or test (such as train.csv). Name one file instead.")
-    return dict(files)
+        if (columns := layouts.by_folder(path)) is None:
+            raise Refusal(
+                f"{path} holds no files named train, val or test (such as train.csv), and no folder for each class. "
+                "Name one file instead."
+            )
+        yield path, columns, None
+    for file, split in files.items():
+        yield file, layouts.of_lines(file) or tables.read_table(file, [config.text, config.label]), split
 
 
 def read_rows(path: Path, config: DataConfig) -> tuple[list[Row], Labelled]:
     """The rows that have a text and a label, and what there is to say of them: their columns, and notes."""
     rows, about = [], Labelled({})
     dropped: Counter[str] = Counter()
-    for file, file_split in _files(path).items():
-        columns = tables.read_table(file, [config.text, config.label])
+    for file, columns, file_split in _tables(path, config):
         text = choose(columns, "text", config.text, file, tables.canonical(config.label))
         label = choose(columns, "label", config.label, file, besides=text)
         if text == label:
             raise Refusal(f'{file}: data.text and data.label both name the column "{text}".')
         about.columns = {"text": text, "label": label}
-        texts = texts_of(columns, text, file)
+        texts, labels = texts_of(columns, text, file), labels_of(columns[label], config.separator, about.notes)
         splits: list[str | None] = [file_split] * len(texts)
         if file_split is None and "split" in columns:
-            splits = [_SPLIT_NAMES.get(clean(value).lower()) for value in columns["split"]]
-        for row in map(Row, texts, labels_of(columns[label], config.separator, about.notes), splits):
+            splits = [tables.split_named(clean(value), whole=True) for value in columns["split"]]
+        if file.is_file():
+            plausible.refuse_swallowed_rows(columns[text], {name for names in labels for name in names}, file)
+        for row in map(Row, texts, labels, splits):
             if row.text and row.labels:
                 rows.append(row)
             else:
                 dropped["without a text or a label" if row.text or row.labels else "empty"] += 1
     if not rows:
         raise Refusal(f"{path} has no row with both a text and a label.")
+    if not (config.text and config.label):
+        plausible.refuse_unless_plausible([r.text for r in rows], [r.labels[0] for r in rows], about.columns, path)
+    about.understood = [plausible.understood(rows, about.columns, path)]
     about.notes += [_dropped(count, why) for why, count in sorted(dropped.items())]
     return rows, about
 

@@ -17,7 +17,7 @@ from sweeper.fewshot.data.tables import read_text
 from sweeper.fewshot.defaults import entries, tasks_of
 from sweeper.storage import expanded
 
-RECIPE = 1  # part of the cache key: raise it when preparation changes
+RECIPE = 2  # part of the cache key: raise it when preparation changes
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,13 @@ def read(config: DataConfig) -> Labelled:
             lines = [line for path in paths for line in read_text(path).splitlines()]
         else:
             lines = own.read_texts(paths[0], config.text)
-        return missing_words.build(lines, config.split_seed)
+        data = missing_words.build(lines, config.split_seed)
+        if not is_named(config):
+            first = "; ".join(f'"{line.strip()[:70]}"' for line in [line for line in lines if line.strip()][:2])
+            data.understood = [
+                f"Read {paths[0].name} as {len(lines):,} lines of plain text, for missing words: {first}."
+            ]
+        return data
     if config.name == "docstrings":
         return docstrings.read(paths[0])
     return named.read(config, paths) if is_named(config) else own.read(paths[0], config)
@@ -137,10 +143,10 @@ def for_classes(config: DataConfig) -> tuple[Corpus, list[str]]:
         rows = [own.Row(text, [name], None) for name, texts in data.members.items() for text in texts]
     else:
         rows, data = own.read_rows(sources(config)[0], config)
-    test, notes = None, data.notes
+    test, notes = None, [*data.understood, *data.notes]
     if config.test:
         test, about = own.read_rows(_test_file(config), config)
-        notes = [*notes, *(f"data.test: {note}" for note in about.notes)]
+        notes = [*notes, *(f"data.test: {note}" for note in (*about.understood, *about.notes))]
     corpus, more = classify.arrange(rows, test, config)
     return corpus, [*notes, *more]
 
@@ -184,7 +190,8 @@ def prepare(config: DataConfig, episode: EpisodeConfig, per_class: int, least: i
     nway, per_class = episode.kind == "nway", 0 if is_named(config) else per_class
 
     def build() -> tuple[Corpus, dict[str, Any]]:
-        corpus, notes = arrange(read(config), config, per_class, least, nway)
+        corpus, notes = arrange(data := read(config), config, per_class, least, nway)
+        notes = [*data.understood, *notes]
         sizes = (corpus.unambiguous if nway else corpus.members).sizes
         return corpus, {"notes": notes, "smallest": [corpus.classes[sizes.argmin()], int(sizes.min())]}
 

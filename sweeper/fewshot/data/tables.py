@@ -24,6 +24,8 @@ TEXT_NAMES = ("text", "raw", "sentence", "utterance", "content", "body", "messag
 LABEL_NAMES = ("label", "labels", "class", "classes", "category", "categories", "intent", "target", "topic", "tag",
                "tags", "aspect", "aspects")  # fmt: skip
 ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val",
+          "test": "test", "testing": "test"}  # fmt: skip
 
 Columns = dict[str, list[Any]]
 
@@ -31,6 +33,14 @@ Columns = dict[str, list[Any]]
 def canonical(name: Any) -> str:
     """Headers match whatever their letter case and stray spaces."""
     return " ".join(str(name).replace("\ufeff", "").replace("\u200b", "").split()).casefold()
+
+
+def split_named(name: str, whole: bool = False) -> str | None:
+    """`dev`, `oos_train`, `test-00000.parquet`; with `whole`, only the first of these."""
+    named = [
+        SPLITS[word] for word in ([name.lower()] if whole else re.findall("[a-z]+", name.lower())) if word in SPLITS
+    ]
+    return named[-1] if named else None
 
 
 def read_bytes(path: Path) -> bytes:
@@ -95,7 +105,7 @@ def read_table(path: Path, expected: Sequence[str | None] = ()) -> Columns:
         raise Refusal(f"{path} is empty.")
     if "json" in ending or (ending not in (".csv", ".tsv", ".txt") and re.match(r"\s*[\[{]", text)):
         return _json(text, path)
-    return _delimited(text, path, "\t" if ending in (".tsv", ".tab") else ",", hints)
+    return _delimited(text, path, "," if ending == ".csv" else "\t", hints)
 
 
 def _binary(content: bytes, path: Path, hints: set[str]) -> Columns:
@@ -136,6 +146,8 @@ def _json(text: str, path: Path) -> Columns:
     rows = values[0] if len(values) == 1 else values
     if isinstance(rows, dict):
         rows = _records(rows)
+    elif _pairs(rows):
+        rows = [dict(enumerate(row, 1)) for row in rows]
     if not isinstance(rows, list) or not rows or not all(isinstance(row, dict | None) for row in rows):
         raise Refusal(f'{path} should hold records such as {{"text": "…", "label": "…"}}.')
     columns: Columns = {}
@@ -150,6 +162,12 @@ def _json(text: str, path: Path) -> Columns:
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")
 
 
+def _pairs(rows: Any) -> bool:
+    """Of a text and a label, in either order."""
+    pairs = isinstance(rows, list) and rows and all(isinstance(row, list) and len(row) == 2 for row in rows)
+    return bool(pairs) and not any(isinstance(row[1], list | dict) for row in rows)
+
+
 def _records(content: dict[str, Any]) -> list[Any]:
     """The rows of a JSON object: pandas' layouts, a wrapped list, or examples by class as FewAsp has them."""
     if isinstance(content.get("columns"), list) and isinstance(content.get("data"), list):
@@ -157,8 +175,15 @@ def _records(content: dict[str, Any]) -> list[Any]:
     wrapped = {k: v for k, v in content.items() if isinstance(v, list) and v and isinstance(v[0], dict)}
     if len(wrapped) == 1:
         return list(*wrapped.values())
-    if wrapped:
-        return [{"split": key, **row} for key, rows in wrapped.items() for row in rows if isinstance(row, dict)]
+    if wrapped:  # by split; or by class, as FewRel has them
+        labelled = any({*map(canonical, rows[0])} & {*LABEL_NAMES} for rows in wrapped.values())
+        column = "split" if labelled or all(map(split_named, wrapped)) else "label"
+        return [{column: key, **row} for key, rows in wrapped.items() for row in rows if isinstance(row, dict)]
+    by_split = {key: rows for key, rows in content.items() if split_named(key) and _pairs(rows)}
+    if by_split and len(by_split) == sum(
+        isinstance(rows, list) and bool(rows) for rows in content.values()
+    ):  # CLINC150
+        return [{"split": split_named(key), "1": a, "2": b} for key, rows in by_split.items() for a, b in rows]
     if all(isinstance(row, dict) and {*map(canonical, row)} & {*TEXT_NAMES} for row in content.values()):
         return list(content.values())
     if not all(isinstance(value, list | dict) for value in content.values()):
@@ -211,6 +236,9 @@ def _delimited(text: str, path: Path, usual: str, hints: set[str]) -> Columns:
                 raise Refusal(
                     f'{path}, line {line + 1}: a quote is not closed, or not doubled ("") inside a text.'
                 ) from None
+    if delimiter == "\t" and any("\t" in cell and "\n" in cell for row in rows for cell in row):
+        unquoted = list(reader(delimiter, quoting=csv.QUOTE_NONE))  # if every line is a whole row, no quote spans two
+        rows = unquoted if len({len(row) for row in unquoted if row}) == 1 else rows
     return _grid(rows, path, hints)
 
 
@@ -240,10 +268,21 @@ def _grid(rows: list[list[str]], path: Path, hints: set[str]) -> Columns:
             for column, cell in enumerate(rows[index])
         )
 
+    def like_the_rest(index: int) -> bool:
+        """A column's name is a word or two. A sentence is none, nor is a number above numbers."""
+        below = rows[index + 1 : index + SAMPLE_ROWS]
+        for column, cell in enumerate(rows[index]):
+            under = [row[column] for row in below if row[column : column + 1] and row[column].strip()]
+            if under and re.fullmatch(r"[\d,.]+", cell) and all(re.fullmatch(r"[\d,.]+", other) for other in under):
+                return [cell.strip() for cell in rows[index]] != [*map(str, range(len(rows[index])))]  # pandas' own
+            if len(cell.split()) > 3 and not hints and not _header_strength(rows[index], hints):
+                return True
+        return False
+
     first, named = full[0], _named_header(rows, hints)
     if named is not None and (_header_strength(rows[named], hints) == 2 or (named in full[:2] and not recurs(named))):
         first, header = named, rows[named]
-    elif usual == 1 or recurs(first):
+    elif usual == 1 or recurs(first) or like_the_rest(first):
         first, header = first - 1, [""] * len(rows[first])
     else:
         header = rows[first]

@@ -1,0 +1,94 @@
+"""Data as it is published. Each layout holds the same rows."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import topic_rows, write
+
+ROWS = [(f"{text}, really", label) for text, label in topic_rows(6, 12)]
+CLASSES = {f"topic{n}": 12 for n in range(6)}
+
+
+def lines(pattern, rows=ROWS):
+    return "".join(pattern.format(text=text, label=label, n=label[-1]) + "\n" for text, label in rows)
+
+
+def by_class(row):
+    return json.dumps({name: [row(text) for text, label in ROWS if label == name] for name in CLASSES})
+
+
+LAYOUTS = {
+    "clinc.json": json.dumps({"train": ROWS[::3], "oos_val": ROWS[1::3], "test": ROWS[2::3]}),
+    "reversed.json": json.dumps({"train": [row[::-1] for row in ROWS[::2]], "dev": [row[::-1] for row in ROWS[1::2]]}),
+    "pairs.json": json.dumps(ROWS),
+    "fewrel.json": by_class(lambda text: {"tokens": text.split(), "h": ["a", "Q1", [[0]]], "t": ["b", "Q2", [[1]]]}),
+    "fasttext.txt": lines("__label__{label} {text}"),
+    "fasttext.train": lines("{text} __label__{label}"),
+    "sms.txt": lines("{label}\t{text}"),
+    "export.txt": "Text\tLabel\r\n" + lines('"{text}"\t{label}'),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_layout_gives_what_a_plain_table_gives(cli, name):
+    write("plain.csv", "text,label\n" + lines('"{text}",{label}'))
+    Path(name).write_text(LAYOUTS[name], encoding="utf-16" if name == "export.txt" else "utf-8")
+    found = cli("data", name).json
+    assert (found["classes"], found["fingerprint"]) == (CLASSES, cli("data", "plain.csv").json["fingerprint"])
+
+
+def test_trec_has_fine_and_coarse_classes(cli):
+    write(
+        "train.label",
+        "".join(f"{'AB'[int(label[-1]) % 2]}:{'uvwxyz'[int(label[-1])]} {text}\n" for text, label in ROWS),
+    )
+    assert set(cli("data", "train.label").json["classes"].values()) == {12}
+    assert cli("data", "train.label", "data.label=coarse").json["classes"] == {"A": 36, "B": 36}
+
+
+@pytest.mark.parametrize("pattern", ["texts/{label}/{n}.txt", "texts/{split}/{label}/{n}"])
+def test_a_folder_for_each_class(cli, pattern):
+    for n, (text, label) in enumerate(ROWS):
+        write(pattern.format(label=label, n=n, split=("train", "test")[n % 2]), text.replace(" ", "\n", 1))
+    write("texts/README", "about")
+    assert cli("data", "texts").json["classes"] == CLASSES
+
+
+def test_a_first_row_with_a_rare_label_is_no_header_and_joined_labels_are_split(cli):
+    write("train.tsv", "the very first text\t2,8\tid0\nboth of these\t0,1\tid1\n" + lines("{text}\t{n}\t"))
+    found = cli("data", "train.tsv").json
+    assert found["classes"] == {"0": 13, "1": 13, "2": 13, "3": 12, "4": 12, "5": 12, "8": 1}
+
+
+@pytest.mark.parametrize("apart", [1, 30])
+def test_stray_quotes_join_no_rows(cli, apart):
+    rows = [(text.replace(",", ""), label) for text, label in ROWS]
+    rows[3], rows[3 + apart] = (f'"{rows[3][0]}', rows[3][1]), (f'{rows[3 + apart][0]} 12"', rows[3 + apart][1])
+    write("t.tsv", "text\tlabel\n" + lines("{text}\t{label}", rows))
+    assert cli("data", "t.tsv").json["classes"] == CLASSES
+    write("t.csv", "text,label\n" + lines("{text},{label}", rows))
+    assert "A stray quote has joined them" in cli("data", "t.csv", expect=2).text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "reason"),
+    [
+        ("f.json", json.dumps({"train": [row[0] for row in ROWS], "test": ["a b"]}), "train, which are splits"),
+        ("f.csv", "text,label\n" + lines("{n}.5,{label}"), "would be numbers"),
+        ("f.csv", "text,label\n" + lines('{label},"{text}"'), "few and its labels many"),
+    ],
+)
+def test_an_implausible_reading_is_refused_unless_it_is_insisted_on(cli, name, content, reason):
+    write(name, content)
+    assert reason in cli("data", name, expect=2).text
+    assert cli("data", name, "data.text=text", "data.label=label").json["classes"]
+
+
+def test_every_launch_says_what_it_understood(launch):
+    write("f.txt", LAYOUTS["fasttext.txt"])
+    for _ in range(2):
+        said = launch("model=tfidf", "data=f.txt", "seeds=1", "eval.batches=1").text
+        assert "Read f.txt as 72 rows in 6 classes" in said
+        assert all(f'"{text}" is {label}' in said for text, label in (ROWS[0], ROWS[12]))

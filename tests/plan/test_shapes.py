@@ -1,0 +1,136 @@
+"""Named rows, conditional axes and dimensions, and verdicts over several conditions and sweeps."""
+
+import ast
+
+import pytest
+
+import sweeper
+from sweeper.api.planning import plan_sweep
+from tests.conftest import calls, write
+
+SYSTEM = "objective: system.py:train\nmetric: score\nseeds: 4\nparams: {dropout: 0.1, attention: true, opt: adam}\n"
+WITHOUT = "without: {no dropout: {dropout: 0}, no attention: {attention: false}}\n"
+
+
+@pytest.fixture(autouse=True)
+def system():
+    write(
+        "system.py",
+        """
+        import random
+        def train(p, trial):
+            with open("calls.txt", "a") as calls:
+                print((trial.role, dict(p)), file=calls)
+            noise = random.Random(f"{trial.seed} {sorted(p.items())}").gauss(0, 0.001)
+            return {"score": p["attention"] * {"b": -1}.get(p.get("data"), 1) + p.get("momentum", 0) + noise}
+        """,
+    )
+
+
+def given(*words, text):
+    write("s.yaml", SYSTEM + text)
+    return [(cell.axes, cell.given) for cell in plan_sweep(["ablation=s.yaml", *words]).cells]
+
+
+def test_without_gives_a_row_a_part_and_a_difference_from_the_full_system(launch):
+    write("s.yaml", SYSTEM + WITHOUT)
+    answer = launch("ablation=s.yaml")
+    found = [(c["a"]["row"], c["b"]["row"], c["verdict"]) for c in answer.json["comparisons"]]
+    assert found == [("no dropout", "full", "open"), ("no attention", "full", "worse")]
+    header, _, full, _, last, *_ = (answer.dir / "table.md").read_text().splitlines()
+    assert (header, full.split(" | ")[2], last.split(" | ")[2][:4]) == ("| row | score | Δ | seeds |", "–", "-1.0")
+    assert "row" not in calls()[0]
+    assert (launch(f"ablation={answer.dir}").dir, launch("ablation=s.yaml", "row=no dropout").counts) == (
+        answer.dir,
+        (0, 4),
+    )
+
+
+def test_a_row_holds_over_an_axis_and_a_search():
+    found = given("dropout=0.1,0.2", text=WITHOUT)
+    assert [(axes["row"], params["dropout"]) for axes, params in found] == [
+        ("full", 0.1), ("full", 0.2), ("no dropout", 0), ("no dropout", 0), ("no attention", 0.1), ("no attention", 0.2),
+    ]  # fmt: skip
+    cells = plan_sweep(["ablation=s.yaml", "dropout=0.1,0.2"]).cells
+    assert [(cell.condition["dropout"], cell.baseline) for cell in cells[:4]] == [
+        (0.1, 1),
+        (0.2, 1),
+        (0.1, 0),
+        (0.2, 0),
+    ]
+    cells = plan_sweep(["ablation=s.yaml", "dropout=interval(0,1)", "seeds=auto"]).cells
+    assert [list(cell.fitted.dimensions) for cell in cells] == [["dropout"], [], ["dropout"]]
+    assert [axes["row"] for axes, _ in given(text="without: [attention]")] == ["full", "no attention"]
+
+
+def test_rows_of_the_built_in_trainer_keep_their_conditions():
+    write("s.yaml", "rows: {ours: {model: bica, learner: maml}, baseline: {model: tfidf}, few: {episode.support: 2}}")
+    plan = plan_sweep(["ablation=s.yaml", "model=owp"])
+    assert [(cell.base.params["model"], cell.condition) for cell in plan.cells] == [
+        ("bica", {}), ("tfidf", {}), ("owp", {"episode.support": 2}),
+    ]  # fmt: skip
+    assert "does not reach the rows that set it: ours, baseline" in plan.manifest.warnings[0]
+
+
+def test_an_axis_that_applies_only_under_a_condition(launch):
+    text = "grid: {opt: [adam, sgd], momentum: {values: [0, 0.9], when: {opt: sgd}}}"
+    assert [(axes, params.get("momentum")) for axes, params in given(text=text)] == [
+        ({"opt": "adam"}, None), ({"opt": "sgd", "momentum": 0}, 0), ({"opt": "sgd", "momentum": 0.9}, 0.9),
+    ]  # fmt: skip
+    assert [params.get("momentum") for _, params in given("momentum=0.5", text=text)] == [None, 0.5]
+    folder = launch("ablation=s.yaml").dir
+    assert launch(f"ablation={folder}").dir == folder
+
+
+@pytest.mark.parametrize("search", ["search.trials=14", "search.budget=14"])
+def test_a_dimension_that_depends_on_another(launch, search):
+    space = "{opt: {choices: [adam, sgd]}, momentum: {low: 0.5, high: 1.0, when: {opt: sgd}}, "
+    space += "lr: [{low: 1, high: 2, when: {opt: adam}}, {low: 10, high: 20}]}"
+    write("s.yaml", SYSTEM + f"search: {{space: {space}}}")
+    answer = launch("ablation=s.yaml", search, "seeds=1")
+    tried = [params for _, params in map(ast.literal_eval, calls())]
+    assert {(p["opt"], "momentum" in p, p["lr"] > 5) for p in tried} == {("adam", False, False), ("sgd", True, True)}
+    assert (answer.json["cells"][0]["params"]["opt"], "not up to date" in answer.text) == ("sgd", False)
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "message"),
+    [
+        ("without: {x: {atention: false}}", [], "Did you mean attention?"),
+        ("without: {x: 3}", [], "must map each row's name"),
+        (WITHOUT, ["row=no drop"], "Did you mean no dropout?"),
+        ("rows: {a: {opt: x}, b: {opt: y}}", ["opt=z"], "every row sets it"),
+        ("grid: {m: {values: [1], when: {op: sgd}}}", [], "when names op"),
+        ("grid: {m: {values: [1], when: {opt: sgd}}}", [], "its when holds in none"),
+        ("search: {space: {m: {low: 0, high: 1, when: {op: 1}}, n: {low: 0, high: 1}}}", [], "its when holds in none"),
+        ("search: {space: {m: {choices: [1, 2], when: {n: 1}}, n: {choices: [1, 2], when: {m: 1}}}}", [], "a circle"),
+        ("search: {space: {m: {choices: [1, 2], when: {n: 3}}, n: {choices: [1, 2]}}}", [], "never draws"),
+    ],
+)
+def test_refusals(launch, text, words, message):
+    write("s.yaml", SYSTEM + text)
+    assert message in launch("ablation=s.yaml", *words, expect=2).text
+
+
+def test_several_data_sets_end_in_one_verdict(launch):
+    write("s.yaml", SYSTEM + "without: [attention]\ngrid: {data: [a, b, c]}")
+    answer = launch("ablation=s.yaml")
+    assert [(one["axes"], one["mean_rank"], one["above"], one["below"]) for one in answer.json["overall"]] == [
+        ({"row": "full"}, 4 / 3, None, None), ({"row": "no attention"}, 5 / 3, 1, 2),
+    ]  # fmt: skip
+    assert "Over all 3 conditions: row=full has mean rank 1.33" in answer.text
+
+
+def test_two_sweeps_are_paired_by_cell_and_seed(launch, cli):
+    code = "def train(p, t):\n    return {'loss': p['x'] + t.seed + %s + t.seed %% 2 / 100}\n"
+    for name, change, values in (("old", "0", "1,2,3"), ("new", "-t.seed % 3 / 100 - (p['x'] == 2)", "1,2,4")):
+        write("o.py", code % change)
+        launch("objective=o.py:train", "metric=loss", f"x={values}", f"name={name}")
+    found = cli("compare", "old", "new")
+    assert [(c["axes"], round(c["diff"]), c["verdict"]) for c in found.json["comparisons"]] == [
+        ({"x": 1}, 0, "open"), ({"x": 2}, -1, "better"),
+    ]  # fmt: skip
+    assert (found.json["only_before"], found.json["only_after"]) == ([{"x": 3}], [{"x": 4}])
+    assert "1 of 2 cells really moved: x=2 (better)" in found.text
+    assert cli("compare", "old", sweeper.load("sweeps").dir.parent / "old", expect=2).json["error"]
+    assert cli("compare", "old", "old").json["counts"] == {"same": 3}
