@@ -20,9 +20,10 @@ from sweeper.executors import cluster, ray_private, resources
 from sweeper.executors.apart import Setting
 from sweeper.executors.dispatch import Dispatcher
 from sweeper.executors.interrupts import Interrupts
+from sweeper.executors.mailbox import Mailbox
 from sweeper.executors.resources import Share
 from sweeper.executors.running import OUT_OF_MEMORY
-from sweeper.executors.worker import Driver, Mailbox, Parcel, Worker
+from sweeper.executors.worker import Driver, Parcel, Worker
 from sweeper.records import Slot, TrialResult
 
 POLL_SECONDS = 0.2

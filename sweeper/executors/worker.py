@@ -1,4 +1,4 @@
-"""The two actors: a worker, which runs trials, and the mailbox through which it reaches the driver."""
+"""The actor that runs trials."""
 
 import os
 import shutil
@@ -16,35 +16,11 @@ from ray import tune
 from sweeper import storage
 from sweeper.executors.apart import Apart, Setting
 from sweeper.executors.cluster import REAL_HOME
+from sweeper.executors.mailbox import Message
 from sweeper.records import Slot, TrialSpec
 
 WORKER = "SWEEPER_WORKER"  # the id of the Ray worker that a trial's process belongs to, though it is no child of it
-CHUNK = 32 << 20
 POINTS_A_SECOND = 50
-
-Message = tuple[Slot, str, Any]
-
-
-class Mailbox:
-    """Lives on the driver's node. It holds messages until the driver collects them, and hands out files."""
-
-    def __init__(self) -> None:
-        self.messages: list[Message] = []
-
-    def post(self, messages: list[Message]) -> None:
-        self.messages += messages
-
-    def collect(self) -> list[Message]:
-        messages, self.messages = self.messages, []
-        return messages
-
-    def listing(self, path: Path) -> list[Path]:
-        return storage.members(path) if path.is_dir() else [path] * path.exists()
-
-    def read(self, path: Path, offset: int) -> bytes:
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(CHUNK)
 
 
 @dataclass(frozen=True)

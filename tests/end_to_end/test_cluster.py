@@ -159,6 +159,14 @@ def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, project, here):
     assert (fetched / "report.html").exists()
 
 
+def test_a_command_is_submitted_with_what_it_is_keyed_by(cluster, project, here):
+    write("fit/run.py", "import sys, tools\nprint('score:', tools.total() * int(sys.argv[-1]))\n")
+    write("fit/tools.py", "def total():\n    return sum(map(int, open('data/table.txt')))\n")
+    words = (f"command=python {cluster.project}/fit/run.py", "files=data", "x=2", "seeds=1", "mlflow.enabled=false")
+    project("submit", "--address", URL, *words, f"out={here}/out").answer()
+    assert sweeper.load(here / "out").cells.score.tolist() == [14]
+
+
 def test_plain_ray_job_submit(cluster, project):
     write("plain/simple.py", "def train(params, trial):\n    return {'score': 5}\n")
     launch = [
