@@ -40,6 +40,10 @@ class Slot:
         words = {"search": "search", "final": "seed", "check": f"check {self.lender} seed"}
         return f"{words[self.role]} {self.number}"
 
+    @property
+    def id(self) -> str:
+        return f"cell{self.cell}-{self.name.replace(' ', '')}"
+
 
 class Pruning(Protocol):
     def prunes(self, point: Point) -> bool:
@@ -182,6 +186,8 @@ class Manifest:
     caption: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """About the design, for whoever launches it."""
+    labels: dict[str, str] = field(default_factory=dict)
+    sampler: str = "tpe"
     command: str | None = None
     budget: int | None = None
     """Of a search by rounds; `search_trials` is then what a study is expected to take."""

@@ -204,6 +204,8 @@ class Objective:
     """Axes that cells are compared within, not across."""
     preset: Callable[[Mapping[str, Sequence[Any]]], str | None] | None = None
     """The preset where none is named, from the values that each parameter is given."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Readable names for its keys and scores, and as `key=value` for values."""
     reuses_process: bool = False
     """Its trials leave a process as they found it, and gain from what earlier ones cached there."""
     pauses: bool = False

@@ -9,13 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from sweeper.api.planning import plan_sweep
-from sweeper.errors import Refusal
+from sweeper.errors import Refusal, nearest
+from sweeper.executors import resources
+from sweeper.executors.inline import Inline
+from sweeper.executors.interrupts import Interrupts
 from sweeper.executors.process import limited_threads
 from sweeper.executors.running import Running
 from sweeper.objectives.snapshot import Snapshot
 from sweeper.objectives.source import Source
-from sweeper.records import label, show
+from sweeper.plan.cells import Plan
+from sweeper.records import TrialResult, label, show
 from sweeper.report import page
+from sweeper.report.layout import Wishes
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.storage import expanded
 from sweeper.store.folder import Recorded
@@ -23,8 +28,10 @@ from sweeper.store.weights import Weights
 from sweeper.store.workspace import Workspace
 
 
-def write_report(folder: Path) -> Summary:
-    summary = Summary(Recorded.read(folder))
+def write_report(folder: Path, wishes: Wishes, labels: dict[str, str]) -> Summary:
+    recorded = Recorded.read(folder)
+    recorded.manifest.labels.update(labels)
+    summary = Summary(recorded)
     own_figures, problems, code = None, [], Snapshot()
     with code.active():
         if summary.manifest.has_figures:
@@ -32,8 +39,21 @@ def write_report(folder: Path) -> Summary:
                 own_figures = Source.of(summary.manifest.objective or "a Python function", folder, code).load().figures
             except Refusal as refusal:
                 problems.append(f"The objective's own figures are left out: {refusal}")
-        page.write(summary, own_figures, problems)
+        page.write(summary, own_figures, problems, wishes)
     return summary
+
+
+def rerun(plan: Plan, name: str, folder: Path) -> TrialResult:
+    """One trial that `folder` lists, in this process and with the code as it is now. Nothing is recorded."""
+    trials = {trial.slot.id: trial for trial in Recorded.read(folder).trials if trial.slot.cell < len(plan.cells)}
+    if name not in trials:
+        raise Refusal(f"--trial {name}: this sweep has no such trial. {nearest(name, trials)}")
+    trial, cell = trials[name], plan.cells[trials[name].slot.cell]
+    share = resources.share_for(plan, [resources.this_machine()], local=True)
+    with plan.source.code.active(), limited_threads(share.threads), Interrupts().installed() as interrupts:
+        spec = plan.resolve(cell.given | cell.fitted.restored(trial.values)).trial(trial.slot, trial.seed, {})
+        spec.threads, spec.gpus, spec.shares_fit = share.threads, share.gpus, False
+        return Inline(plan, interrupts).run(spec, lambda *_: None, None)
 
 
 def _choose(summary: Summary, wanted: list[str]) -> CellSummary:

@@ -123,7 +123,8 @@ class _Launch:
         project = next((file.parent for file in (plan.source.path, *plan.source.code.files) if file), None)
         project = plan.source.command.folder if plan.source.command else project
         project = project or (Path.cwd() if plan.source.users_own else PACKAGE)
-        return provenance.keep(plan.folder, plan.source.texts(), project, plan.resolve.inputs.digests)
+        hardware = resources.described(self.share) if self.share else "the nodes of a Ray cluster"
+        return provenance.keep(plan.folder, plan.source.texts(), project, plan.resolve.inputs.digests, hardware)
 
     def run(self) -> Launched:
         launched, queue = Launched(self.schedule.counts), self.schedule.queue

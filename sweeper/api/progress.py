@@ -14,8 +14,7 @@ from sweeper.api.pace import Pace
 from sweeper.direction import Direction
 from sweeper.errors import failure_kind, printable
 from sweeper.records import FOLDER_LINE, Listener, Manifest, Point, Slot, TrialResult, TrialRow
-from sweeper.report.page import duration
-from sweeper.report.tables import PREVIEW
+from sweeper.report.tables import PREVIEW, duration
 
 PLAIN_SECONDS = 5.0
 SILENT_SECONDS = 60.0

@@ -5,7 +5,7 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
-from sweeper.api import launching, planning
+from sweeper.api import finished, launching, planning
 from sweeper.api.design import power_of
 from sweeper.api.estimate import estimate
 from sweeper.api.progress import Progress, describe, preface
@@ -15,9 +15,11 @@ from sweeper.plan.cells import Plan
 from sweeper.records import Slot, show
 from sweeper.report import findings, tables, tuning
 from sweeper.report.overall import overall
-from sweeper.report.page import duration
 from sweeper.report.summary import Summary
+from sweeper.report.tables import duration
+from sweeper.storage import expanded
 from sweeper.store.folder import Recorded
+from sweeper.store.formats import MANIFEST
 from sweeper.tracking import backend, ui
 
 
@@ -27,6 +29,8 @@ def launch_command(arguments: Namespace) -> Outcome:
             "Say what to run, such as ablation=heads or model=bica learner=finetune,maml. See `sweeper list`."
         )
     plan = planning.plan_sweep(arguments.overrides)
+    if arguments.trial:
+        return _one_trial(plan, arguments)
     if arguments.dry_run or arguments.estimate:
         with plan.source.code.active():
             return 0, _dry_run(plan, arguments.fresh, arguments.estimate)
@@ -50,7 +54,7 @@ def launch_command(arguments: Namespace) -> Outcome:
         show_summary(summary)
         say(f"Trials: {counts.ran} ran, {counts.reused} reused, {counts.failed} failed, {counts.pruned} pruned.")
         if counts.failed:
-            say(f"Logs:   {near(plan.folder / 'logs')}")
+            say(f"Logs:   sweeper logs {near(plan.folder)}")
         say(f"Report: {near(plan.folder / 'report.html')}")
         if plan.spec.mlflow.enabled and not uri.startswith("http"):
             say(f"MLflow: sweeper ui {near(plan.folder)}")
@@ -64,7 +68,19 @@ def launch_command(arguments: Namespace) -> Outcome:
     return {"finished": 0, "incomplete": 1, "interrupted": 130}[launched.status], result
 
 
-def show_summary(summary: Summary) -> None:
+def _one_trial(plan: Plan, arguments: Namespace) -> Outcome:
+    """After an edit the sweep has another folder; the trial is still found in the one that was named."""
+    named = [expanded(word[9:]) for word in arguments.overrides if word.startswith("ablation=")]
+    places = [place for path in named for place in (path, path.parent) if (place / MANIFEST).is_file()]
+    result = finished.rerun(plan, arguments.trial, [*places, plan.folder][0])
+    if result.error:  # what it printed has been shown as it ran
+        say("".join(result.log.rpartition("Traceback (most recent")[1:]) if "Traceback" in result.log else result.error)
+    else:
+        say(", ".join(f"{name}={value:.6g}" for name, value in result.metrics.items()) + " (not recorded)")
+    return int(result.state == "failed"), {"status": result.state, "metrics": result.metrics, "error": result.error}
+
+
+def show_table(summary: Summary) -> None:
     built = tables.build(summary, most_metrics=3)
     rows = tables.marked(built, str, "%s *")
     say()
@@ -72,6 +88,10 @@ def show_summary(summary: Summary) -> None:
     if len(rows) > MOST_ROWS:
         say(f"… and {len(rows) - MOST_ROWS:,} more cells, in results.csv.")
     say(built.caption.replace("Bold:", "*:"), prose=True)
+
+
+def show_summary(summary: Summary) -> None:
+    show_table(summary)
     say()
     for sentence in findings.findings(summary) + tuning.on_bounds(summary)[:3]:
         say(f"- {sentence}", prose=True)

@@ -15,6 +15,7 @@ from typing import Any
 from sweeper.errors import Refusal, nearest, redact
 
 REFUSED, INTERRUPTED = 2, 130
+_MODULES = {"data": "offer", "list": "offer", "logs": "status", "report": "sweeps", "ui": "sweeps", "export": "sweeps"}
 EXAMPLES = """examples:
   sweeper launch ablation=heads                     a preview, in minutes
   sweeper launch ablation=heads preset=paper        the published protocol
@@ -51,11 +52,19 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     launch.add_argument(
         "--estimate", action="store_true", help="a dry run that times a few steps and predicts time and memory"
     )
-    command("status", "show the progress of sweeps", of_sweep=True)
-    command("report", "write a sweep's report, also while it runs", of_sweep=True)
-    command("ui", "open the MLflow UI on a sweep", of_sweep=True).add_argument(
-        "--port", type=int, help="default: 5000, if free"
-    )
+    launch.add_argument("--trial", help="run this one trial again, inline, and record nothing; see `sweeper logs`")
+    status = command("status", "show the progress of sweeps", of_sweep=True)
+    status.add_argument("--watch", action="store_true", help="follow a running sweep, with its table so far")
+    logs = command("logs", "show a failed trial's log, and how to run that trial again", of_sweep=True)
+    logs.add_argument("--trial", help="such as cell0-seed1 (default: the first that failed)")
+    report = command("report", "write a sweep's report, also while it runs", of_sweep=True)
+    for name, text in (("rows", "axes down the side"), ("columns", "axes across the top"), ("scores", "scores shown")):
+        report.add_argument(f"--{name}", metavar="A,B", help=f"the {text} in the paper's table")
+    report.add_argument("--digits", type=int, help="decimals in the paper's table")
+    report.add_argument("--label", action="append", default=[], metavar="KEY=NAME", help="or KEY=VALUE=NAME")
+    ui = command("ui", "open the MLflow UI on a sweep", of_sweep=True)
+    ui.add_argument("--port", type=int, help="default: 5000, if free")
+    ui.add_argument("--cell", type=int, help="open on this cell's run")
 
     compare = command("compare", "pair two sweeps by cell and seed, and say what moved")
     compare.add_argument("sweeps", nargs=2, metavar="SWEEP", help="before and after: a folder or a name each")
@@ -131,13 +140,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if parser.get_default("out"):  # out=… works here as it does for a launch
         words = [f"--{word}" if word.startswith("out=") else word for word in words]
     arguments = parser.parse_intermixed_args(words[1:])
-    module = (
-        name
-        if name in ("launch", "submit", "predict", "compare")
-        else "offer"
-        if name in ("data", "list")
-        else "sweeps"
-    )
+    module = _MODULES.get(name, name)
     with ExitStack() as afterwards:  # what a command leaves there ends once its answer is out
         afterwards.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         arguments.afterwards = afterwards

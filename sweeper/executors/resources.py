@@ -2,7 +2,8 @@
 
 import math
 import os
-import shutil
+import platform
+import re
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
@@ -66,14 +67,24 @@ def this_machine() -> Node:
     return Node(cpus, _gpus(), USABLE_MEMORY * memory / 1e9)
 
 
+def _cards() -> list[str]:
+    with suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=20, check=True).stdout
+        return re.findall(r"(?m)^GPU \d+: ([^(\n]*[^(\s])", listing)
+    return []
+
+
+def described(share: Share) -> str:
+    """This machine, and a trial's part of it, in words."""
+    processor = platform.machine()
+    with suppress(OSError, IndexError):
+        processor = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())[0]
+    cards = f" and {share.gpus:g} {' or '.join(dict.fromkeys(_cards()))}" if share.gpus else ""
+    return f"{share.threads} core{'s' * (share.threads > 1)} ({processor}){cards} each"
+
+
 def _gpus() -> int:
-    count = 0
-    if shutil.which("nvidia-smi"):
-        with suppress(OSError, subprocess.SubprocessError):
-            listing = subprocess.run(
-                ["nvidia-smi", "-L"], capture_output=True, text=True, timeout=20, check=True
-            ).stdout
-            count = sum(line.startswith("GPU ") for line in listing.splitlines())
+    count = len(_cards())
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         count = min(count, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
     return count

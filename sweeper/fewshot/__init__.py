@@ -7,6 +7,7 @@ from typing import Any
 from sweeper.fewshot.check import check
 from sweeper.fewshot.config import KEYS
 from sweeper.fewshot.defaults import entries
+from sweeper.fewshot.labels import LABELS
 from sweeper.trial import Objective, Score
 
 # Raise with any change that alters a result; tests/fewshot/test_curves.py notices one.
@@ -29,6 +30,7 @@ objective = Objective(
     classes=("learner",),
     names=lambda key: [*entries(key), "glove"],
     preset=lambda given: "quick" if all(str(name) in entries("data") for name in given.get("data", ())) else "full",
+    labels=LABELS,
     reuses_process=True,
     pauses=True,
     version=VERSION,

@@ -37,7 +37,7 @@ def _by_axis(cells: Sequence[CellResult], axis: str, metrics: Sequence[str], nam
     shown = [cell for cell in cells if axis in cell.axes and all(metric in cell.metrics for metric in metrics)]
     if not shown:
         return
-    canvas = plots.figure(3.8 + 2.8 * len(metrics), 3.4)
+    canvas = plots.figure(plots.COLUMN if len(metrics) == 1 else plots.PAGE)
     for axes, metric in zip(canvas.subplots(1, len(metrics), squeeze=False)[0], metrics):
         series: dict[str, dict[float, Estimate]] = defaultdict(dict)
         for cell in shown:
@@ -69,7 +69,7 @@ def _adaptation(cells: Sequence[CellResult]) -> Iterator[Plot]:
     found = {cell.label: seeds for cell in cells if (seeds := cell.attachments("adaptation"))}
     if not found:
         return
-    canvas = plots.figure(9.0, 3.2)
+    canvas = plots.figure(plots.PAGE)
     for axes, (name, title, scale, most) in zip(
         canvas.subplots(1, 2), (("loss", "query loss", 1, np.inf), ("accuracy", "query accuracy (%)", 100, 1.0))
     ):
@@ -94,7 +94,7 @@ def _principal(points: np.ndarray, count: int = 2) -> np.ndarray:
 def _features(cell: CellResult, kept: dict[str, Any]) -> Plot:
     from sklearn.manifold import TSNE
 
-    canvas = plots.figure(8.4, 5.0)
+    canvas = plots.figure(plots.PAGE, 4.0)
     for row, suffix, stage in zip(canvas.subplots(2, 3), ("_init", ""), ("before", "after")):
         reduced = _principal(kept[f"features{suffix}"], 50)
         tsne = TSNE(perplexity=min(30, (len(reduced) - 1) / 3), max_iter=400, random_state=0)
@@ -136,7 +136,7 @@ def _around_blank(text: str, reach: int = 26) -> str:
 def _attention(cell: CellResult, episode: dict[str, Any]) -> Plot:
     order, classes = np.argsort(episode["support_labels"], kind="stable")[:40], episode["classes"]
     queries = np.argsort(episode["query_labels"], kind="stable")[:20]
-    canvas = plots.figure(8.4, 1.6 + 0.22 * len(order))
+    canvas = plots.figure(plots.PAGE, 1.4 + 0.18 * len(order))
     axes = canvas.subplots()
     image = axes.imshow(episode["attention"][np.ix_(queries, order)].T, cmap="cividis", aspect="auto", vmin=0)
     rows = [

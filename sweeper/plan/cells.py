@@ -130,6 +130,8 @@ class Plan:
             has_figures=self.objective.figures is not None,
             also_compare=compared,
             caption=caption,
+            labels={**self.objective.labels, **spec.labels},
+            sampler=spec.search.sampler,
             command=spec.command,
             warnings=[*self.warnings, *self.scoring.warnings, *[doubt] * bool(self.source.doubt)],
             budget=budget,

@@ -215,6 +215,7 @@ def _is_own(given: Override, draft: Draft, keys: Collection[str]) -> bool:
     like = {
         "time": seconds_in(given.value) is not None,
         "rows": isinstance(given.value, Mapping) and all(isinstance(row, Mapping) for row in given.value.values()),
+        "labels": isinstance(given.value, Mapping),
         "without": isinstance(given.value, Mapping) or "command" in keys,
     }.get(given.key, "objective" not in keys or not given.key.startswith("command"))
     return (like or given.deletes) and not given.adds and not draft.declares(given.key)
@@ -256,7 +257,7 @@ def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | Non
             draft.choose_search(search.value.values if isinstance(search.value, Axis) else search.value, Path.cwd())
     for key, override in typed.items():
         value = override.value.values if isinstance(override.value, Axis) else override.value
-        if key.startswith(("baseline.", "metric.modes.")) and not draft.declares(key):
+        if key.startswith(("baseline.", "metric.modes.", "labels.")) and not (draft.declares(key) or override.adds):
             draft.set_own(key, value, Path.cwd())
         elif key.startswith("grid."):
             draft.override(replace(override, value=Axis(value if isinstance(value, list) else [value])), key[5:])

@@ -88,7 +88,13 @@ class Draft:
                 self.set_own(name, part, origin, f"{where}: ")
 
     def set_own(self, key: str, value: Any, origin: Path, where: str = "") -> None:
-        for mapping in ("baseline", "metric.modes"):
+        if key == "labels" and isinstance(value, Mapping):
+            value = self.own.get(key, {}) | {
+                f"{name}={inner}" if isinstance(given, Mapping) else str(name): text
+                for name, given in value.items()
+                for inner, text in (given.items() if isinstance(given, Mapping) else [(None, given)])
+            }
+        for mapping in ("baseline", "metric.modes", "labels"):
             if key.startswith(f"{mapping}."):
                 before = self.own.get(mapping)
                 key, value = mapping, (before if isinstance(before, dict) else {}) | {key[len(mapping) + 1 :]: value}

@@ -206,6 +206,7 @@ class Spec(Section):
     exclude: Annotated[list[dict[str, Any]], BeforeValidator(listed)] = []
     conditions: Annotated[list[str], BeforeValidator(listed)] = []
     baseline: Any = None
+    labels: dict[str, str] = {}
     search: Search = Search()
     seeds: Annotated[Positive | Literal["auto"], BeforeValidator(_count_or_auto)] = 5
     seeds_max: Annotated[Whole, Field(ge=2, le=MAX_TRIALS, alias="seeds.max")] = 30
@@ -248,7 +249,17 @@ def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
 
 OWN_KEYS = (*(key for key in _keys(Spec) if key != "when"), "ablation", "search", "metric", "without")
 LATER_KEYS = (
-    *("time", "seeds.max", "seeds.margin", "search.budget", "search.check", "metric.modes", "rows", "without"),
+    *(
+        "time",
+        "seeds.max",
+        "seeds.margin",
+        "search.budget",
+        "search.check",
+        "metric.modes",
+        "rows",
+        "without",
+        "labels",
+    ),
     *(key for key in OWN_KEYS if key.startswith("command")),
 )
 """The first release lacked these, so an objective may have a parameter of the same name, which goes first."""

@@ -12,6 +12,36 @@ MOST_GROUPS = 12
 CAUTION = "Adding seeds by hand until a difference appears inflates false claims; seeds=auto does it safely."
 
 
+def answer(summary: Summary) -> str:
+    """In one sentence."""
+    names, groups, metric = summary.names, summary.groups, summary.names.key(summary.metric)
+    if not groups:
+        return "No cell has a result yet."
+    so_far = "So far, " * (not summary.complete)
+    if len(groups) > 1:
+        if not (ranked := overall.overall(summary)):
+            return f"{so_far}{metric} was measured in {len(groups)} conditions, which are not compared with each other."
+        best = ranked[0]
+        return (
+            f"{so_far}{names.cell(best.axes)} ranks best on {metric} over {best.conditions} conditions, with the best "
+            f"mean in {best.best} of them."
+        )
+    (group,), unit = groups, "%" * summary.manifest.score(summary.metric).percent
+    score = formatter(summary, summary.metric)(group.top.metrics[summary.metric].mean) + unit
+    if (others := len(group.cells) - 1) == 0:
+        return f"{so_far}{metric} is {score}."
+    word = "highest" if summary.mode.sign > 0 else "lowest"
+    behind = sum(not cell.mark for cell in group.cells) if group.top.mark else 0
+    claim = (
+        f"is shown to be better than {behind} of the {others} others"
+        if behind
+        else "is not shown to be better than another"
+    )
+    claim = "is shown to be better than every other" if behind == others else claim
+    claim = f", and {claim}" * bool(group.top.mark)
+    return f"{so_far}{names.cell(group.top.info.axes)} has the {word} {metric}, {score}{claim}."
+
+
 def findings(summary: Summary) -> list[str]:
     sentences = _gaps(summary)
     if not summary.groups:

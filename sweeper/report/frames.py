@@ -102,6 +102,18 @@ def class_rows(summary: Summary) -> Rows:
     ]
 
 
+def curve_rows(summary: Summary) -> Rows:
+    return [
+        _row(
+            summary.cells[trial.slot.cell].info.axes,
+            {"trial": row, "cell": trial.slot.cell, "role": trial.slot.role, "seed": trial.seed, "step": point.step},
+            point.metrics,
+        )
+        for row, trial in enumerate(summary.recorded.trials)
+        for point in summary.curve(trial)
+    ]
+
+
 def csv_text(rows: Rows) -> str:
     def cell(value: Any) -> Any:
         if value is None or isinstance(value, int | float):
@@ -164,6 +176,11 @@ class Results:
     @cached_property
     def classes(self) -> "DataFrame":
         return self._frame(class_rows(self._summary), "cell", "class")
+
+    @cached_property
+    def curves(self) -> "DataFrame":
+        """A row for each report; `trial` is its row in `trials`."""
+        return self._frame(curve_rows(self._summary), "trial", "cell", "role", "seed", "step")
 
     def attachment(self, trial: int, name: str) -> Any:
         """What the trial in row `trial` of `trials` attached: the data, or a file's `Path`."""

@@ -3,6 +3,7 @@
 import base64
 import functools
 import io
+import itertools
 import re
 import shlex
 import warnings
@@ -14,13 +15,13 @@ from typing import Any
 
 from sweeper import storage
 from sweeper.records import label
-from sweeper.report import findings, frames, overall, tables, tuning
+from sweeper.report import findings, frames, latex, layout, methods, overall, tables, tuning
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.store import provenance
 from sweeper.trial import CellResult, Plot
 
-FILES = ("report.html", "table.md", "table.tex", "results.csv", "trials.csv", "comparisons.csv")
-MOST_LISTED = 200
+FILES = ("report.html", "table.md", "table.tex", "methods.txt", "results.csv", "trials.csv", "comparisons.csv")
+MOST_LISTED, MOST_WEIGHED = 200, 30
 
 OwnFigures = Callable[[Sequence[CellResult]], Iterable[Plot]]
 
@@ -29,7 +30,12 @@ def stamp(summary: Summary) -> str:
     """Changes whenever the report would."""
     trials = [replace(trial, reused=False).line() for trial in summary.recorded.trials]
     code = [storage.content_digest(Path(__file__).parents[1] / part) for part in ("report", "stats", "schedule")]
-    status = [summary.recorded.status.get("cut"), summary.manifest.checks_luck]
+    status = [
+        summary.recorded.status.get("cut"),
+        summary.manifest.checks_luck,
+        summary.manifest.labels,
+        summary.manifest.description,
+    ]
     return storage.digest([summary.manifest.id, str(summary.recorded.folder), code, trials, status])
 
 
@@ -47,11 +53,12 @@ def _marker(summary: Summary) -> bytes:
     return "\n".join([stamp(summary), *(path.name for path in files(summary.recorded.folder))]).encode()
 
 
-def write_tables(summary: Summary) -> None:
+def write_tables(summary: Summary, paper: layout.Layout) -> None:
     folder, table = summary.recorded.folder, tables.build(summary)
     contents = {
         "table.md": tables.markdown(table),
-        "table.tex": tables.latex(tables.build(summary, most_metrics=3)),
+        "table.tex": latex.table(paper, summary.manifest.name),
+        "methods.txt": methods.paragraph(summary) + "\n",
         "results.csv": frames.csv_text(frames.cell_rows(summary)),
         "trials.csv": frames.csv_text(frames.trial_rows(summary)),
         "comparisons.csv": frames.csv_text(frames.comparison_rows(summary)),
@@ -62,14 +69,22 @@ def write_tables(summary: Summary) -> None:
         storage.write(folder / name, content.encode(errors="replace"), durable=False)
 
 
-def write(summary: Summary, own_figures: OwnFigures | None, problems: Sequence[str] = ()) -> None:
+def write(
+    summary: Summary, own_figures: OwnFigures | None, problems: Sequence[str] = (), wishes: layout.Wishes | None = None
+) -> None:
     import jinja2
 
     folder, problems = summary.recorded.folder, list(problems)
-    write_tables(summary)
-    drawn = _figures(summary, own_figures, problems)
+    write_tables(summary, paper := layout.build(summary, wishes))
+    from sweeper.report import details, training
+
+    studied = [cell for cell in summary.cells if cell.searched]
+    importance = {cell.index: training.importances(summary, cell) for cell in studied[:MOST_WEIGHED]}
+    drawn = _figures(summary, own_figures, importance, problems)
+    content = _content(summary) | {"studies": [(cell, importance.get(cell.index, {})) for cell in studied]}
+    content |= {"paper": paper, "details": details.of_cells(summary), "common": details.common_settings(summary)}
     pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
-    page = pages.get_template("page.html.j2").render(**_content(summary), figures=drawn, problems=problems)
+    page = pages.get_template("page.html.j2").render(**content, figures=drawn, problems=problems)
     storage.write(folder / "report.html", page.encode(errors="replace"), durable=False)
     storage.write(folder / ".report", b"" if problems else _marker(summary), durable=False)
 
@@ -92,11 +107,13 @@ def _cell_results(summary: Summary) -> list[CellResult]:
     ]
 
 
-def _figures(summary: Summary, own_figures: OwnFigures | None, problems: list[str]) -> list[dict[str, str]]:
+def _figures(
+    summary: Summary, own_figures: OwnFigures | None, importance: dict[int, dict[str, float]], problems: list[str]
+) -> list[dict[str, str]]:
     import matplotlib
 
     from sweeper import plots
-    from sweeper.report import figures
+    from sweeper.report import figures, training
 
     folder = summary.recorded.folder / "figures"
     folder.mkdir(exist_ok=True)
@@ -106,13 +123,16 @@ def _figures(summary: Summary, own_figures: OwnFigures | None, problems: list[st
         name = re.sub(r"[^\w-]+", "_", plot.name)[:80] or "figure"
         name = f"{name}_{len(drawn)}" if name in drawn else name
         if summary.manifest.preview:
-            plot.figure.text(0.003, 0.003, "preview", color="#777777", fontsize=7, va="bottom")
+            plot.figure.text(0.003, 0.003, "preview", color="#777777", fontsize=5, va="bottom")
         for kind, metadata in (("pdf", {"CreationDate": None}), ("png", {})):
             plot.figure.savefig(content := io.BytesIO(), format=kind, metadata=metadata)
             storage.write(folder / f"{name}.{kind}", content.getvalue(), durable=False)
         drawn[name] = {"name": name, "caption": plot.caption, "png": base64.b64encode(content.getvalue()).decode()}
+        drawn[name]["width"] = f"{plot.figure.get_figwidth() * 150:.0f}"
 
-    sources: dict[str, Callable[[], Iterable[Plot]]] = {"Some": lambda: figures.draw(summary)}
+    sources: dict[str, Callable[[], Iterable[Plot]]] = {
+        "Some": lambda: itertools.chain(figures.draw(summary), training.draw(summary, importance))
+    }
     if own_figures:
         sources["The objective's"] = lambda: own_figures(_cell_results(summary))
     with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings(action="ignore"):
@@ -130,16 +150,6 @@ def _figures(summary: Summary, own_figures: OwnFigures | None, problems: list[st
     return list(drawn.values())
 
 
-def duration(seconds: float) -> str:
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 100
-        else f"{seconds / 60:.0f} min"
-        if seconds < 6000
-        else f"{seconds / 3600:.1f} h"
-    )
-
-
 def failures(summary: Summary) -> dict[str, list[str]]:
     """Each distinct error, with the trials that met it."""
     found = defaultdict(list)
@@ -150,10 +160,7 @@ def failures(summary: Summary) -> dict[str, list[str]]:
 
 
 def _content(summary: Summary) -> dict[str, Any]:
-    from sweeper.report import figures
-
     manifest, trials, folder = summary.manifest, summary.recorded.trials, summary.recorded.folder
-    studied = [cell for cell in summary.cells if cell.searched]
     spec = folder / "spec.yaml"
     return {
         "summary": summary,
@@ -165,12 +172,14 @@ def _content(summary: Summary) -> dict[str, Any]:
         "format_of": functools.cache(functools.partial(tables.formatter, summary)),
         "setting": tables.setting,
         "most": MOST_LISTED,
-        "studies": [(cell, figures.importances(summary, cell) if i < 30 else {}) for i, cell in enumerate(studied)],
+        "answer": findings.answer(summary),
+        "methods": methods.paragraph(summary),
+        "folder": shlex.quote(str(folder)),
         "shared": [cell for cell in summary.cells if cell.info.tuned_on not in (None, cell.index)],
         "bounds": tuning.on_bounds(summary),
         "failures": failures(summary),
         "cost": {
-            role: (len(found), sum(e.state == "pruned" for e in found), duration(sum(e.seconds for e in found)))
+            role: (len(found), sum(e.state == "pruned" for e in found), tables.duration(sum(e.seconds for e in found)))
             for role in ("search", "final", "check")
             if (found := [trial for trial in trials if trial.slot.role == role])
         },

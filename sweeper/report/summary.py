@@ -9,13 +9,16 @@ from typing import Any, Literal
 import numpy as np
 
 from sweeper.direction import Direction
-from sweeper.records import CellInfo, TrialRow, label, show
+from sweeper.records import CellInfo, Point, TrialRow, label, show
+from sweeper.report.names import Names
 from sweeper.schedule.luck import Check
 from sweeper.schedule.verdicts import Standing, Verdicts, Word
 from sweeper.stats import effects, intervals, ties
 from sweeper.stats.comparisons import Difference
 from sweeper.stats.intervals import Interval
 from sweeper.store.folder import Recorded
+from sweeper.store.ledger import DiskLedger
+from sweeper.store.workspace import Workspace
 
 Mark = Literal["", "best", "tied"]
 
@@ -81,6 +84,8 @@ class Group:
 class Summary:
     def __init__(self, recorded: Recorded) -> None:
         self.recorded, self.manifest = recorded, recorded.manifest
+        self.names = Names(self.manifest.labels)
+        self._curves: dict[str, list[Point]] = {}
         self.verdicts = verdicts = Verdicts(self.manifest, recorded.trials)
         self.cells = [CellSummary(index, info, verdicts.due[index]) for index, info in enumerate(self.manifest.cells)]
         for trial in recorded.trials:
@@ -140,8 +145,19 @@ class Summary:
     def scale(self, name: str) -> float:
         return 100.0 if self.manifest.score(name).percent else 1.0
 
-    def titled(self, name: str) -> str:
-        return f"{name} (%)" if self.manifest.score(name).percent else name
+    def titled(self, name: str, readable: bool = True) -> str:
+        return (self.names.key(name) if readable else name) + " (%)" * self.manifest.score(name).percent
+
+    def curve(self, trial: TrialRow) -> list[Point]:
+        """From the ledger, which has none of a trial that failed or was pruned."""
+        if trial.key not in self._curves:
+            result = self._ledger.trial(trial.key) if trial.steps else None
+            self._curves[trial.key] = result.curve[: trial.steps] if result else []
+        return self._curves[trial.key]
+
+    @cached_property
+    def _ledger(self) -> DiskLedger:
+        return Workspace(self.recorded.folder.parent).ledger(self.recorded.folder)
 
     def best_of(self, cells: list[CellSummary], name: str, mode: Direction) -> CellSummary:
         return self.cells[self.verdicts.best([cell.index for cell in cells], self.verdicts.scores(name), mode)]
@@ -190,6 +206,7 @@ class Summary:
                 "axes": cell.info.axes,
                 "params": cell.chosen,
                 "seeds": len(cell.finals),
+                "mark": cell.mark,
                 "metrics": {
                     n: {"mean": i.mean, "low": i.low, "high": i.high, "sd": i.sd, "n": i.n}
                     for n, i in cell.metrics.items()

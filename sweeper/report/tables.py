@@ -1,9 +1,8 @@
-"""The one table of a sweep, as text that the terminal, Markdown, LaTeX and HTML all show."""
+"""The list of a sweep's cells, for the terminal, Markdown and HTML; and the parts that the paper's table shares."""
 
 import math
 import re
-import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +14,13 @@ from sweeper.stats.intervals import Interval
 PREVIEW = "Preview: the quick preset trains little or not at all. Use preset=full or preset=paper for results."
 TIED = "†"
 ABSENT = "–"
-ROWS_A_PAGE = 45
 
 
 @dataclass(frozen=True)
 class Table:
     header: list[str]
     rows: list[list[str]]
-    marks: list[str]
+    marks: Sequence[str]
     """For each row: `best`, `tied` or nothing."""
     lead: int
     """The column of the compared metric. Those before it are settings."""
@@ -38,6 +36,10 @@ def formatter(summary: Summary, name: str) -> Callable[[float], str]:
         return "{:.4g}".format
     if all(i.mean.is_integer() and not i.sd and abs(i.mean) < 1e15 for i in found):
         return lambda value: f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}"
+    if any(
+        i.mean.is_integer() and not i.sd and 1000 <= abs(i.mean) < 1e15 for i in found
+    ):  # counts, of which some vary
+        return "{:,.0f}".format
     largest = max(abs(i.mean) for i in found) or 1.0
     if not 0.01 <= largest < 1e7:
         return lambda value: f"{value:.2e}"
@@ -99,59 +101,90 @@ def _design(summary: Summary) -> list[str]:
     return said
 
 
-def build(summary: Summary, most_metrics: int = 8) -> Table:
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def scores(summary: Summary, most: int) -> list[str]:
+    tabled = [name for name in summary.metric_names if name in summary.compared or summary.manifest.score(name).tabled]
+    return tabled[: max(most, len(summary.compared))]
+
+
+def estimate(summary: Summary, cell: CellSummary, name: str, number: Callable[[float], str]) -> str:
+    if (found := cell.metrics.get(name)) is None:
+        return ABSENT
+    fewer = f" (n={found.n})" if name != summary.metric and found.n < len(cell.finals) else ""
+    shown = name == summary.metric or name not in summary.seedless
+    return number(found.mean) + f" {spread(found, number)}".rstrip() * shown + fewer
+
+
+def seeds(summary: Summary, cell: CellSummary) -> str:
+    count = cell.metrics[summary.metric].n if summary.metric in cell.metrics else len(cell.finals)
+    failed = f" ({cell.failed} failed)" if cell.failed else ""
+    return str(count) if count >= cell.due else f"{count} of {cell.due}{failed}"
+
+
+def seed_count(summary: Summary) -> str:
+    count = _span([len(cell.finals) for cell in summary.cells if cell.finals] or [0])
+    return f"{count} seed{'s' * (count != '1')}"
+
+
+def caption(summary: Summary, names: list[str], tied: str, deltas: bool, for_paper: bool = False) -> str:
+    """`tied` says how the cells are marked that are not shown to be worse."""
     manifest, cells = summary.manifest, summary.cells
-    tabled = [name for name in summary.metric_names if name in summary.compared or manifest.score(name).tabled]
-    names = tabled[: max(most_metrics, len(summary.compared))]
+    said = (
+        [f"{manifest.description.rstrip('.')}{'.' * (manifest.description[-1] != '?')}"]
+        if for_paper and manifest.description
+        else []
+    )
+    said += [*[PREVIEW] * manifest.preview, *_cut(summary), *manifest.caption, *_design(summary)]
+    if len(manifest.seeds) == 1:
+        said.append("One seed, so there is no interval and no test.")
+    else:
+        said.append(f"Mean ± half the 95% t-interval over {seed_count(summary)}, which covers reruns on these data.")
+    if any(cell.metrics[name].clipped for cell in cells for name in names if name in cell.metrics):
+        said.append("An interval in brackets is cut at the end of the score's range.")
+    if deltas:
+        said.append("Δ: minus the baseline, paired by seed, ± half a 95% interval that holds for all rows at once.")
+    readable = summary.names.key if for_paper else str
+    said += [f"{readable(name)}: {way.words}." for name, way in manifest.compared.items() if name in names]
+    if any(cell.mark for cell in cells) and summary.metric in names:
+        within = " of each condition" * (len(summary.groups) > 1)
+        said.append(
+            f"Bold: the best mean{within}. {tied}: not shown to be worse, in a test paired by seed at 5% over all "
+            "comparisons."
+        )
+    if for_paper and not manifest.budget:
+        tuned = f"Each search has {manifest.search_trials} trials." if manifest.search_trials else "No cell was tuned."
+        said.append(tuned)
+    return " ".join(said)
+
+
+def build(summary: Summary, most_metrics: int = 8) -> Table:
+    """Every cell on a row of its own, under the keys as they are typed."""
+    manifest, cells, names = summary.manifest, summary.cells, scores(summary, most_metrics)
     chosen = list(dict.fromkeys(name for cell in cells for name in cell.chosen))
     published = [name for name in names if any(name in cell.info.published for cell in cells)][:1]
     formats = {name: formatter(summary, name) for name in names}
-
     against_baseline = [c for c in summary.comparisons if c.b.info.baseline]
     deltas = {c.a.index: delta(c.difference, formats[summary.metric]) for c in against_baseline}
-
-    def estimate(name: str, found: Interval | None, finals: int) -> str:
-        if found is None:
-            return ABSENT
-        fewer = f" (n={found.n})" if name != summary.metric and found.n < finals else ""
-        shown = name == summary.metric or name not in summary.seedless
-        return formats[name](found.mean) + f" {spread(found, formats[name])}".rstrip() * shown + fewer
-
-    def seeds(cell: CellSummary) -> str:
-        count = cell.metrics[summary.metric].n if summary.metric in cell.metrics else len(cell.finals)
-        failed = f" ({cell.failed} failed)" if cell.failed else ""
-        return str(count) if count >= cell.due else f"{count} of {cell.due}{failed}"
-
     rows = [
         [show(cell.info.axes[axis]) if axis in cell.info.axes else ABSENT for axis in manifest.axes]
         + [setting(cell.chosen[name]) if name in cell.chosen else ABSENT for name in chosen]
-        + [estimate(name, cell.metrics.get(name), len(cell.finals)) for name in names[:1]]
+        + [estimate(summary, cell, name, formats[name]) for name in names[:1]]
         + [deltas.get(cell.index, ABSENT)] * bool(deltas)
-        + [estimate(name, cell.metrics.get(name), len(cell.finals)) for name in names[1:]]
+        + [estimate(summary, cell, name, formats[name]) for name in names[1:]]
         + [formats[name](cell.info.published[name]) if name in cell.info.published else ABSENT for name in published]
-        + [seeds(cell)]
+        + [seeds(summary, cell)]
         for cell in cells
     ]
-    header = [
-        *manifest.axes,
-        *chosen,
-        *map(summary.titled, names[:1]),
-        *["Δ"] * bool(deltas),
-        *map(summary.titled, names[1:]),
-        *(f"published {name}" for name in published),
-        "seeds",
-    ]
-    caption = [*[PREVIEW] * manifest.preview, *_cut(summary), *manifest.caption, *_design(summary)]
-    caption.append("Mean ± half the 95% t-interval over seeds, which covers reruns on these data.")
-    if any(cell.metrics[name].clipped for cell in cells for name in names if name in cell.metrics):
-        caption.append("An interval in brackets is cut at the end of the score's range.")
-    if deltas:
-        caption.append("Δ: minus the baseline, paired by seed, ± half a 95% interval that holds for all rows at once.")
-    caption += [f"{name}: {way.words}." for name, way in manifest.compared.items()]
-    if any(cell.mark for cell in cells):
-        within = " of each condition" * (len(summary.groups) > 1)
-        caption.append(f"Bold: the best mean{within}. {TIED}: not separable from it at 5% over all comparisons.")
-    return Table(header, rows, [cell.mark for cell in cells], len(manifest.axes) + len(chosen), " ".join(caption))
+    titles = [summary.titled(name, readable=False) for name in names]
+    header = [*manifest.axes, *chosen, *titles[:1], *["Δ"] * bool(deltas), *titles[1:]]
+    header += [*(f"published {name}" for name in published), "seeds"]
+    marks, lead = [cell.mark for cell in cells], len(manifest.axes) + len(chosen)
+    return Table(header, rows, marks, lead, caption(summary, names, TIED, bool(deltas)))
 
 
 def marked(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
@@ -164,58 +197,12 @@ def marked(table: Table, escape: Callable[[str], str], bold: str) -> list[list[s
     return rows
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     text = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", " ".join(text.split()))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def markdown(table: Table) -> str:
     rule = ["---"] * table.lead + ["---:"] * (len(table.header) - table.lead)
-    rows = [list(map(_markdown_text, table.header)), rule, *marked(table, _markdown_text, "**%s**")]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{_markdown_text(table.caption)}\n"
-
-
-_LATEX = {
-    **{char: f"\\{char}" for char in "&%$#_{}"},
-    **{char: f"{{{char}}}" for char in "[]*`"},
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$",
-    "Δ": r"$\Delta$", TIED: r"$\dagger$", ABSENT: "--",
-}  # fmt: skip
-
-
-def _latex_text(text: str) -> str:
-    def character(char: str) -> str:
-        if char in _LATEX:
-            return _LATEX[char]
-        if char.isascii():
-            return char if char.isprintable() else "?"
-        if char in "ßæÆøØ" or (ord(char) < 256 and unicodedata.normalize("NFD", char)[0].isascii()):
-            return char
-        # pdfLaTeX has no glyph for it and would stop; XeLaTeX and LuaLaTeX get the character itself.
-        return rf"\ifdefined\Umathchar {char}\else{{[U+{ord(char):04X}]}}\fi{{}}"
-
-    return "".join(map(character, " ".join(text.split())))
-
-
-def latex(table: Table) -> str:
-    """Needs booktabs. A long table is cut into pages."""
-    columns = "l" * table.lead + "r" * (len(table.header) - table.lead)
-    rows = [" & ".join(row) + r" \\" for row in marked(table, _latex_text, r"\textbf{%s}")]
-    pages = [
-        [
-            r"\begin{table}",
-            r"\centering\small",
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            " & ".join(map(_latex_text, table.header)) + r" \\",
-            r"\midrule",
-            *rows[start : start + ROWS_A_PAGE],
-            r"\bottomrule",
-            r"\end{tabular}",
-            rf"\caption{{{_latex_text(table.caption) if start == 0 else 'Continued.'}}}",
-            r"\end{table}",
-        ]
-        for start in range(0, len(rows), ROWS_A_PAGE)
-    ]
-    return "% Needs \\usepackage{booktabs}.\n" + "\n\\clearpage\n".join("\n".join(page) for page in pages) + "\n"
+    rows = [list(map(markdown_text, table.header)), rule, *marked(table, markdown_text, "**%s**")]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{markdown_text(table.caption)}\n"

@@ -138,6 +138,11 @@ class Verdicts:
         standing.behind = {cell for cell, verdict in against_top.items() if verdict.difference.resolved}
         if self.manifest.cells[reference].baseline:
             against_top = self._against(standing, place, reference, chosen=False)
+            # A pair has one verdict. Where one of the two is the baseline, it is the one against the baseline.
+            for cell, verdict in against_top.items():
+                if top in (cell, reference):
+                    other, word = (cell, "worse") if top == reference else (reference, "better")
+                    standing.behind = standing.behind - {other} | ({other} if verdict.word == word else set())
         standing.verdicts = list(against_top.values())
         return standing
 

@@ -6,11 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import storage
+from sweeper.records import Slot
 
 FORMAT = 1
 MANIFEST_FORMAT = 2
 MARKER = "workspace.json"
 MANIFEST, ROWS, STATUS = "sweep.json", "trials.jsonl", "status.json"
+
+
+def log_name(slot: Slot) -> str:
+    return f"logs/{slot.id}.log"
 
 
 def _format(path: Path) -> int:

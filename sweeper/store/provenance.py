@@ -39,7 +39,9 @@ def launches(folder: Path) -> list[dict[str, Any]]:
     return list(read_or_empty(folder / FILE).get("launches", []))
 
 
-def keep(folder: Path, code: Mapping[str, bytes], project: Path, inputs: Mapping[Path, str]) -> dict[str, str]:
+def keep(
+    folder: Path, code: Mapping[str, bytes], project: Path, inputs: Mapping[Path, str], hardware: str
+) -> dict[str, str]:
     """Note a launch, unless it is like the one before. Returns what each trial's record should say of it."""
     name = storage.digest({name: storage.bytes_digest(content) for name, content in code.items()})[:12]
     for file, content in code.items():
@@ -51,6 +53,7 @@ def keep(folder: Path, code: Mapping[str, bytes], project: Path, inputs: Mapping
         "files": {str(path): digest for path, digest in inputs.items()},
         "python": platform.python_version(),
         "platform": platform.platform(),
+        "hardware": hardware,
         "packages": _packages(),
     }
     earlier = launches(folder)

@@ -11,11 +11,7 @@ from typing import IO, Any
 from sweeper import catalog, storage
 from sweeper.plan.cells import Plan
 from sweeper.records import Listener, Slot, TrialResult, TrialRow
-from sweeper.store.formats import MANIFEST, ROWS, STATUS, read_or_empty, write_versioned
-
-
-def log_name(slot: Slot) -> str:
-    return f"logs/cell{slot.cell}-{slot.name.replace(' ', '')}.log"
+from sweeper.store.formats import MANIFEST, ROWS, STATUS, log_name, read_or_empty, write_versioned
 
 
 class Recorder(Listener):

@@ -25,7 +25,7 @@ IMPATIENT = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
 }
-RUNS_VIEW = "?workflowType=machine_learning&viewStateShareKey="
+RUNS_VIEW = "?workflowType=machine_learning"
 
 
 def local_uri(workspace: Path) -> str:
@@ -40,11 +40,10 @@ def view_key(folder: Path) -> str:
     return folder.name[-8:]
 
 
-def runs_link(server: str, experiment: str, folder: Path) -> str:
-    """Opens on the runs table, not on the GenAI view, in the view that was saved for this sweep."""
-    return (
-        f"{redact(server).replace('***@', '').rstrip('/')}/#/experiments/{experiment}/runs{RUNS_VIEW}{view_key(folder)}"
-    )
+def runs_link(server: str, experiment: str, folder: Path, run: str | None = None) -> str:
+    """Opens on a run; or on the runs table, not on the GenAI view, in the view that was saved for this sweep."""
+    page = f"{redact(server).replace('***@', '').rstrip('/')}/#/experiments/{experiment}/runs"
+    return f"{page}/{run}{RUNS_VIEW}" if run else f"{page}{RUNS_VIEW}&viewStateShareKey={view_key(folder)}"
 
 
 def prepare(workspace: Path) -> str:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
-from sweeper.report import frames, page
+from sweeper.report import findings, frames, page, tables
 from sweeper.report.summary import Summary
 from sweeper.tracking.runs import Runs
 from sweeper.tracking.tracker import Work
+
+FIGURES = "The report, the tables and the figures are under Artifacts."
 
 
 def conclusions(summary: Summary) -> Iterator[Work]:
@@ -18,5 +20,7 @@ def conclusions(summary: Summary) -> Iterator[Work]:
         known = {name: value for name, value in metrics.items() if value is not None}
         params = cell.info.axes | cell.chosen
         yield partial(Runs.summarise, index=cell.index, params=params, metrics=known, complete=cell.complete)
+    said = [f"**{tables.markdown_text(findings.answer(summary))}**", ""]
+    note = "\n".join([*said, *(f"- {tables.markdown_text(one)}" for one in findings.findings(summary)), "", FIGURES])
     files = [path for path in page.files(summary.recorded.folder) if path.exists()]
-    yield partial(Runs.conclude, files=files, stamp=page.stamp(summary), complete=summary.complete)
+    yield partial(Runs.conclude, files=files, stamp=page.stamp(summary), note=note, complete=summary.complete)

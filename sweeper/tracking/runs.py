@@ -14,7 +14,7 @@ from sweeper import codec, storage
 from sweeper.errors import redact
 from sweeper.records import LOGGED, Manifest, Point, Slot, TrialResult, TrialRow
 from sweeper.store.workspace import Workspace
-from sweeper.tracking import backend
+from sweeper.tracking import backend, view
 
 STATUS = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 
@@ -48,6 +48,7 @@ class Runs:
                 self.client.set_terminated(run.info.run_id, "KILLED")
         self._mine = f"{here} and tags.`sweeper.sweep` = '{manifest.id}'"
         self._unanswered: set[str] = set()
+        self._viewed = False
         self.runs = self._known(self._mine)
 
     def _known(self, condition: str) -> dict[str, Run]:
@@ -122,24 +123,12 @@ class Runs:
     def sweep(self) -> Run:
         name = self.folder.name + " (preview)" * self.manifest.preview
         tags = {"sweeper.level": "sweep", "mlflow.note.content": self.manifest.description}
-        if "sweep" not in self.runs:
-            self._save_view()
-        return self._open("sweep", name, None, tags)
-
-    def _save_view(self) -> None:
-        """MLflow's own view shows neither parameters nor metrics, and mixes sweeps."""
-        manifest, compared = self.manifest, self.manifest.compare
-        params = dict.fromkeys([*manifest.axes, *(name for cell in manifest.cells for name in cell.space)])
-        metrics = [compared, f"{compared}_low", f"{compared}_high", "p_adjusted"] if compared else []
-        columns = [f"params.`{backend.key(name)}`" for name in params][:10] + [
-            f"metrics.`{backend.key(n)}`" for n in metrics
-        ]
-        view = {
-            "selectedColumns": columns,
-            "searchFilter": f"tags.`sweeper.sweep` = '{manifest.id}'",
-        }
-        name = f"mlflow.sharedViewState.{backend.view_key(self.folder)}"
-        self.client.set_experiment_tag(self.experiment, name, json.dumps(view))
+        run = self._open("sweep", name, None, tags)
+        if not self._viewed:
+            key = f"mlflow.sharedViewState.{backend.view_key(self.folder)}"
+            self.client.set_experiment_tag(self.experiment, key, json.dumps(view.of_cells(self.manifest)))
+            self._viewed = True
+        return run
 
     def cell(self, index: int) -> Run:
         return self._open(str(index), self.manifest.cells[index].label, self.sweep(), {"sweeper.level": "cell"})
@@ -221,7 +210,7 @@ class Runs:
             self._log(run, [(name, value, time.time(), 0) for name, value in metrics.items()], params=new, tags=tags)
         self._set_status(run, "FINISHED" if complete else "FAILED")
 
-    def conclude(self, files: Sequence[Path], stamp: str, complete: bool) -> None:
+    def conclude(self, files: Sequence[Path], stamp: str, note: str, complete: bool) -> None:
         run, manifest = self.sweep(), self.manifest
         if run.stamp != stamp:
             for path in files:
@@ -231,7 +220,7 @@ class Runs:
                 "cells": len(manifest.cells),
                 "seeds": "auto" if manifest.looks else len(manifest.seeds),
             }
-            self._log(run, params=params, tags={"sweeper.stamp": stamp})
+            self._log(run, params=params, tags={"sweeper.stamp": stamp, "mlflow.note.content": note})
         self._set_status(run, "FINISHED" if complete else "FAILED")
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sweeper.errors import Refusal, redact
+from sweeper.errors import Refusal, cause, redact
 from sweeper.objectives import own_mlflow
 from sweeper.store.formats import STATUS, read_or_empty
 from sweeper.tracking import backend
@@ -37,12 +37,26 @@ def experiment_of(folder: Path) -> str | None:
     return read_or_empty(folder / STATUS).get("experiment")
 
 
+def _run_of(folder: Path, experiment: str, cell: int) -> str:
+    condition = f"tags.`sweeper.sweep` LIKE '{backend.view_key(folder)}%' and tags.`sweeper.run` = '{cell}'"
+    try:
+        found = backend.connect(folder.parent, backend.prepare(folder.parent)).search_runs([experiment], condition)
+    except Exception as error:  # MLflow passes on whatever its database or server raised
+        raise Refusal(f"MLflow cannot be read ({cause(error)}).") from None
+    if not found:
+        raise Refusal(f"--cell {cell}: MLflow has no run of it. Cells count from 0; launching again fills MLflow in.")
+    return str(found[0].info.run_id)
+
+
 @contextmanager
-def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes] | None]]:
-    """Yields the link to a sweep's runs table, and the server if one had to be started."""
-    uri = backend.tracking_uri(workspace := folder.parent)
+def serving(
+    folder: Path, port: int | None, cell: int | None = None
+) -> Iterator[tuple[str, subprocess.Popen[bytes] | None]]:
+    """Yields the link to a sweep's runs table, or to one cell's run, and the server if one had to be started."""
+    uri, experiment = backend.tracking_uri(workspace := folder.parent), experiment_of(folder) or "1"
+    run = None if cell is None else _run_of(folder, experiment, cell)
     if uri.startswith(("http://", "https://")):
-        yield backend.runs_link(uri, experiment_of(folder) or "1", folder), None
+        yield backend.runs_link(uri, experiment, folder, run), None
         return
     if uri == backend.local_uri(workspace):
         if not (workspace / "mlflow.db").exists():
@@ -64,7 +78,7 @@ def serving(folder: Path, port: int | None) -> Iterator[tuple[str, subprocess.Po
                         f"The MLflow server did not start:\n{redact(log.read().decode(errors='replace')[-800:])}"
                     )
                 time.sleep(0.2)
-            yield backend.runs_link(f"http://127.0.0.1:{port}", experiment_of(folder) or "1", folder), server
+            yield backend.runs_link(f"http://127.0.0.1:{port}", experiment, folder, run), server
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)

@@ -9,26 +9,31 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.processes import alive, wait_for
+import sweeper
+from tests.conftest import write_toy
+from tests.processes import Command, alive, wait_for
 from tests.tracking.test_mlflow import runs
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
-@pytest.fixture
-def served(toy, cli, start):
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
     """A finished sweep, and the link that `sweeper ui` prints for it."""
-    answer = cli("launch", toy, "runner=inline")
-    command = start("ui")
-    link = wait_for(lambda: re.search(r"http://\S+", command.err.read_text()))[0]
-    yield answer, link
-    family = command.process.children(recursive=True)
-    command.process.send_signal(signal.SIGINT)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("served"))
+        results = sweeper.run(write_toy(), "runner=inline")
+        command = Command("ui")
+    try:
+        yield results, wait_for(lambda: re.search(r"http://\S+", command.err.read_text()))[0]
+    finally:
+        family = command.process.children(recursive=True)
+        command.process.send_signal(signal.SIGINT)
     assert command.process.wait(60) == 0
     wait_for(lambda: not alive(family), 20)
 
 
-def test_a_remote_server_is_written_to_without_leaking_its_credentials(served, toy, launch, monkeypatch):
+def test_a_remote_server_is_written_to_without_leaking_its_credentials(served, toy, launch, cli, monkeypatch):
     host = urlsplit(served[1]).netloc
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://someone:hunter2@{host}")
     answer = launch(toy, "mlflow.enabled=true", "name=remote", "out=elsewhere")
@@ -38,6 +43,10 @@ def test_a_remote_server_is_written_to_without_leaking_its_credentials(served, t
     assert "report.html" in {item.path for item in client.list_artifacts(sweep.info.run_id)}
     assert f"MLflow: http://{host}/#/experiments/{sweep.info.experiment_id}/runs" in answer.text
     assert "hunter2" not in answer.text
+    (cell,) = (
+        run for run in found if run.info.run_name == "depth=3" and run.info.experiment_id == sweep.info.experiment_id
+    )
+    assert f"/runs/{cell.info.run_id}?" in cli("ui", "elsewhere", "--cell", "1").json["url"]
     assert not Path("elsewhere/mlflow.db").exists()
     assert not [path for path in Path("elsewhere").rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
@@ -55,26 +64,40 @@ def test_the_sweep_is_found_expanded_and_compared(served):
         page.set_default_timeout(60_000)
 
         page.goto((answer.dir / "report.html").as_uri())
+        expect(page.locator("#answer")).to_contain_text("depth=1 has the highest score")
         expect(page.locator("#findings + ul")).to_contain_text("depth=1 has the highest mean score")
-        assert page.eval_on_selector_all("img", "found => found.map(image => image.naturalWidth > 0)") == [True, True]
+        assert page.eval_on_selector_all("img", "found => found.map(image => image.naturalWidth > 0)") == [True] * 3
+        expect(page.locator("#cell1")).to_be_hidden()
+        page.locator("#paper a").last.click()
+        expect(page.locator("#cell1 svg")).to_be_visible()
         page.screenshot(path=shots / "report.png", full_page=True)
+        page.set_viewport_size({"width": 375, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        page.set_viewport_size({"width": 1600, "height": 900})
 
         page.goto(link)
 
         def row(name):
             return page.get_by_role("row").filter(has=page.get_by_text(name, exact=True))
 
-        row(answer.dir.name).get_by_role("button").first.click()
         expect(page.get_by_text("score_low", exact=True)).to_be_visible()
-        row("depth=1").get_by_role("button").first.click()
-        expect(row("depth=1, seed 0")).to_be_visible()
-        row("depth=1").get_by_role("button").first.click()  # an open cell would be selected with its trials
-        expect(row("depth=1, seed 0")).to_have_count(0)
+        for name in ("depth=1", "depth=3"):
+            expect(row(name)).to_be_visible()
+        page.screenshot(path=shots / "runs.png")
+        page.locator("label:has(input[value=CHART])").click()
+        expect(page.locator(".parcoords").get_by_text("depth", exact=True)).to_be_visible()
+        page.screenshot(path=shots / "chart.png")
+        page.locator("label:has(input[value=TABLE])").click()
         for name in ("depth=1", "depth=3"):
             row(name).get_by_role("checkbox").first.check()
-        page.screenshot(path=shots / "runs.png")
         page.get_by_role("button", name="Compare", exact=True).click()
         expect(page.get_by_text("Comparing 2 Runs").first).to_be_visible()
-        for cell in answer.json["cells"]:
-            expect(page.get_by_text(f"{cell['metrics']['score']['mean']:.3f}").first).to_be_attached()
-        page.screenshot(path=shots / "compare.png", full_page=True)
+        for mean in answer.cells.score:
+            expect(page.get_by_text(f"{mean:.3f}").first).to_be_attached()
+
+        (sweep,) = (
+            run for run in runs(f"http://{urlsplit(link).netloc}", "sweep")[1] if run.info.run_name == answer.dir.name
+        )
+        page.goto(link.replace("/runs?", f"/runs/{sweep.info.run_id}?").partition("&")[0])
+        expect(page.get_by_text("depth=1 has the highest score").first).to_be_visible()
+        page.screenshot(path=shots / "sweep.png")

@@ -49,7 +49,7 @@ def test_without_gives_a_row_a_part_and_a_difference_from_the_full_system(launch
 def test_a_row_holds_over_an_axis_and_a_search():
     found = given("dropout=0.1,0.2", text=WITHOUT)
     assert [(axes["row"], params["dropout"]) for axes, params in found] == [
-        ("full", 0.1), ("full", 0.2), ("no dropout", 0), ("no dropout", 0), ("no attention", 0.1), ("no attention", 0.2),
+        ("full", 0.1), ("full", 0.2), *[("no dropout", 0)] * 2, ("no attention", 0.1), ("no attention", 0.2),
     ]  # fmt: skip
     cells = plan_sweep(["ablation=s.yaml", "dropout=0.1,0.2"]).cells
     assert [(cell.condition["dropout"], cell.baseline) for cell in cells[:4]] == [

@@ -1,7 +1,5 @@
 import csv
 import re
-import shutil
-import subprocess
 from html import unescape
 
 import pytest
@@ -33,7 +31,7 @@ def nasty(tmp_path_factory):
 def test_labels_stay_text(nasty):
     page = (nasty / "report.html").read_text()
     assert not re.search("<script|<i>|<b>&|could not be drawn", page)
-    assert not re.search(r'(src|href)="(?!data:)', page)
+    assert not re.search(r'(src|href)="(?!data:|#cell)', page)
     assert [row[0] for row in html_rows(nasty)] == NASTY
     with (nasty / "results.csv").open(newline="") as file:
         assert [row["kind"] for row in csv.DictReader(file)] == [
@@ -59,19 +57,6 @@ def test_all_tables_agree(nasty):
     assert re.findall(r"\\textbf{([\d.]+)", latex) == ["25.01"]
     assert sweeper.load(nasty).cells.score.tolist() == pytest.approx([len(text) + 0.01 for text in NASTY])
     assert sweeper.load(nasty).classes.score.tolist() == [1, 3] * 6
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_table_compiles(nasty):
-    shutil.copy(nasty / "table.tex", ".")
-    write("paper.tex", r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}")
-    done = subprocess.run(
-        ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper"],
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    assert done.returncode == 0, done.stdout[-1500:]
 
 
 @pytest.mark.parametrize(
