@@ -51,6 +51,8 @@ class Fingerprint:
         """Why equal hashes may not mean equal results."""
         self._seen: dict[int, tuple[int, Any]] = {}
         self._names: set[str] = set()
+        self._arguments: list[tuple[str, ...]] = []
+        self._keywords: set[Any] = set()
         content = [self._visit(given)]
         # Of a module, only what the code names counts; that code may name more in turn.
         done: set[tuple[str, str]] = set()
@@ -60,6 +62,8 @@ class Fingerprint:
             done.update(more)
             by_name = {module.__name__: module for module in self.modules}
             content += [[name, self._visit(vars(by_name[module])[name])] for module, name in more if name != "__file__"]
+        # The order of arguments counts where they may be passed by name.
+        content += [names for names in self._arguments if names[1:] and not self._keywords.isdisjoint(("**", *names))]
         self.digest = storage.digest(content)
 
     def _named(self, module: types.ModuleType) -> set[str]:
@@ -74,7 +78,10 @@ class Fingerprint:
     def _code(self, body: types.CodeType, scope: Mapping[str, Any]) -> Any:
         used, importing = [], []
         self._names.update(body.co_names)
+        self._arguments.append(body.co_varnames[: body.co_argcount + body.co_kwonlyargcount])
+        self._keywords.update(name for names in body.co_consts if isinstance(names, tuple) for name in names)
         for instruction in dis.get_instructions(body):
+            self._keywords.update(["**"] * (instruction.opname == "DICT_MERGE"))
             if instruction.opname == "IMPORT_NAME":
                 importing = instruction.argval.split(".")
                 self.files |= imports.module_files(importing, self.roots)
@@ -117,8 +124,10 @@ class Fingerprint:
                 self._visit((item.__defaults__, item.__kwdefaults__, cells)),
                 *([self._visit(own)] if (own := {k: v for k, v in vars(item).items() if k != "__wrapped__"}) else ()),
             ]
-        if isinstance(item, staticmethod | classmethod | property) or "__wrapped__" in getattr(item, "__dict__", ()):
-            return self._visit(item.fget if isinstance(item, property) else item.__wrapped__)
+        if isinstance(item, property):
+            return self._visit((item.fget, item.fset, item.fdel) if item.fset or item.fdel else item.fget)
+        if isinstance(item, staticmethod | classmethod) or "__wrapped__" in getattr(item, "__dict__", ()):
+            return self._visit((item.__wrapped__, *more) if (more := _decoration(item)) else item.__wrapped__)
         if inspect.isclass(item) and _users_own(item):
             hidden = ("__", "_abc_")
             members = {k: v for k, v in vars(item).items() if not k.startswith(hidden) or inspect.isfunction(v)}
@@ -155,6 +164,23 @@ class Fingerprint:
 
 def _closed_over(function: Any) -> list[Any]:
     return [cell.cell_contents for cell in getattr(function, "__closure__", None) or () if ": empty>" not in repr(cell)]
+
+
+def _decoration(wrapper: Any) -> list[Any]:
+    """What a library's decorator adds: its arguments, or the overloads of `singledispatch`."""
+    if hasattr(wrapper, "registry"):
+        return [dict(wrapper.registry)]
+    parts = [getattr(part, "__self__", part) for part in _closed_over(wrapper) if part is not wrapper.__wrapped__]
+    settings = []
+    for part in parts:
+        names = (
+            [*getattr(part, "__dict__", ()), *getattr(type(part), "__slots__", ())]
+            if not inspect.isroutine(part)
+            else []
+        )
+        values = [part, *(getattr(part, name, None) for name in names if not name.startswith(("prev", "__")))]
+        settings += [repr(v) for v in values if isinstance(v, str | int | float) or type(v).__name__ == "dtype"]
+    return settings
 
 
 def dumps(given: Any, by_value: Iterable[types.ModuleType]) -> bytes:

@@ -195,6 +195,7 @@ def _refuse_idle_rows(spec: Spec, cells: list[Cell]) -> None:
 
 
 def _cell(spec: Spec, point: dict[str, Any], resolve: Resolver) -> Cell:
+    whole, point = point, grid.applying(spec, point)
     named = point.get("search")
     row, apart = grid.row_of(spec, point), _not_parameters(spec)
     given = {name: value for name, value in grid.settings(spec, point).items() if name not in apart}
@@ -204,7 +205,9 @@ def _cell(spec: Spec, point: dict[str, Any], resolve: Resolver) -> Cell:
     dimensions = {} if named == NO_SEARCH else spec.search.spaces.get(str(named), {}) | spec.search.space
     open_ones = {name: options for name, options in dimensions.items() if name not in point | row}
     fitted = space.fit(open_ones, given, resolve, {name: point[name] for name in apart if name in point}, row)
-    axes = {name: value for name, value in point.items() if name in fitted.base.params or name in apart}
+    axes = {
+        name: value for name, value in whole.items() if name in fitted.base.params or name in apart or name not in point
+    }
     if named is not None and not fitted.dimensions:
         axes["search"] = NO_SEARCH
     patterns = resolve.objective.conditions
@@ -220,7 +223,7 @@ def _without_idle_settings(spec: Spec, cells: list[Cell], optional: set[str]) ->
     unused = {name: why for cell in reversed(cells) for name, why in cell.base.checked.unused.items()}
     idle = [name for name in (*spec.grid, *spec.params) if name not in used and name not in optional]
     idle += [name for name in spec.search.space if name not in used | optional and not fnmatch.filter(used, name)]
-    idle += [name for name in spec.when if not any(name in cell.axes for cell in cells)]
+    idle += [name for name in spec.when if not any(name in cell.axes and name in cell.given for cell in cells)]
     conditional = {*spec.when, *(name for name, options in spec.search.space.items() if all(o.when for o in options))}
     idle += [n for n in spec.search.space if n in conditional and n not in searched | optional and spec.format > 1]
     if idle:

@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -158,9 +159,16 @@ def _command(draft: Draft) -> Command:
         if not found:
             raise Refusal(f"files: {name} is no parameter, and there is no such file in {folder}.")
         more += found
-    written = own.get("command.scores")
-    style, stand_in = own.get("command.style"), bool(own.get("command.wandb"))
-    return Command.of(str(own["command"]), style, folder, written and str(written), more, stand_in)
+    return Command.of(own | {"files": listed(own.get("files", []))}, folder, more, _is_sweep)
+
+
+def _is_sweep(path: Path) -> bool:
+    """As against a program's configuration, which may share some of a sweep's keys."""
+    with suppress(Refusal):
+        content = catalog.read_yaml(path) if path.suffix in (".yaml", ".yml") else {}
+        known = {*OWN_KEYS, *SECTIONS, "params", "grid", "defaults", "presets"}
+        return wandb.is_wandb(content) or (bool(content) and content.keys() <= known)
+    return False
 
 
 def _choose_rows(draft: Draft, typed: Mapping[str, Override]) -> list[str]:
@@ -262,6 +270,7 @@ def _merge(layers: list[Layer], typed: Mapping[str, Override], preset: str | Non
         elif key.startswith("grid."):
             draft.override(replace(override, value=Axis(value if isinstance(value, list) else [value])), key[5:])
         elif key.startswith("search.space."):
+            value = value.dimension if isinstance(value, Searched) else value
             draft.edit_dimension(key.removeprefix("search.space."), value)
         elif key not in own:
             draft.override(override, key.removeprefix("params."))
@@ -284,7 +293,7 @@ def _check_keys(
     in_files = {*before.values(), *before.space} - before.offered
     in_rows = [key for row in draft.own.get("rows", {}).values() for key in row]
     for key in in_rows if draft.without and not objective.keys else ():
-        if not draft.declares(key):
+        if not draft.declares(key) and not any(name.startswith(f"{key}.") for name in draft.params):
             hint = nearest(key, [*draft.params, *draft.grid, *draft.space])
             raise Refusal(f"without: the full system does not set {key}. {hint} Give its value under params.")
     declared = set(objective.keys) or in_files

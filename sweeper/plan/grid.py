@@ -18,15 +18,17 @@ def matches(rule: Mapping[str, Any], values: Mapping[str, Any], axes: Mapping[st
 
 
 def settings(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
-    """What is fixed at a point, its row's settings last."""
-    return spec.params | dict(point) | row_of(spec, point)
+    """What is fixed at a point, its row's settings last. A null takes the place of all that lies inside it."""
+    values = spec.params | dict(point) | row_of(spec, point)
+    emptied = tuple(f"{name}." for name, value in values.items() if value is None and spec.format > 1)
+    return {name: value for name, value in values.items() if not name.startswith(emptied)}
 
 
 def row_of(spec: Spec, point: Mapping[str, Any]) -> dict[str, Any]:
     return spec.rows[point[ROW]] if spec.rows else {}
 
 
-def _applying(spec: Spec, point: dict[str, Any]) -> dict[str, Any]:
+def applying(spec: Spec, point: dict[str, Any]) -> dict[str, Any]:
     """Without the choices that its row sets, and the axes whose `when` it does not meet, in turn."""
     point = {name: value for name, value in point.items() if name not in row_of(spec, point) or name in spec.conditions}
     while idle := [n for n in point if not matches(spec.when.get(n, {}), settings(spec, point), spec.grid)]:
@@ -66,9 +68,10 @@ def points(spec: Spec) -> list[dict[str, Any]]:
     found = []
     for rows in itertools.product(*(range(len(spec.grid[group[0]])) for group in groups)):
         place = {name: row for group, row in zip(groups, rows) for name in group}
-        point = _applying(spec, {name: values[place[name]] for name, values in spec.grid.items()})
+        point = applying(spec, whole := {name: values[place[name]] for name, values in spec.grid.items()})
         if not any(matches(rule, settings(spec, point), spec.grid) for rule in spec.exclude):
-            found.append(point)
+            # A row stands in every condition, also in one that makes no difference to it.
+            found.append({k: v for k, v in whole.items() if k in point or (spec.rows and k in spec.conditions)})
     if not found:
         raise Refusal("exclude leaves no cell of this grid. Choose other values, or type exclude=[] to lift it.")
     refuse_too_many(len(found) * spec.most_seeds)

@@ -195,11 +195,12 @@ class Draft:
             self.grid[key] = [value]  # it still applies only where the axis did
             return
         before = self.space.get(key)
+        when = before.get("when") if isinstance(before, Mapping) else key in self.grid and self.when.get(key)
         self._forget(key)
         if typed.deletes:
             self.params.pop(key, None)
         elif isinstance(value, Searched):
-            self.space[key] = dimension = dict(value.dimension)
+            self.space[key] = dimension = value.dimension | ({"when": when} if when else {})
             # Hydra's intervals are of floats, but new bounds for an integer dimension are meant as integers.
             if isinstance(before, Mapping) and all(isinstance(before.get(end), int) for end in ("low", "high")):
                 whole = {end: int(dimension[end]) for end in ("low", "high") if dimension.get(end, 0.5) % 1 == 0}

@@ -22,6 +22,7 @@ from sweeper.plan.spec import MAX_TRIALS
 from sweeper.storage import expanded
 
 _FUNCTION = re.compile(r"(range|choice|interval|tag|sort|shuffle|glob|int|float|str|bool)\(")
+_SORTED = re.compile(r"sort\( *(?:sweep=)?((?:range|shuffle)\((?!\[).*\)) *(?:, *reverse=(true|false) *)?\)", re.I)
 _VERBATIM = ("out", "ablation", "objective", "name", "description", "ray.address", "mlflow.experiment")
 _COMMAND = ("command", "command.scores", "command.cwd")
 
@@ -120,7 +121,7 @@ def _value(argument: str, text: str) -> Any:
         return text
     if (tuples := _tuples(text)) is not None:
         return tuples
-    if ordering := re.fullmatch(r"sort\( *(?:sweep=)?(range\([^()]*\)) *(?:, *reverse=(true|false) *)?\)", text, re.I):
+    if ordering := _SORTED.fullmatch(text):
         # Hydra turns a range around by its ends, which gives other values where the step does not divide it.
         return Axis(sorted(_value(argument, ordering[1]).values, reverse=(ordering[2] or "").lower() == "true"))
     try:
@@ -152,6 +153,8 @@ def _value(argument: str, text: str) -> Any:
         values = found.list if isinstance(found, ChoiceSweep) else _steps(found)
     except (HydraException, ValueError) as error:
         raise Refusal(f"{argument}: {error}") from None
+    if any(isinstance(value, ChoiceSweep | RangeSweep | IntervalSweep) for value in values):
+        raise Refusal(f"{argument}: a sweep cannot be one of several values. List the values themselves.")
     if found.shuffle:
         random.Random(text).shuffle(values)
     if not 0 < len(values) <= MAX_TRIALS:

@@ -35,7 +35,7 @@ class Commons:
     """By round and study: its best settings when that round ended."""
 
     def ended(self, number: int) -> bool:
-        return len(self.winners[number]) == len(self.studies)
+        return len(self.winners[number]) == len({study.plan.key for study in self.studies})
 
 
 class ByRounds(Study):

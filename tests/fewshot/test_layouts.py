@@ -24,6 +24,13 @@ LAYOUTS = {
     "reversed.json": json.dumps({"train": [row[::-1] for row in ROWS[::2]], "dev": [row[::-1] for row in ROWS[1::2]]}),
     "pairs.json": json.dumps(ROWS),
     "fewrel.json": by_class(lambda text: {"tokens": text.split(), "h": ["a", "Q1", [[0]]], "t": ["b", "Q2", [[1]]]}),
+    "tagged.json": by_class(lambda text: {"tokens": text.split(), "tags": ["O", "B"]}),
+    "columns.json": json.dumps(
+        {split: dict(zip(("text", "label"), zip(*ROWS[n::2]))) for n, split in enumerate(("train", "test"))}
+    ),
+    "intents.json": json.dumps(
+        {"intents": [{"tag": name, "patterns": texts} for name, texts in json.loads(by_class(str)).items()]}
+    ),
     "fasttext.txt": lines("__label__{label} {text}"),
     "fasttext.train": lines("{text} __label__{label}"),
     "sms.txt": lines("{label}\t{text}"),
@@ -92,3 +99,42 @@ def test_every_launch_says_what_it_understood(launch):
         said = launch("model=tfidf", "data=f.txt", "seeds=1", "eval.batches=1").text
         assert "Read f.txt as 72 rows in 6 classes" in said
         assert all(f'"{text}" is {label}' in said for text, label in (ROWS[0], ROWS[12]))
+
+
+@pytest.mark.parametrize(
+    ("first", "words"),
+    [
+        ("Great food\ttopic0|topic1", []),
+        ("这家餐厅的菜非常好吃\trare", []),
+        ("Yum\trare", ["data.text=1", "data.label=2"]),
+    ],
+)
+def test_a_short_first_row_is_kept(cli, first, words):
+    write("t.tsv", f"{first}\n" + lines("{text}\t{label}"))
+    classes = cli("data", "t.tsv", *words).json["classes"]
+    assert sum(classes.values()) == 72 + len(first.split("|"))
+
+
+def test_a_first_row_that_may_be_either_is_pointed_out(cli):
+    write("t.tsv", "Yum\trare\n" + lines("{text}\t{label}"))
+    assert "is taken for the header" in str(cli("data", "t.tsv").json["notes"])
+
+
+def test_rows_without_an_optional_column_are_kept(cli):
+    write("t.tsv", lines("{text}\t{label}\t", ROWS[:20]) + lines("{text}\t{label}\tseen", ROWS[20:]))
+    assert cli("data", "t.tsv", "data.text=1", "data.label=2").json["classes"] == CLASSES
+
+
+@pytest.mark.parametrize("test", ["index\tsentence\n0\ta b\n1\tc d\n", "sentence\tlabel\na b\t-1\n"])
+def test_a_test_file_without_labels_is_left_out(cli, test):
+    write("glue/train.tsv", "sentence\tlabel\n" + lines("{text}\t{label}"))
+    write("glue/test.tsv", test)
+    found = cli("data", "glue").json
+    assert (found["classes"], "test.tsv has no labels" in str(found["notes"])) == (CLASSES, True)
+
+
+def test_a_class_named_like_a_split_hides_no_other(cli):
+    for n, (text, label) in enumerate(ROWS):
+        write(f"texts/{label.replace('topic5', 'dev_tools/git')}/{n}.txt", text)
+    write("texts/unsup/0.txt", "no label")
+    assert list(cli("data", "texts").json["classes"].values()) == [12] * 6

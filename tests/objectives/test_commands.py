@@ -12,6 +12,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 import sweeper
+from sweeper.api.planning import plan_sweep
 from sweeper.objectives.command.scores import Curves, printed
 from sweeper.objectives.command.template import hydra_text
 from tests.conftest import write
@@ -122,6 +123,10 @@ OPTIONS = """
 import argparse, json, os
 parser = argparse.ArgumentParser()
 parser.add_argument("corpus")
+parser.add_argument("width", type=int)
+parser.add_argument("--normalize", action="store_false")
+parser.add_argument("--disable-bn", dest="bn", action="store_false")
+parser.add_argument("--half", action="store_const", const=True, default=False)
 parser.add_argument("--batch-size", type=int)
 parser.add_argument("-s", "--shift", type=float)
 parser.add_argument("--augment", action="store_true")
@@ -144,9 +149,11 @@ print("score=1")
 def test_every_kind_of_option_arrives_as_it_was_set(launch, switch):
     write("train.py", OPTIONS)
     params = {"corpus": "a b", "batch_size": 8, "shift": -1e-05, "layers": [1, 2], "tag": ["x", "-y"], "resume": None}
-    params |= dict.fromkeys(("augment", "cache", "no_bias", "amp", "careful"), switch)
+    params = {"width": 64, "layers": [], "disable_bn": switch} | params
+    params |= dict.fromkeys(("augment", "cache", "no_bias", "amp", "careful", "normalize", "half"), switch)
     params |= {"title": "-it's $(touch hacked); `touch hacked` {x} é"}
     results = sweeper.run("runner=inline", "mlflow.enabled=false", command="python train.py", params=params, seeds=1)
+    params["bn"] = not params.pop("disable_bn")
     assert json.loads(results.attachment(0, "dir/seen.json").read_text()) == params | {
         "seed": "0",
         "dropout_rate": None,
@@ -172,6 +179,44 @@ def test_a_dry_run_shows_the_first_command_and_what_is_keyed(launch):
     }
     assert "sh run.sh --size=3 0 --on" in answer.text
     assert "in no visible way" in launch("command=sh run.sh", "--dry-run").text
+
+
+@pytest.mark.parametrize(
+    ("files", "words", "keyed", "not_keyed"),
+    [
+        ({"params.yaml": "objective: binary:logistic\nmax_depth: 1"}, [], "params.yaml", "r.yaml"),
+        ({"conf/a.yaml": "model: {_target_: models.net.Net}"}, [], "models/net.py", "lib/net.py"),
+        ({"t.py": "import importlib\nimportlib.import_module(f'models.{x}')"}, [], "models/net.py", "lib/net.py"),
+        ({"t.py": "import sys\nsys.path.insert(0, 'lib')\nimport net"}, [], "lib/net.py", "models/net.py"),
+        ({"go.sh": "python $ROOT/lib/net.py"}, ["command=sh go.sh"], "lib/net.py", "t.py"),
+        ({"exp/a.yaml": "_base_: b.yaml", "exp/b.yaml": ""}, ["config=exp/a.yaml"], "exp/b.yaml", "lib/net.py"),
+        ({}, ["net=models.net.Net"], "models/net.py", "lib/net.py"),
+        ({"exp/resblock.yaml": ""}, ["command=python t.py exp/resblock.yaml"], "exp/resblock.yaml", "r.yaml"),
+        ({"t.py": "open('args.json', 'w')", "args.json": "{}"}, [], "t.py", "args.json"),
+    ],
+)
+def test_an_edit_reruns_only_if_the_program_may_read_the_file(files, words, keyed, not_keyed):
+    for name, text in (
+        {"t.py": "", "models/net.py": "", "lib/net.py": "", "r.yaml": "rows: {a: {x: 1}}"} | files
+    ).items():
+        write(name, text)
+    keys = []
+    for edited in (None, not_keyed, keyed):
+        if edited:
+            write(edited, Path(edited).read_text() + "\n#")
+        keys.append(
+            plan_sweep(["command=python t.py", *words][bool(words) and words[0].startswith("command") :])
+            .cells[0]
+            .base.identity
+        )
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_a_file_that_a_parameter_names_is_keyed_or_pointed_out(launch):
+    write("run.sh", "")
+    write("rows.csv", "")
+    words = ("command=sh run.sh", "table=rows.csv", "--dry-run")
+    assert ["is not keyed" in launch(*words, *more).text for more in ([], ["files=[table]"])] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -212,6 +257,7 @@ STEPS = """
 echo $$ >>pids.txt
 setsid sleep 300 >/dev/null 2>&1 &
 echo $! >>pids.txt
+log_metrics() { :; }
 for step in 1 2 3 4 5 6 7 8 9; do echo "step $step score=$2 threads=$OMP_NUM_THREADS"; [ $step = 3 ] && sleep $1; done
 kill $!
 """
@@ -233,10 +279,11 @@ def test_what_was_keyed_is_what_runs(launch):
     write("notes/table.txt", "10")
     write("scale.yaml", "1")
     write("run.sh", '[ -e meddle ] && rm "$HERE/meddle" && echo 7 >"$HERE/scale.yaml"\n'
-          'echo "score=$(( $(cat scale.yaml) * $1 + $(cat notes/table.txt) ))"')  # fmt: skip
+          'echo "score=$(( $(cat scale.yaml) * $1 + $(cat notes/table.txt) ))" | tee model_$1.pt')  # fmt: skip
     write("meddle", "")
     words = (f"command=HERE={shlex.quote(os.getcwd())} sh run.sh {{x}}", "x=1,2", "seeds=1")  # noqa: PTH109
     assert means(launch(*words), "score") == [11, 12]
+    assert Path("model_2.pt").read_text() == "score=12\n"
     assert means(launch(*words), "score") == [17, 24]
 
 
@@ -250,6 +297,16 @@ def test_what_was_keyed_is_what_runs(launch):
         ("{'eval_loss': '0.52', 'epoch': 1.0}", {"eval_loss": 0.52, "epoch": 1}),
         ("\x1b[32mloss\x1b[0m=tensor(-0.5) acc=np.float64(0.75)", {"loss": -0.5, "acc": 0.75}),
         ("Accuracy: 9876/10000, loaded 5 files from host:8080/x on 2024-01-02, size: 1,234", {"host": 8080}),
+        ("val Loss: 0.5 Acc: 0.8 lr: 0.1", {"val_loss": 0.5, "val_acc": 0.8, "lr": 0.1}),
+        ("[val] acc=0.8 train_acc=0.9", {"val_acc": 0.8, "train_acc": 0.9}),
+        ("Test set: Average loss: 0.03", {"test_loss": 0.03}),
+        ("Train: 0.9, Test: nan%", {"Train": 0.9, "Test": pytest.approx(float("nan"), nan_ok=True)}),
+        ('{"split": "dev", "f1": 0.5}', {"dev_f1": 0.5}),
+        ("Best val acc: 0.99", {"best_val_acc": 0.99}),
+        ("final val_acc=0.7", {"val_acc": 0.7}),
+        ("test accuracy 5 shot: 0.7", {"shot": 0.7}),
+        ("epoch 3 val_acc=0.81 (120.5it/s)", {"epoch": 3, "val_acc": 0.81}),
+        ("7it [00:01, 4.2it/s, loss=0.3]", {}),
         (" 50%|#####     | 5/10 [00:01<00:01, 4.2it/s, loss=0.3]", {}),
     ],
 )

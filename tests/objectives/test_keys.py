@@ -1,10 +1,12 @@
 """Different code never shares a key, and the same code always does."""
 
 import collections
+import functools
 import importlib
 import shutil
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -42,9 +44,27 @@ def mapping_that_gives(value):
     return Table()
 
 
+def with_setter(value):
+    class Holder:
+        size = property(lambda self: 1, lambda self, _: value)
+
+    return Holder
+
+
+def with_overload(value):
+    function = functools.singledispatch(lambda _: 0)
+    function.register(int, lambda _: value)
+    return function
+
+
 @pytest.mark.parametrize(
     ("make", "one", "other"),
     [
+        (with_setter, 1, 2),
+        (with_overload, 1, 2),
+        (lambda kind: torch.autocast("cpu", kind)(lambda: 0), torch.bfloat16, torch.float16),
+        (lambda how: np.errstate(divide=how)(lambda: 0), "raise", "ignore"),
+        (lambda g: lambda: g(a=1, b=2), lambda a, b: a - b, lambda b, a: b - a),
         (lambda layer: network(layer()), torch.nn.ReLU, torch.nn.Tanh),
         (lambda rate: network(torch.nn.Dropout(rate)), 0.1, 0.5),
         (lambda training: network().train(training), True, False),

@@ -134,3 +134,37 @@ def test_two_sweeps_are_paired_by_cell_and_seed(launch, cli):
     assert "1 of 2 cells really moved: x=2 (better)" in found.text
     assert cli("compare", "old", sweeper.load("sweeps").dir.parent / "old", expect=2).json["error"]
     assert cli("compare", "old", "old").json["counts"] == {"same": 3}
+
+
+def test_a_null_takes_a_whole_mapping_away():
+    write("n.yaml", "objective: system.py:train\nparams: {opt: {name: adam, b: 0.9}}\nwithout: {no opt: {opt: null}}")
+    assert [cell.given for cell in plan_sweep(["ablation=n.yaml"]).cells] == [
+        {"opt.name": "adam", "opt.b": 0.9},
+        {"opt": None},
+    ]
+
+
+def test_a_row_that_an_axis_does_not_reach_is_compared_in_each_condition_and_runs_once(launch):
+    write("s.yaml", SYSTEM + "without: {no adam: {opt: sgd}}\ngrid: {momentum: {values: [0, 0.9], when: {opt: adam}}}")
+    answer = launch("ablation=s.yaml")
+    found = [(c["a"]["row"], c["b"]["momentum"], c["verdict"]) for c in answer.json["comparisons"]]
+    assert (found, len(calls())) == ([("no adam", 0, "open"), ("no adam", 0.9, "worse")], 12)
+
+
+@pytest.mark.parametrize("typed", ["momentum=interval(0,1)", "momentum=tag(search,choice(0,1))"])
+def test_a_range_typed_over_a_conditional_axis_keeps_its_condition(typed):
+    write("s.yaml", SYSTEM + "grid: {opt: [adam, sgd], momentum: {values: [0, 0.9], when: {opt: sgd}}}")
+    assert [list(cell.fitted.dimensions) for cell in plan_sweep(["ablation=s.yaml", typed]).cells] == [[], ["momentum"]]
+
+
+def test_two_conditions_that_resolve_alike_share_a_search(sweep):
+    search = {"budget": 6, "scope": "shared", "space": {"x": {"low": 0.0, "high": 1.0}}}
+    rows = {"a": {"y": 1}, "b": {"y": 1}}
+    assert sweep(lambda p, t: {"score": p["x"]}, search=search, rows=rows, conditions=["row"], seeds=2).complete
+
+
+def test_sweeps_inside_other_expressions(launch):
+    assert [axes["opt"] for axes, _ in given("opt=sort(shuffle(range(0,10,3)))", text="")] == [0, 3, 6, 9]
+    (cell,) = plan_sweep(["ablation=s.yaml", "search.space.dropout=interval(0,0.5)"]).cells
+    assert cell.fitted.dimensions["dropout"].high == 0.5
+    assert "List the values" in launch("ablation=s.yaml", "opt=range(1,4),10", expect=2).text

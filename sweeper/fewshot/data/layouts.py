@@ -12,6 +12,8 @@ from sweeper.fewshot.data.tables import Columns
 
 _FASTTEXT = re.compile(r"(?<!\S)__label__(\S+?),?(?!\S)(?: ,(?!\S))?")
 _TREC = re.compile(r"([A-Z]+:[a-z]+)\s+(\S.*)")
+_LITTER = ("thumbs.db", "desktop.ini")
+_UNLABELLED = ("unsup", "unlabeled", "unlabelled")
 MOST = 0.9  # of a file's lines
 
 
@@ -63,13 +65,15 @@ def _holds_labels(path: Path, _content: str) -> bool:
 def by_folder(path: Path) -> Columns | None:
     """`class/file`, or `split/class/file`: each file is one text."""
     files = [(file, file.relative_to(path).parts) for file in storage.members(path)]
-    split = {parts[0] for _, parts in files if len(parts) > 2 and tables.split_named(parts[0])}
-    inside = [
-        (file, parts) for file, parts in files if (parts[0] in split and len(parts) > 2) or (not split and parts[1:])
-    ]
-    inside = [(file, parts) for file, parts in inside if file.name.lower() not in ("thumbs.db", "desktop.ini")]
+    files = [(file, parts) for file, parts in files if parts[1:] and file.name.lower() not in _LITTER]
+    tops, deep = {parts[0] for _, parts in files}, {parts[0] for _, parts in files if parts[2:]}
+    split = bool(deep) and all(map(tables.split_named, tops))
+    if not split and (splits := sorted(top for top in deep if tables.split_named(top, whole=True))):
+        others = sorted(top for top in tops if not tables.split_named(top))
+        raise Refusal(f"{path} holds splits ({splits[0]}) and other folders ({others[0]}). Move or rename one of them.")
+    inside = [(file, parts) for file, parts in files if parts[1 + split :]]
     if not inside:
         return None
     columns: Columns = {"text": [tables.read_text(file) for file, _ in inside]}
-    columns["label"] = [parts[bool(split)] for _, parts in inside]
+    columns["label"] = [parts[split] * (parts[split].lower() not in _UNLABELLED) for _, parts in inside]
     return columns | ({"split": [parts[0] for _, parts in inside]} if split else {})

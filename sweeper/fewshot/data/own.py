@@ -16,6 +16,7 @@ from sweeper.fewshot.data.corpus import Labelled
 from sweeper.fewshot.data.tables import Columns
 
 _SAMPLE = 5000
+_NUMBERING = ("id", "idx", "index")
 
 
 class Row(NamedTuple):
@@ -62,7 +63,7 @@ def choose(columns: Columns, role: str, given: str | None, path: Path, besides: 
             wordy = sum(" " in text or not text.isascii() for text in sample) > len(sample) / 2
             if values and (wordy and not repeats if role == "text" else repeats and len(set(values)) > 1):
                 found.append(name)
-        found = found or (others if len(others) == 1 else [])
+        found = found or (others if len(others) == 1 and others[0] not in _NUMBERING else [])
     if len(found) != 1:
         doubt = f"could be {' or '.join(found)}" if found else "was not found"
         raise Refusal(f"{path}: the {role} column {doubt}. {listing} Name it with data.{role}=COLUMN.")
@@ -139,13 +140,49 @@ def _tables(path: Path, config: DataConfig) -> Iterator[tuple[Path, Columns, str
         yield file, layouts.of_lines(file) or tables.read_table(file, [config.text, config.label]), split
 
 
+def _labelled_tables(path: Path, config: DataConfig, notes: list[str]) -> list[tuple[Path, Columns, str | None]]:
+    """GLUE and Kaggle publish their test files with the labels left out, or all -1."""
+    found = list(_tables(path, config))
+    train = next((table for table in found if table[2] == "train"), None)
+    if train is None or len(found) == 1:
+        return found
+    text = choose(train[1], "text", config.text, train[0], tables.canonical(config.label))
+    names = (choose(train[1], "label", config.label, train[0], besides=text), *tables.LABEL_NAMES)
+    kept = []
+    for file, columns, split in found:
+        values = next((columns[name] for name in names if name in columns), None)
+        if split == "test" and text in columns and (values is None or {*map(clean, values)} == {"-1"}):
+            notes.append(f"{file.name} has no labels, and is left out.")
+        else:
+            kept.append((file, columns, split))
+    return kept
+
+
+def _a_row_a_text(columns: Columns, text: str, label: str) -> Columns:
+    """Where each class has one row, a list of phrases in it holds that class's texts, and not the parts of one."""
+    lists = [value for value in columns[text] if isinstance(value, list)]
+    if len(lists) < len(columns[text]) or len({*map(clean, columns[label])}) < len(lists):
+        return columns
+    if not any(" " in str(part) for parts in lists for part in parts):
+        return columns
+    repeated = {name: [v for v, parts in zip(values, lists) for _ in parts] for name, values in columns.items()}
+    return repeated | {text: [part for parts in lists for part in parts]}
+
+
 def read_rows(path: Path, config: DataConfig) -> tuple[list[Row], Labelled]:
     """The rows that have a text and a label, and what there is to say of them: their columns, and notes."""
     rows, about = [], Labelled({})
     dropped: Counter[str] = Counter()
-    for file, columns, file_split in _tables(path, config):
+    for file, columns, file_split in _labelled_tables(path, config, about.notes):
         text = choose(columns, "text", config.text, file, tables.canonical(config.label))
         label = choose(columns, "label", config.label, file, besides=text)
+        columns = _a_row_a_text(columns, text, label)
+        named = config.text or config.label or text in tables.TEXT_NAMES or label in tables.LABEL_NAMES
+        if not (named or text.isdigit()) and file.suffix.lower() not in (".json", ".jsonl", ".parquet"):
+            about.notes.append(
+                f'The first row ("{text}", "{label}") is taken for the header. If it is data, give the columns by '
+                "number, as in data.text=1 data.label=2."
+            )
         if text == label:
             raise Refusal(f'{file}: data.text and data.label both name the column "{text}".')
         about.columns = {"text": text, "label": label}

@@ -92,7 +92,7 @@ def read_text(path: Path) -> str:
 
 def read_table(path: Path, expected: Sequence[str | None] = ()) -> Columns:
     """`expected` holds column names that the user gave, which help to find the header."""
-    hints = {canonical(name) for name in expected if name and not name.isdigit()}
+    hints = {canonical(name) for name in expected if name}
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
     if ending in (".pkl", ".pickle", ".pt", ".npy", ".xls", ".ods"):
         raise Refusal(f"{path}: {ending} files are not read. Save it as CSV, JSON Lines, Parquet or xlsx.")
@@ -170,13 +170,16 @@ def _pairs(rows: Any) -> bool:
 
 def _records(content: dict[str, Any]) -> list[Any]:
     """The rows of a JSON object: pandas' layouts, a wrapped list, or examples by class as FewAsp has them."""
+    if all(split_named(key) and isinstance(value, dict) for key, value in content.items()):
+        return [{"split": split_named(key), **row} for key, value in content.items() for row in _records(value)]
     if isinstance(content.get("columns"), list) and isinstance(content.get("data"), list):
         return [dict(zip(content["columns"], row)) for row in content["data"] if isinstance(row, list)]
     wrapped = {k: v for k, v in content.items() if isinstance(v, list) and v and isinstance(v[0], dict)}
     if len(wrapped) == 1:
         return list(*wrapped.values())
     if wrapped:  # by split; or by class, as FewRel has them
-        labelled = any({*map(canonical, rows[0])} & {*LABEL_NAMES} for rows in wrapped.values())
+        fields = [(canonical(name), value) for rows in wrapped.values() for name, value in rows[0].items()]
+        labelled = any(name in LABEL_NAMES and not (name == "tags" and isinstance(v, list)) for name, v in fields)
         column = "split" if labelled or all(map(split_named, wrapped)) else "label"
         return [{column: key, **row} for key, rows in wrapped.items() for row in rows if isinstance(row, dict)]
     by_split = {key: rows for key, rows in content.items() if split_named(key) and _pairs(rows)}
@@ -245,7 +248,11 @@ def _delimited(text: str, path: Path, usual: str, hints: set[str]) -> Columns:
 def _header_strength(row: list[str], hints: set[str]) -> int:
     """2 if a row names a text and a label column, or the columns that the user named; 1 if it names either."""
     cells = set(map(canonical, row))
-    return 2 if hints and hints <= cells else bool(cells & {*TEXT_NAMES}) + bool(cells & {*LABEL_NAMES})
+    return (
+        2
+        if hints and hints <= cells and not any(map(str.isdigit, hints))
+        else bool(cells & {*TEXT_NAMES}) + bool(cells & {*LABEL_NAMES})
+    )
 
 
 def _named_header(rows: list[list[str]], hints: set[str]) -> int | None:
@@ -263,10 +270,12 @@ def _grid(rows: list[list[str]], path: Path, hints: set[str]) -> Columns:
 
     def recurs(index: int) -> bool:
         """A value that comes again in its column is a label, not a column's name."""
-        return any(
-            cell.strip() and any(row[column : column + 1] == [cell] and row != rows[index] for row in rows[index + 1 :])
-            for column, cell in enumerate(rows[index])
-        )
+        for column, cell in enumerate(rows[index]):
+            under = (row[column] for row in rows[index + 1 :] if row[column:] and row != rows[index])
+            own = {cell, *(re.split("[|;]", cell) if " " not in cell else ())} - {""}
+            if cell.strip() and any(other in own for other in under):
+                return True
+        return False
 
     def like_the_rest(index: int) -> bool:
         """A column's name is a word or two. A sentence is none, nor is a number above numbers."""
@@ -275,15 +284,21 @@ def _grid(rows: list[list[str]], path: Path, hints: set[str]) -> Columns:
             under = [row[column] for row in below if row[column : column + 1] and row[column].strip()]
             if under and re.fullmatch(r"[\d,.]+", cell) and all(re.fullmatch(r"[\d,.]+", other) for other in under):
                 return [cell.strip() for cell in rows[index]] != [*map(str, range(len(rows[index])))]  # pandas' own
-            if len(cell.split()) > 3 and not hints and not _header_strength(rows[index], hints):
+            if (
+                len(re.findall(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+", cell)) > 3
+                and not hints
+                and not _header_strength(rows[index], hints)
+            ):
                 return True
         return False
 
     first, named = full[0], _named_header(rows, hints)
+    numbered = any(hint.isdigit() and hint not in map(canonical, rows[first]) for hint in hints)
     if named is not None and (_header_strength(rows[named], hints) == 2 or (named in full[:2] and not recurs(named))):
         first, header = named, rows[named]
-    elif usual == 1 or recurs(first) or like_the_rest(first):
-        first, header = first - 1, [""] * len(rows[first])
+    elif usual == 1 or numbered or recurs(first) or like_the_rest(first):
+        header = [""] * len(rows[first])
+        first = next(index for index, count in enumerate(filled) if count >= min(usual, 2)) - 1
     else:
         header = rows[first]
     names = [canonical(cell) or str(column + 1) for column, cell in enumerate(header)]

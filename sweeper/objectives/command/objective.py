@@ -8,7 +8,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ from filelock import FileLock
 from sweeper import storage
 from sweeper.errors import Refusal
 from sweeper.objectives import own_mlflow
-from sweeper.objectives.command import files, process, scores
+from sweeper.objectives.command import files, mirror, process, scores
 from sweeper.objectives.command.options import Options
 from sweeper.objectives.command.template import Template, filled, places
 from sweeper.trial import Checked, Context, Objective, Params, Trial
@@ -47,29 +47,38 @@ class Command:
     logs_to_mlflow: bool
     reads_seed: bool
     stands_in_for_wandb: bool
+    roots: list[Path]
+    listed: Collection[str]
+    """The parameters that `files` lists."""
+    computes_imports: bool
 
     @classmethod
     def of(
-        cls, line: str, style: str | None, folder: Path, written: str | None, more: Sequence[Path], wandb: bool = False
+        cls, settings: Mapping[str, Any], folder: Path, more: Sequence[Path], is_sweep: Callable[[Path], bool]
     ) -> "Command":
-        """`written` names its file of scores, and `more` are further files that it depends on."""
-        template = Template.of(line)
+        """From a sweep's `command` keys, and `files`, of which `more` are the paths."""
+        template, written = Template.of(str(settings["command"])), settings.get("command.scores")
         if not folder.is_dir():
             raise Refusal(f"command.cwd: there is no folder {folder}.")
-        search_path = template.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
-        found = [path for path in files.keyed(template.words, folder, search_path) if path != folder / (written or "")]
+        finder = files.Finder.of(folder, template.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")))
+        found = [path for path in finder.of_command(template.words, is_sweep) if path != folder / str(written or "")]
         python = [path.read_bytes() for path in found if path.suffix == ".py"]
         code = b"\n".join(path.read_bytes() for path in found)
+        hydra = any(re.search(rb"hydra\.main|from hydra import .*\bmain\b", source) for source in python)
+        logs = b"mlflow" in code and re.search(rb"(?<!def )\b(log_metrics?|mlflow_log_metric|autolog)\(", code)
         return cls(
             template,
-            style or ("hydra" if any(b"hydra.main" in source for source in python) else "flags"),
+            settings.get("command.style") or ("hydra" if hydra else "flags"),
             folder,
-            written,
+            written and str(written),
             {os.path.relpath(path, folder): path for path in (*found, *more)},
             Options.of(python),
-            bool(re.search(rb"log_metric|autolog", code)) and b"set_tracking_uri" not in code,
+            bool(logs) and b"set_tracking_uri" not in code,
             b"SWEEPER_SEED" in code,
-            wandb,
+            bool(settings.get("command.wandb")),
+            finder.roots,
+            settings["files"],
+            not more and bool(files.COMPUTED_IMPORT.search(code.decode(errors="replace"))),
         )
 
     @property
@@ -122,36 +131,30 @@ class Command:
             notes.append(SEEDLESS)
         if not self.keyed:
             notes.append("No file of the command is keyed, so editing one reruns nothing. List them under files.")
-        keyed = {FILE + name: path for name, path in self.keyed.items()}
-        return Checked(params, files=keyed, notes=[note for note in notes if note])
-
-    def _arrange(self, given: Mapping[str, Path], scratch: Path) -> Path:
-        """The folder to run in: the user's own; or, on another node and after an edit, one that holds the keyed files,
-        and links to whatever else lies around them."""
-        if all(path == self.keyed[name].resolve() for name, path in given.items()):
-            return self.folder
-        for name, path in given.items():
-            (target := storage.below(scratch, self.keyed[name])).parent.mkdir(parents=True, exist_ok=True)
-            if not target.exists():
-                shutil.copy(path, target) if path.is_file() and path.stat().st_size < 1e7 else target.symlink_to(path)
-        (folder := storage.below(scratch, self.folder)).mkdir(parents=True, exist_ok=True)
-        for made in [scratch, *(path for path in scratch.rglob("*") if path.is_dir() and not path.is_symlink())]:
-            original = Path("/", made.relative_to(scratch))
-            for entry in original.iterdir() if os.access(original, os.R_OK) else ():
-                if not os.path.lexists(made / entry.name) and entry.name != "__pycache__":
-                    (made / entry.name).symlink_to(entry)
-        return folder
+        if self.computes_imports:
+            notes.append("The script imports by computed names. If --dry-run lacks a module, list it under files.")
+        keyed = dict(self.keyed)
+        for name, value in params.items():
+            for text in (text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str)):
+                found = files.Finder(self.folder, list(self.roots)).of_value(name, text)
+                keyed |= {os.path.relpath(path, self.folder): path for path in found}
+                if not found and name not in self.listed and files.file_named(self.folder, text):
+                    notes.append(f"{name} names a file that is not keyed. If the program reads it, add files=[{name}].")
+        named = {FILE + name: path for name, path in keyed.items()}
+        return Checked(params, files=named, notes=[note for note in notes if note])
 
     def train(self, params: Params, trial: Trial) -> dict[str, float]:
-        given = {name: Path(params.pop(FILE + name)) for name in self.keyed}
+        given = {
+            name: Path(params.pop(FILE + name)) for name in [key[len(FILE) :] for key in params if key.startswith(FILE)]
+        }
         with tempfile.TemporaryDirectory(prefix="sweeper-trial-") as scratch, ExitStack() as stack:
             (own := Path(scratch, "dir")).mkdir()
-            folder = self._arrange(given, Path(scratch, "code"))
+            folder = stack.enter_context(mirror.holding(given, self.folder, Path(scratch, "code"), trial))
             moved = {name: str(folder / name) for name in self.keyed}
             program, *words = (self._renamed(word, moved) for word in self.line(params, trial.seed, str(own)))
             values = {**params, "seed": trial.seed, "dir": own}
             written = self._scores_file(values, folder, own, stack)
-            found = self._run([self._program(program, folder) or program, *words], folder, values, trial)
+            found = self._run([self._program(program, folder) or program, *words], folder, params, values, trial)
             if written:
                 found |= _read(written, params, trial)
             _keep(own, trial)
@@ -175,10 +178,12 @@ class Command:
                 os.utime(path, (0, 0))  # so that an earlier trial's scores are not taken for this one's
         return path
 
-    def _run(self, words: list[str], folder: Path, values: Mapping[str, Any], trial: Trial) -> dict[str, float]:
+    def _run(
+        self, words: list[str], folder: Path, params: Params, values: Mapping[str, Any], trial: Trial
+    ) -> dict[str, float]:
         receiver = _receiver(os.getpid())
         receiver.take()
-        settings = {name: value for name, value in values.items() if name not in ("seed", "dir")}
+        settings = dict(params.items())
         variables = os.environ | receiver.variables() | {"PYTHONUNBUFFERED": "1", "SWEEPER_ROLE": trial.role}
         variables |= {"SWEEPER_SEED": str(trial.seed), "SWEEPER_DIR": str(values["dir"])}
         variables |= {name: filled(text, values) for name, text in self.template.variables.items()}

@@ -19,6 +19,9 @@ class Option:
     several: bool = False
     kind: str = ""
     default: Any = None
+    dest: str = ""
+    """If it was given."""
+    const: Any = None
 
 
 def _text(value: Any) -> str:
@@ -60,15 +63,19 @@ class Options:
             found = [Option(flag.strip(), kind) for flag, kind in pairs]
         else:
             several = settings.get("nargs") not in (None, "?")
-            found = [
-                Option(flags[0] if flags else "", action, several, str(settings.get("type")), settings.get("default"))
-            ]
+            kind, default, dest = str(settings.get("type")), settings.get("default"), settings.get("dest") or ""
+            found = [Option(flags[0] if flags else "", action, several, kind, default, dest, settings.get("const"))]
         names = {flag.partition("/")[0].strip().lstrip("-").replace("-", "_") for flag in given}
         for name in names | {settings.get("dest") or ""} - {""}:
             self.by_name.setdefault(name, []).extend(found)
 
     def find(self, name: str) -> list[Option]:
         return self.by_name.get(name.replace("-", "_"), [])
+
+    def ordered(self, names: Iterable[str]) -> list[str]:
+        """Positionals first, as the script declares them."""
+        declared = [name for name, options in self.by_name.items() if not options[0].flag]
+        return sorted(names, key=lambda name: [*declared, key := name.replace("-", "_")].index(key))
 
     def doubt(self, name: str, value: Any) -> str | None:
         """What may keep a value from arriving."""
@@ -88,6 +95,11 @@ class Options:
         option = known[0] if known else Option(f"--{name}", several=not joined)
         if value is None and not (joined and not known):
             return []
+        if constants := [other for other in known if other.action == "store_const"]:
+            chosen = [other.flag for other in constants if other.const == value] or [option.flag] * (value is True)
+            if not chosen and value not in (False, option.default):
+                raise Refusal(f"{name}={value} cannot reach the script: {option.flag} takes no value.")
+            return chosen[:1]
         if isinstance(value, bool) and (switched := self._switch(name, value, known, joined)) is not None:
             return switched
         if isinstance(value, list | tuple) and option.action == "append":
@@ -109,8 +121,10 @@ class Options:
         if not switches:
             return None
         for option in switches:
-            named = option.flag.lstrip("-").replace("-", "_") == name.replace("-", "_")
-            if len(switches) == 1 and named and name.startswith("no"):  # `no_x=true` asks for the flag `--no-x`
+            # `no_x=true` asks for the flag `--no-x`, as does the name of a flag that stores under another.
+            plain = name.replace("-", "_")
+            asked = plain != option.dest if option.dest else plain.startswith("no_")
+            if len(switches) == 1 and asked and option.action == "store_false":
                 return [option.flag] * value
             if (option.action == "store_true") == value:
                 return [option.flag]

@@ -12,13 +12,16 @@ from sweeper.direction import Direction
 
 STEPS = ("epoch", "step", "global_step", "iter", "iteration")
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+_SPLIT = "train|training|val|valid|validation|dev|eval|test"
 _PAIR = re.compile(
-    rf"""(?<![\w./@-])(?:(train|training|val|valid|validation|dev|eval|test|best|final)\ )?
-    ([a-z][\w./@-]*)["']?(\s*[=:]\s*|\s+)(?:["'\[]|tensor\(|np\.float\d+\()?({_NUMBER})(?![\w:-]|\.\d|,\d{{3}}\b)(/\d)?""",
+    rf"""(?<![\w./@-])(?:(?P<heading>{_SPLIT})(?:\ set)?(?:[\]:,]|\ [|-])(?!\s*{_NUMBER}(?![a-z]))
+    |(?P<best>best\ )?(?:(?P<split>{_SPLIT})\ )?(?P<name>[a-z][\w./@-]*)["']?(?P<mark>\s*[=:]\s*|\s+)
+    (?:["'\[]|tensor\(|np\.float\d+\()?(?P<number>{_NUMBER})(?![\w:-]|\.\d|,\d{{3}}\b)(?P<unit>/\d|%)?)""",
     re.I | re.X,
 )
+_HAS_SPLIT = re.compile(rf"(?<![a-z])({_SPLIT})(?![a-z])", re.I)
 _NOISE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_BAR = re.compile(r"\d(it/s|s/it)\b|\d%\|")  # what a bar shows depends on the clock
+_BAR = re.compile(r"\[\d+:\d\d[^\]]*(it/s|s/it)\b|\d%\|")  # what a bar shows depends on the clock
 
 
 def numbers_in(content: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
@@ -32,19 +35,32 @@ def numbers_in(content: Mapping[str, Any], prefix: str = "") -> dict[str, float]
     return found
 
 
+def _within(split: Any, name: str) -> str:
+    """A split that heads a line holds for the scores on it."""
+    holds = isinstance(split, str) and Direction.by_name(name) and not _HAS_SPLIT.search(name)
+    return f"{split}_{name}".lower() if holds else name
+
+
 def printed(line: str) -> dict[str, float]:
-    """`epoch 3 val_acc=0.81`, `Val loss: 0.5`, JSON, or a Python dict. After a mere space, only what is named like a
-    score or a step counts."""
+    """`epoch 3 val_acc=0.81`, `Val loss: 0.5`, `[val] acc=0.8`, JSON, or a Python dict. After a mere space, only a step
+    counts, or a decimal that is named like a score."""
     line = _NOISE.sub("", line)
     with suppress(ValueError, RecursionError):
         if isinstance(content := json.loads(line[line.index("{") :]), dict):
-            return printed(line[: line.index("{")]) | numbers_in(content)
-    found = {}
-    for split, name, mark, number, share in () if _BAR.search(line) else _PAIR.findall(line):
+            said = (str(content.get(key)) for key in ("split", "phase", "stage", "mode"))
+            split = next(filter(_HAS_SPLIT.fullmatch, said), None)
+            return printed(line[: line.index("{")]) | {_within(split, k): v for k, v in numbers_in(content).items()}
+    found, split = {}, None
+    for pair in () if _BAR.search(line) else _PAIR.finditer(line):
+        split, name, number = pair["heading"] or pair["split"] or split, pair["name"], pair["number"]
+        if name is None:
+            continue
         if name.lower() in STEPS:
             found[name.lower()] = float(number)
-        elif not share and (mark.strip() or Direction.by_name(name)):
-            found[f"{split}_{name}".lower() if split else name] = float(number)
+        elif pair["unit"] in (None, "%"):
+            if pair["mark"].strip() or (Direction.by_name(name) and (pair["unit"] or not number.isdigit())):
+                name = f"{split}_{name}".lower() if pair["split"] else _within(split, name)
+                found[f"best_{name}".lower() if pair["best"] else name] = float(number)
     return found
 
 

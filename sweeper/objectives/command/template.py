@@ -105,10 +105,9 @@ class Template:
                 words.append(f"{key}={hydra_text(values[found[1]])}")
             else:
                 words.append(filled(word, values))
-        for name, value in params.items():
-            if name in OWN or name not in self.placed:
-                if style == "hydra":
-                    words.append(f"{name}={hydra_text(value)}")
-                else:
-                    words += options.words(name, value, joined=style == "wandb")
+        for name in options.ordered(name for name in params if name in OWN or name not in self.placed):
+            if style == "hydra":
+                words.append(f"{name}={hydra_text(params[name])}")
+            else:
+                words += options.words(name, params[name], joined=style == "wandb")
         return words
