@@ -200,7 +200,8 @@ class Draft:
         if typed.deletes:
             self.params.pop(key, None)
         elif isinstance(value, Searched):
-            self.space[key] = dimension = value.dimension | ({"when": when} if when else {})
+            dimension: dict[str, Any] = value.dimension | ({"when": when} if when else {})
+            self.space[key] = dimension
             # Hydra's intervals are of floats, but new bounds for an integer dimension are meant as integers.
             if isinstance(before, Mapping) and all(isinstance(before.get(end), int) for end in ("low", "high")):
                 whole = {end: int(dimension[end]) for end in ("low", "high") if dimension.get(end, 0.5) % 1 == 0}

@@ -49,7 +49,7 @@ class Finder:
         return cls(folder, [root for root in roots if not imports.installed(root)])
 
     def of_command(self, words: Sequence[str], is_sweep: Callable[[Path], bool]) -> list[Path]:
-        """The first is the script, if there is one. Sweeps' own files are left out, or adding a seed would rerun all."""
+        """The first is the script, if there is one. Sweeps' own files are left out, or a new seed would rerun all."""
         self._scripts(words, self.folder)
         scripts = list(self.found)
         code = "\n".join(map(_text, scripts))
@@ -126,7 +126,7 @@ class Finder:
             self._modules(imports.module_files(name.split("."), self.roots))
 
     def _beside(self, scripts: Sequence[Path], code: str, words: Sequence[str]) -> Iterable[Path]:
-        """JSON beside a script is as likely its output: it counts if it is read, or named like settings and not written."""
+        """JSON beside a script may be its output: it counts if read, or if named like settings and not written."""
         declared = re.findall(r"""config[_-](?:path|dir)[ =]+["']?([\w./-]+)""", f"{code} {' '.join(words)}")
         beside = scripts[0].parent if scripts else self.folder
         for path in sorted(path for path in beside.iterdir() if path.is_file() and not path.name.startswith(".")):

@@ -57,10 +57,11 @@ def printed(line: str) -> dict[str, float]:
             continue
         if name.lower() in STEPS:
             found[name.lower()] = float(number)
-        elif pair["unit"] in (None, "%"):
-            if pair["mark"].strip() or (Direction.by_name(name) and (pair["unit"] or not number.isdigit())):
-                name = f"{split}_{name}".lower() if pair["split"] else _within(split, name)
-                found[f"best_{name}".lower() if pair["best"] else name] = float(number)
+        elif pair["unit"] in (None, "%") and (
+            pair["mark"].strip() or (Direction.by_name(name) and (pair["unit"] or not number.isdigit()))
+        ):
+            name = f"{split}_{name}".lower() if pair["split"] else _within(split, name)
+            found[f"best_{name}".lower() if pair["best"] else name] = float(number)
     return found
 
 
