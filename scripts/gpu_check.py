@@ -15,6 +15,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,16 @@ def compare(case: cases.Case, device: str) -> dict[str, float]:
             trainer.step(episodes)
         gaps["loss after a step"] = _gap(there.step(episodes), here.step(episodes))
     return gaps
+
+
+def repeats(case: cases.Case, device: str) -> bool:
+    """Whether a step and an evaluation under `deterministic=true` come out the same twice, bit for bit."""
+    found = []
+    for _ in range(2):
+        trainer, episodes = replace(case, params=case.params | {"deterministic": True}).build(device)
+        trainer.step(episodes) if case.trains else None
+        found.append(trainer.scores(episodes, trainer.config.eval)[0])
+    return np.array_equal(*found)
 
 
 def _seconds(work: Callable[[Episodes], object], episodes: Episodes, device: str, patience: float) -> float:
@@ -131,6 +142,8 @@ def main() -> int:
         for case in chosen:
             try:
                 gaps = compare(case, device)
+                if device != "cpu" or arguments.cases:  # on a CPU, only where cases are named
+                    gaps["repeated"] = 0.0 if repeats(case, device) else 1.0
                 seconds = measure(case, device, TIMED_SECONDS * full)
                 results[case.name] = {"ok": max(gaps.values()) <= TOLERANCE, "gaps": gaps, "seconds": seconds}
             except Exception as error:  # the other cases still have something to say

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -88,3 +89,12 @@ def cache_dir() -> Path:
     if chosen := os.environ.get("SWEEPER_CACHE"):
         return expanded(chosen).resolve()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sweeper"
+
+
+def is_address(place: object) -> bool:
+    return bool(re.match(r"[A-Za-z][\w+.:-]*://", str(place)))
+
+
+def local_workspace(out: str | Path) -> Path:
+    """The folder itself, or for an address the one that stands in for it on this machine."""
+    return cache_dir() / "workspaces" / digest(str(out).rstrip("/"))[:12] if is_address(out) else expanded(out)

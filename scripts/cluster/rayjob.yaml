@@ -1,16 +1,18 @@
 # kubectl apply -f scripts/cluster/rayjob.yaml
 # Needs the KubeRay operator, the Dockerfile's image, and a PersistentVolumeClaim named sweeps.
-# Only the head mounts the claim. Applying the job again resumes the sweep.
+# Only the head mounts the claim; with out=s3://… it needs none.
+# Applying a finished job starts nothing. To resume the sweep: kubectl replace --force -f scripts/cluster/rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: sweeper-heads
 spec:
   entrypoint: >-
-    python -m sweeper.launch ablation=heads preset=paper out=/sweeps resources.gpus=1 ray.wait=true
+    python -m sweeper.launch ablation=heads preset=paper out=/sweeps
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token}
     enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams:
@@ -29,7 +31,7 @@ spec:
               persistentVolumeClaim: {claimName: sweeps}
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 2
+        replicas: 0
         minReplicas: 0
         maxReplicas: 4
         rayStartParams: {}

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sweeper import storage
 from sweeper.api.planning import lineage_of, local_share
 from sweeper.errors import Refusal, cause
 from sweeper.executors import cluster, resources
@@ -25,6 +26,7 @@ from sweeper.schedule.schedule import Counts, Schedule
 from sweeper.store import provenance
 from sweeper.store.folder import Recorded
 from sweeper.store.recorder import Recorder
+from sweeper.store.remote import Remote
 from sweeper.store.weights import Weights
 from sweeper.store.workspace import Workspace
 from sweeper.tracking import backend, dashboard, publish
@@ -89,6 +91,12 @@ class _Launch:
         if seconds := seconds_in(plan.spec.time):
             self.dispatcher.deadline = began + seconds - min(REPORT_SECONDS, seconds / 10)
         self.recorder.open()
+        if storage.is_address(plan.spec.out):
+            try:
+                stack.enter_context(Remote(plan.spec.out).kept_current(watcher.note))
+            except Refusal:
+                self.recorder.close("interrupted")
+                raise
         self._mirrored = time.monotonic()
 
     def _note_once(self, message: str) -> None:
@@ -160,13 +168,14 @@ class _Launch:
             ready()
             run_inline(self.dispatcher, self.share, self.interrupts)
             return
-        with cluster.connected(cluster.address_of(self.plan.spec), resources.this_machine()) as scratch:
+        machine = resources.this_machine()
+        with cluster.connected(cluster.address_of(self.plan.spec.ray.address), machine) as scratch:
             from sweeper.executors.tune import run_on_ray
 
             self.interrupts.install()
             self.interrupts.check()
             ready()
-            run_on_ray(self.dispatcher, self.share, self.interrupts, scratch)
+            run_on_ray(self.dispatcher, machine if self.share else None, self.interrupts, scratch)
         self.interrupts.install()
 
     def _tick(self) -> None:

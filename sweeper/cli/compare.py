@@ -7,14 +7,13 @@ from sweeper.cli.output import MOST_ROWS, Outcome, say, table
 from sweeper.report import change, tables
 from sweeper.report.summary import Summary
 from sweeper.report.wording import listed
-from sweeper.storage import expanded
 from sweeper.store.folder import Recorded, find_sweep
 
 WORDS = {"better": "better", "worse": "worse", "open": "within noise", "same": "the same runs"}
 
 
 def compare_command(arguments: Namespace) -> Outcome:
-    before, after = (Summary(Recorded.read(find_sweep(name, expanded(arguments.out)))) for name in arguments.sweeps)
+    before, after = (Summary(Recorded.read(find_sweep(name, arguments.out))) for name in arguments.sweeps)
     found = change.between(before, after, arguments.metric)
     metric, number = found.metric, tables.formatter(after, found.metric)
     rows = [

@@ -42,7 +42,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
             parser.add_argument(
                 "sweep", nargs="?", help="a sweep's folder or name, or a workspace (default: the latest sweep)"
             )
-            parser.add_argument("--out", type=Path, default=Path("sweeps"), help="the workspace (default: ./sweeps)")
+            parser.add_argument("--out", default="sweeps", help="the workspace (default: ./sweeps)")
         return parser
 
     launch = command(
@@ -69,7 +69,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     compare = command("compare", "pair two sweeps by cell and seed, and say what moved")
     compare.add_argument("sweeps", nargs=2, metavar="SWEEP", help="before and after: a folder or a name each")
     compare.add_argument("--metric", help="default: the score that the second compares on")
-    compare.add_argument("--out", type=Path, default=Path("sweeps"), help="the workspace (default: ./sweeps)")
+    compare.add_argument("--out", default="sweeps", help="the workspace (default: ./sweeps)")
 
     submit = command("submit", "run a sweep on a Ray cluster through the Jobs API")
     submit.add_argument(
@@ -87,6 +87,12 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     for parser in (launch, submit):
         parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="a=1,2 is an axis; see `sweeper list`")
         parser.add_argument("--fresh", action="store_true", help="run every trial again")
+
+    doctor = command("doctor", "check this machine or a cluster, with a tiny trial on every kind of node")
+    doctor.add_argument("cluster", nargs="?", metavar="ADDRESS", help="a head's host:port, or its dashboard's URL")
+    doctor.add_argument("--address", help="the same")
+    doctor.add_argument("--out", default="sweeps", help="the workspace to check (default: ./sweeps)")
+    doctor.add_argument("--wait", type=float, default=600, metavar="SECONDS", help="for nodes (default: 600)")
 
     data = command("data", "fetch and describe a data set, or show how your own file is read")
     data.add_argument("data", help="a name or a path")

@@ -14,7 +14,7 @@ from sweeper.api.pace import Pace
 from sweeper.cli.output import Outcome, console, near, say, table
 from sweeper.direction import Direction
 from sweeper.errors import Refusal, nearest
-from sweeper.storage import expanded
+from sweeper.storage import local_workspace
 from sweeper.store.folder import Recorded, find_sweep
 from sweeper.store.formats import MANIFEST, log_name
 from sweeper.store.workspace import Workspace
@@ -99,18 +99,18 @@ def _watch(folder: Path) -> dict[str, Any]:
 
 
 def status_command(arguments: Namespace) -> Outcome:
-    latest = find_sweep(arguments.sweep, expanded(arguments.out))
+    latest = find_sweep(arguments.sweep, arguments.out)
     if arguments.watch:
         found = [_watch(latest)]
     else:
-        whole = arguments.sweep is None or expanded(arguments.sweep).resolve() == latest.parent
+        whole = arguments.sweep is None or local_workspace(arguments.sweep).resolve() == latest.parent
         others = sorted(latest.parent.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime_ns)
         _list(found := [progress(path.parent) for path in others] if whole else [progress(latest)])
     return 0, found[-1] | {"sweeps": found}
 
 
 def logs_command(arguments: Namespace) -> Outcome:
-    recorded = Recorded.read(folder := find_sweep(arguments.sweep, expanded(arguments.out)))
+    recorded = Recorded.read(folder := find_sweep(arguments.sweep, arguments.out))
     named = {trial.slot.id: trial for trial in recorded.trials}
     failed = [name for name, trial in named.items() if trial.state == "failed"]
     if (name := arguments.trial or next(iter(failed), None)) is None:

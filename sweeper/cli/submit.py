@@ -10,7 +10,7 @@ from sweeper.cli.output import Outcome, near, say, table
 from sweeper.errors import Refusal, printable, redact
 from sweeper.executors.jobs import Jobs
 from sweeper.plan.overrides import parse
-from sweeper.storage import expanded
+from sweeper.storage import expanded, is_address
 
 
 def submit_command(arguments: Namespace) -> Outcome:
@@ -19,7 +19,7 @@ def submit_command(arguments: Namespace) -> Outcome:
     managing = arguments.list or arguments.logs or arguments.stop or arguments.fetch
     if bool(managing) == bool(arguments.overrides):
         raise Refusal("Give either a sweep, such as ablation=heads, or one of --list, --logs, --stop and --fetch.")
-    plan = None if managing else plan_sweep(arguments.overrides)
+    plan = None if managing else plan_sweep(arguments.overrides, here=False)
     jobs = Jobs(arguments.address)
     if arguments.list:
         found = jobs.listing()
@@ -39,8 +39,9 @@ def submit_command(arguments: Namespace) -> Outcome:
         return 0, {"job": arguments.fetch, "dir": str(folder)}
     job = arguments.logs
     if plan:
-        outs = [override.value for override in map(parse, arguments.overrides) if override.key == "out"]
-        job = jobs.submit(plan, outs[-1] if outs else "~/sweeps", arguments.fresh, arguments.env)
+        outs = [plan.spec.out if is_address(plan.spec.out) else "~/sweeps"]
+        outs += [override.value for override in map(parse, arguments.overrides) if override.key == "out"]
+        job = jobs.submit(plan, outs[-1], arguments.fresh, arguments.env)
         say(f"Submitted {job}")
     again = f"sweeper submit --address {shlex.quote(redact(arguments.address))}"
     code, status = 0, "submitted"

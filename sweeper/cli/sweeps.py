@@ -11,7 +11,6 @@ from sweeper.cli.output import Outcome, near, say
 from sweeper.cli.status import progress
 from sweeper.errors import Refusal
 from sweeper.records import label
-from sweeper.storage import expanded
 from sweeper.store.folder import find_sweep
 
 
@@ -21,7 +20,7 @@ def report_command(arguments: Namespace) -> Outcome:
     from sweeper.report.layout import Wishes
     from sweeper.report.overall import overall
 
-    folder = find_sweep(arguments.sweep, expanded(arguments.out))
+    folder = find_sweep(arguments.sweep, arguments.out)
     if arguments.digits is not None and not 0 <= arguments.digits <= 12:
         raise Refusal(f"--digits {arguments.digits}: give 0 to 12.")
     rows, columns, scores = (
@@ -40,7 +39,7 @@ def ui_command(arguments: Namespace) -> Outcome:
 
     with (
         suppress(KeyboardInterrupt),
-        serving(find_sweep(arguments.sweep, expanded(arguments.out)), arguments.port, arguments.cell) as (link, server),
+        serving(find_sweep(arguments.sweep, arguments.out), arguments.port, arguments.cell) as (link, server),
     ):
         say(f"MLflow: {link}" + "\nCtrl-C stops the server." * bool(server))
         if sys.stdout.isatty() and (
@@ -54,7 +53,7 @@ def ui_command(arguments: Namespace) -> Outcome:
 def export_command(arguments: Namespace) -> Outcome:
     from sweeper.api.finished import export
 
-    target, about = export(find_sweep(arguments.sweep, expanded(arguments.out)), arguments.to, arguments.cell)
+    target, about = export(find_sweep(arguments.sweep, arguments.out), arguments.to, arguments.cell)
     say(f"Exported {label(about['axes'])}, seed {about['seed']}{' (a preview)' * about['preview']}, to {near(target)}")
     say(f"Next: sweeper predict {near(target)} --support labelled.csv texts.csv")
     return 0, {"dir": str(target), **about}

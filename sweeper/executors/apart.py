@@ -45,7 +45,6 @@ _NOT_FORKABLE = ("jax", "tensorflow")
 @dataclass(frozen=True)
 class Setting:
     source: Source
-    threads: int
     tracked: bool
     lasting: bool
     """One runner takes trial after trial, until one fails."""
@@ -53,6 +52,7 @@ class Setting:
     """Imported once, for all runners."""
     preloads: bool = True
     """Whether the keeper imports the objective too."""
+    threads: int = 1
 
 
 class Apart:

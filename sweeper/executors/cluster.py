@@ -18,7 +18,6 @@ from sweeper.errors import Refusal, cause, redact
 from sweeper.executors import janitor, ray_private
 from sweeper.executors.process import environment
 from sweeper.executors.resources import Node
-from sweeper.plan.spec import Spec
 
 PACKAGE = Path(__file__).parent.parent
 REAL_HOME = "SWEEPER_REAL_HOME"
@@ -41,9 +40,9 @@ QUIET = {
 }
 
 
-def address_of(spec: Spec) -> str | None:
+def address_of(given: str | None) -> str | None:
     """The cluster to join, if any. A Ray that the calling program started counts as one."""
-    address = spec.ray.address or os.environ.get("RAY_ADDRESS") or None
+    address = given or os.environ.get("RAY_ADDRESS") or None
     if address and "://" in address:
         raise Refusal(
             f"The Ray address {redact(address)} is not a head node's host:port. To reach a cluster from outside, use "
@@ -81,6 +80,12 @@ def connected(address: str | None, machine: Node) -> Iterator[Path]:
         for name in ("ray", "ray.tune", "ray.air", "ray.train"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         yield scratch
+
+
+def restore_home() -> None:
+    """In a worker of a private Ray, which was started with another."""
+    if home := os.environ.pop(REAL_HOME, None):
+        os.environ["HOME"] = home
 
 
 def _forget_token() -> None:
@@ -145,18 +150,3 @@ def _join(stack: ExitStack, scratch: Path, address: str) -> None:
             f"Cannot join the Ray cluster at {address} ({cause(error)}). Launch on one of its nodes, with its "
             "host:port and token, or use `sweeper submit`."
         ) from None
-
-
-def nodes() -> list[Node]:
-    import ray
-
-    found = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Node(held.get("CPU", 0), held.get("GPU", 0), held.get("memory", 0) / 1e9) for held in found]
-
-
-def addable_nodes() -> list[Node]:
-    """The kinds of node that the cluster's autoscaler may start."""
-    with suppress(Exception):  # ray.wait=true stands in where this fails
-        groups = ray_private.addable_resources()
-        return [Node(held.get("CPU", 0), held.get("GPU", 0), held.get("memory", 1e18) / 1e9) for held in groups]
-    return []

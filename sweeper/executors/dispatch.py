@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from sweeper.errors import redact
-from sweeper.executors.resources import Share
 from sweeper.records import UNFORESEEN, Slot, TrialResult, TrialSpec
 from sweeper.schedule.schedule import Schedule
 from sweeper.store.weights import Weights
@@ -42,14 +41,14 @@ class Dispatcher:
     def note(self, message: str) -> None:
         self.schedule.note(message)
 
-    def next(self, share: Share) -> TrialSpec | None:
+    def next(self) -> TrialSpec | None:
         """A trial that can start now."""
         self.seconds_left()
         if (planned := self.schedule.next()) is None:
             return None
         self._intact(planned)
         files = {name: self.inputs.current(path) for name, path in planned.files.items()}
-        spec = replace(planned, files=files, threads=share.threads, gpus=share.gpus)
+        spec = replace(planned, files=files)
         spec.checkpoint = self.weights.find("checkpoints", spec.whole_key)
         spec.weights = self.weights.find("weights", spec.fit_key) if spec.fit_key and not spec.pause_at else None
         spec.shares_fit = bool(spec.fit_key and spec.shares_fit and spec.weights is None)
@@ -96,11 +95,15 @@ class Dispatcher:
         self._stored = 0
         self.weights.trim(self.plan.spec.keep.gb * 1e9, self.schedule.needed(), self.schedule.best_fits)
 
+    def again(self, slot: Slot) -> None:
+        del self.running[slot]
+        self.schedule.again(slot)
+
     def finish(self, slot: Slot, result: TrialResult) -> None:
-        spec = self.running.pop(slot)
-        if not self._intact(spec):
-            self.schedule.again(slot)
+        if not self._intact(self.running[slot]):
+            self.again(slot)
             return
+        spec = self.running.pop(slot)
         result.error, result.log = redact(result.error), redact(result.log)
         result.environment |= self.origin
         for path in result.environment.get(UNFORESEEN, ()):

@@ -12,10 +12,10 @@ from typing import Any
 
 import psutil
 
-from sweeper.executors import children, restoring
+from sweeper.executors import cards, children, restoring
 from sweeper.executors.dispatch import Dispatcher
 from sweeper.executors.interrupts import Interrupts
-from sweeper.executors.process import limited_threads
+from sweeper.executors.process import environment, limited_threads
 from sweeper.executors.resources import Share
 from sweeper.executors.running import Send, TimedOut, execute, timed_out, with_logged
 from sweeper.objectives import closure, output, own_mlflow
@@ -81,6 +81,7 @@ class Inline:
             with (
                 own_mlflow.redirected(source.reference, self.tracked),
                 restoring.restored(),
+                environment(cards.HIDDEN if self.plan.spec.resources.gpus == 0 else {}),
                 source.as_script(),
                 children.spawning(source.code, with_main=source.given is not None),
                 output.captured() as printed,
@@ -119,7 +120,8 @@ def run_inline(dispatcher: Dispatcher, share: Share, interrupts: Interrupts) -> 
     children.adopt_orphans()
     try:
         with limited_threads(share.threads):
-            while spec := dispatcher.next(share):
+            while spec := dispatcher.next():
+                spec.threads, spec.gpus = share.threads, share.gpus
                 send = partial(dispatcher.receive, spec.slot)
                 limit = min(dispatcher.plan.spec.trial.timeout or math.inf, dispatcher.seconds_left())
                 result = inline.run(spec, send, limit if math.isfinite(limit) else None)

@@ -62,7 +62,7 @@ class Jobs:
             )
 
     def submit(self, plan: Plan, out: str, fresh: bool, passed: Sequence[str]) -> str:
-        """`out` is a folder on the head node. Submitting the same sweep again resumes it."""
+        """`out` is a folder on the head node, or an address. Submitting the same sweep again resumes it."""
         if missing := [name for name in passed if name not in os.environ]:
             raise Refusal(
                 f"--env {redact(missing[0].partition('=')[0])}: give the name of a variable that is set here."
@@ -127,6 +127,18 @@ class Jobs:
             self.client.stop_job(job)
         self.wait(job)
 
+    def run(self, name: str, command: Sequence[str]) -> str:
+        """A short job with this sweeper at hand, which leaves no trace. Returns its log."""
+        with tempfile.TemporaryDirectory() as scratch:
+            cluster.copy_package(Path(scratch))
+            job = self._submit(name, command, Path(scratch), {})
+        self.wait(job)
+        with self._asking():
+            log = str(self.client.get_job_logs(job))
+            with suppress(RuntimeError):
+                self.client.delete_job(job)
+        return log
+
     def fetch(self, job: str, target: Path) -> Path:
         """Into `target`, which becomes a workspace of its own."""
         marker = target / ".fetched"
@@ -136,14 +148,7 @@ class Jobs:
             found = re.search(f"^{FOLDER_LINE}(.+)$", self.client.get_job_logs(job), re.M)
         if found is None:
             raise Refusal(f"The job {job} has not begun a sweep. See why with --logs {job}.")
-        with tempfile.TemporaryDirectory() as scratch:
-            cluster.copy_package(Path(scratch))
-            carrier = self._submit("fetch", ["python", "-m", "sweeper.executors.archive", found[1]], Path(scratch), {})
-        self.wait(carrier)
-        with self._asking():
-            log = self.client.get_job_logs(carrier)
-            with suppress(RuntimeError):
-                self.client.delete_job(carrier)
+        log = self.run("fetch", ["python", "-m", "sweeper.executors.archive", found[1]])
         target.mkdir(parents=True, exist_ok=True)
         marker.touch()
         archive.decode(log, target)

@@ -24,20 +24,37 @@ def forget_token() -> None:
     importlib.import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
 
 
-def addable_resources() -> list[Mapping[str, float]]:
-    """Of each kind of node that the cluster's autoscaler may start."""
+def published_node_kinds() -> list[Mapping[str, float]]:
+    """Hosted autoscalers publish theirs. Ray's own do not."""
     from ray._private.state import state
 
     config = state.get_cluster_config()
     return [dict(group.resources) for group in (config.node_group_configs if config else ()) if group.max_count]
 
 
-def keep_idle_actors(tune_controller: Any, more: int) -> bool:
-    """Tune would end them while a study waits, and each costs seconds to start again. False before the first trial."""
+def kuberay_cluster(name: str, namespace: str) -> Mapping[str, Any]:
+    from ray.autoscaler._private.kuberay.node_provider import KubernetesHttpApiClient
+
+    return KubernetesHttpApiClient(namespace).get(f"rayclusters/{name}")
+
+
+def kuberay_config(resource: Mapping[str, Any]) -> Mapping[str, Any]:
+    from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+
+    return _derive_autoscaling_config_from_ray_cr(dict(resource))
+
+
+def keep_idle_actors(tune_controller: Any, request: Any, more: int) -> None:
+    """Tune would end them while a study waits, and each costs seconds to start again."""
+    tune_controller._tune_controller._actor_cache.increase_max(request, more)
+
+
+def withdraw(tune_controller: Any, trial: Any) -> None:
+    """Tune stops a pending trial, but goes on counting it as one that needs an actor."""
     controller = tune_controller._tune_controller
-    if controller._trials:
-        controller._actor_cache.increase_max(controller._trials[0].placement_group_factory, more)
-    return bool(controller._trials)
+    if trial in controller._staged_trials:
+        controller._unstage_trial_with_resources(trial)
+    controller.stop_trial(trial)
 
 
 def forget_finished_trials(tune_controller: Any) -> None:

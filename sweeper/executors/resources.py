@@ -4,7 +4,6 @@ import math
 import os
 import platform
 import re
-import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from sweeper.errors import Refusal
+from sweeper.executors import cards
 from sweeper.plan.cells import Plan
 
 USABLE_MEMORY = 0.85
@@ -23,6 +23,10 @@ class Node:
     cpus: float
     gpus: float
     memory_gb: float
+    """Infinite where a node is yet to be added, and its kind does not say."""
+    card: str | None = None
+    """Ray's name for its kind of card."""
+    card_gb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,16 @@ class Share:
     cpus: float
     gpus: float
     memory_gb: float
+    card: str | None = None
+    """The kind that it must get."""
 
     @property
     def threads(self) -> int:
         return max(1, int(self.cpus))
 
     def slots(self, node: Node) -> int:
+        if self.card not in (None, node.card):
+            return 0
         # A fraction of a GPU comes from one card: 0.4 packs two on each.
         by_gpu = (
             node.gpus * int(1 / self.gpus + 1e-9)
@@ -64,14 +72,8 @@ def this_machine() -> Node:
     memory = psutil.virtual_memory().total
     if (limit := _limit("memory.max"))[0] != "max":
         memory = min(memory, int(limit[0]))
-    return Node(cpus, _gpus(), USABLE_MEMORY * memory / 1e9)
-
-
-def _cards() -> list[str]:
-    with suppress(OSError, subprocess.SubprocessError):
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=20, check=True).stdout
-        return re.findall(r"(?m)^GPU \d+: ([^(\n]*[^(\s])", listing)
-    return []
+    gpus = cards.count()
+    return Node(cpus, gpus, USABLE_MEMORY * memory / 1e9, card_gb=cards.smallest_gb() if gpus else None)
 
 
 def described(share: Share) -> str:
@@ -79,21 +81,15 @@ def described(share: Share) -> str:
     processor = platform.machine()
     with suppress(OSError, IndexError):
         processor = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())[0]
-    cards = f" and {share.gpus:g} {' or '.join(dict.fromkeys(_cards()))}" if share.gpus else ""
-    return f"{share.threads} core{'s' * (share.threads > 1)} ({processor}){cards} each"
-
-
-def _gpus() -> int:
-    count = len(_cards())
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        count = min(count, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
-    return count
+    card = f" and at most {share.gpus:g} {' or '.join(dict.fromkeys(cards.names()))}" if share.gpus else ""
+    return f"{share.threads} core{'s' * (share.threads > 1)} ({processor}){card} each"
 
 
 def share_for(plan: Plan, nodes: Sequence[Node], local: bool) -> Share:
     """Unless told: a GPU each where there are any, and one core, or more where cores would otherwise idle.
 
-    The choice ignores what is already in the ledger and `resources.parallel`, since threads can alter last digits.
+    `Packing` then divides the cards. The choice ignores what is already in the ledger and `resources.parallel`, since
+    threads can alter last digits.
     """
     asked = plan.spec.resources
     gpus = asked.gpus if asked.gpus is not None else float(any(node.gpus for node in nodes))
@@ -101,9 +97,8 @@ def share_for(plan: Plan, nodes: Sequence[Node], local: bool) -> Share:
         raise Refusal(f"resources.gpus={gpus:g}: above 1, use a whole number.")
     memory = asked.memory_gb
     if memory is None:  # an estimate limits how many run at once, but never refuses
-        memory = min(
-            max(cell.base.checked.memory_gb for cell in plan.cells), max((n.memory_gb for n in nodes), default=0)
-        )
+        largest = max((node.memory_gb for node in nodes if node.cpus and node.gpus >= gpus), default=0)
+        memory = min(max(cell.base.checked.memory_gb for cell in plan.cells), largest)
     cpus = asked.cpus or 1.0
     if local and asked.cpus is None:
         at_once = min(Share(1, gpus, memory).slots(nodes[0]), plan.manifest.planned)

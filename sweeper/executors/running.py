@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import codec
+from sweeper.executors import cards
 from sweeper.executors.process import reseed, versions
 from sweeper.objectives import own_mlflow
 from sweeper.records import UNFORESEEN, Point, TrialResult, TrialSpec
 from sweeper.trial import Metrics, Objective, Params, Stop, Trial
 
-OUT_OF_MEMORY = "Lower resources.parallel, raise resources.memory_gb or resources.gpus, or use smaller batches."
+OUT_OF_MEMORY = "Out of memory"  # how such errors begin
+LESS_MEMORY = "Lower resources.parallel, raise resources.memory_gb or resources.gpus, or use smaller batches."
 
 Send = Callable[[str, Any], None]
 """To the driver: `started`, `point`, `logged`, `warning`, `checkpoint` or `weights`, and what goes with it."""
@@ -159,16 +161,21 @@ def execute(objective: Objective, spec: TrialSpec, send: Send, unforeseen: Mappi
     about = {**versions(), "threads": spec.threads, "gpus": spec.gpus}
     result = TrialResult("complete", curve=trial.curve, started=time.time(), environment=about)
     try:
-        result.metrics = numbers_of(trial.run(objective), "What the objective returns")
+        if not (spec.gpus and cards.unusable(ask_driver=False)):
+            result.metrics = numbers_of(trial.run(objective), "What the objective returns")
     except Stop:
         pass
     except (Exception, SystemExit) as error:
         result.state, result.error = "failed", f"{type(error).__name__}: {error}".strip().removesuffix(":")[:2000]
         if isinstance(error, MemoryError) or re.search(r"out of memory|can't allocate memory", str(error), re.I):
-            result.error = f"Out of memory. {OUT_OF_MEMORY} ({result.error.splitlines()[0][:200]})"
+            result.error = f"{OUT_OF_MEMORY}. {LESS_MEMORY} ({result.error.splitlines()[0][:200]})"
         result.log = traceback.format_exc()[-20_000:]
     if trial.pruned:
         result.state, result.error, result.metrics = "pruned", "", result.metrics if spec.pause_at else {}
+    if spec.gpus and (reason := cards.unusable(ask_driver=True)):
+        result.state, result.error, result.metrics = "failed", reason, {}
+    elif spec.gpus and result.state != "failed":
+        result.environment |= cards.used()
     result.seconds = time.time() - result.started
     result.attached = trial.attachments if result.state == "complete" else {}
     result.environment |= {UNFORESEEN: dict(unforeseen)} if unforeseen else {}

@@ -16,32 +16,39 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweeper.executors import cluster, ray_private, resources
+from sweeper.executors import cards, ray_private, resources
 from sweeper.executors.apart import Setting
+from sweeper.executors.census import CARD, Census
 from sweeper.executors.dispatch import Dispatcher
 from sweeper.executors.interrupts import Interrupts
 from sweeper.executors.mailbox import Mailbox
-from sweeper.executors.resources import Share
-from sweeper.executors.running import OUT_OF_MEMORY
+from sweeper.executors.packing import Packing
+from sweeper.executors.resources import Node, Share
+from sweeper.executors.running import LESS_MEMORY, OUT_OF_MEMORY
 from sweeper.executors.worker import Driver, Parcel, Worker
 from sweeper.records import Slot, TrialResult
 
 POLL_SECONDS = 0.2
 RECOUNT_SECONDS = 2.0
 ACTOR_SECONDS = 30.0  # how long a trial waits for the actor that it requested, while later trials pass it
-MOST_AWAITED = 16  # trials left pending beyond today's slots, as a request to the autoscaler
+EVICT_SECONDS = 1.0  # how often idle actors make way for a trial with another share
+NO_CARDS_KNOWN = (
+    "No node with a GPU is known, so trials run without one until such a node joins. resources.gpus=1 waits for it."
+)
 
 
 class Coordinator:
     """The driver's side. Tune calls it through the three small classes below, all on the main thread."""
 
-    def __init__(self, dispatcher: Dispatcher, share: Share | None, interrupts: Interrupts) -> None:
-        """`share` is given for a private Ray; on a cluster it follows from the nodes."""
-        self.dispatcher, self.interrupts, plan = dispatcher, interrupts, dispatcher.plan
+    def __init__(self, dispatcher: Dispatcher, machine: Node | None, interrupts: Interrupts) -> None:
+        """`machine` is given for a private Ray."""
+        self.dispatcher, self.machine, self.interrupts, plan = dispatcher, machine, interrupts, dispatcher.plan
         self.spec = plan.spec
-        self.machine = resources.this_machine() if share else None
-        self.growing = False
-        self.share = share or self._cluster_share()
+        self.census = None if machine else Census(dispatcher.note, interrupts.check)
+        self.packing = Packing(plan, dispatcher.schedule.left, local=bool(machine))
+        self._survey(refusing=not self.spec.ray.wait)
+        if self.spec.ray.wait and self.census and self.spec.resources.gpus is None and not self.packing.whole.gpus:
+            dispatcher.note(NO_CARDS_KNOWN)
         node = ray.get_runtime_context().get_node_id()
         placed: dict[str, Any] = {
             "num_cpus": 0,
@@ -51,14 +58,13 @@ class Coordinator:
         self.mailbox: Any = ray.remote(max_task_retries=3, **placed)(Mailbox).remote()
         setting = Setting(
             replace(plan.source, given=None),
-            self.share.threads,
             tracked=plan.spec.mlflow.enabled and plan.source.users_own,
             lasting=plan.objective.reuses_process,
             libraries=["optuna"] * any(study.prunes for study in plan.studies),
         )
-        self.driver = Driver(node, Path.cwd(), self.mailbox, setting)
+        self.driver = Parcel(Driver(node, Path.cwd(), self.mailbox, setting))
         self.trials: dict[str, tuple[Slot, Parcel]] = {}
-        self.slots = 0
+        self.requests: dict[Share, tune.PlacementGroupFactory] = {}
         self.failure: Exception | None = None
         self._polled = self._counted = -math.inf
 
@@ -70,27 +76,36 @@ class Coordinator:
         except Exception as error:
             self.failure = error
 
-    def _cluster_share(self) -> Share:
-        present, addable = cluster.nodes(), cluster.addable_nodes()
-        share = resources.share_for(self.dispatcher.plan, present + addable, local=False)
-        self.growing = self.spec.ray.wait or any(share.slots(node) for node in addable)
-        if not self.growing:
-            resources.check(share, present)
-        return share
-
-    def _count_slots(self) -> None:
-        nodes = [self.machine] if self.machine else cluster.nodes()
-        if reason := resources.shortfall(self.share, nodes):
+    def _survey(self, refusing: bool = False) -> None:
+        present = self.census.present() if self.census else [*filter(None, [self.machine])]
+        addable = self.census.addable() if self.census else []
+        self.packing.survey(present, addable)
+        # The autoscaler adds no node for a resource that the node's kind does not declare.
+        self._reserves_memory = self.census is not None and all(math.isfinite(node.memory_gb) for node in addable)
+        if refusing:
+            resources.check(self.packing.whole, present + addable)
+        if reason := resources.shortfall(self.packing.whole, present):
             self.dispatcher.note(f"Waiting for the cluster to add a node: {reason}.")
-        slots = sum(self.share.slots(node) for node in nodes) + MOST_AWAITED * self.growing
-        self.slots = max(1, min(slots, self.spec.resources.parallel or slots))
+
+    def _request(self, share: Share) -> tune.PlacementGroupFactory:
+        """One bundle, so that all of a trial's cards are on one node."""
+        held = {"CPU": share.cpus, "GPU": share.gpus, "memory": int(share.memory_gb * 1e9) * self._reserves_memory}
+        held |= {f"{CARD}{share.card}": 0.001} if share.card else {}
+        return tune.PlacementGroupFactory([{name: amount for name, amount in held.items() if amount}])
 
     def suggest(self, trial_id: str) -> Any:
-        spec = self.dispatcher.next(self.share) if len(self.trials) < self.slots else None
-        if spec is None:
+        if (found := self.packing.next(self.dispatcher.next)) is None:
             return Searcher.FINISHED if self.dispatcher.done else None
-        self.trials[trial_id] = (spec.slot, parcel := Parcel((self.driver, spec, self.spec.trial.timeout)))
-        return {"parcel": parcel}
+        spec, share = found
+        if share not in self.requests:
+            self.requests[share] = self._request(share)
+        self.trials[trial_id] = (spec.slot, parcel := Parcel((spec, self.spec.trial.timeout)))
+        return {
+            "parcel": parcel,
+            "driver": self.driver,
+            "share": Parcel(share),
+            "request": Parcel(self.requests[share]),
+        }
 
     def step(self) -> None:
         self.interrupts.check()
@@ -100,7 +115,7 @@ class Coordinator:
         now = time.monotonic()
         if now - self._counted > RECOUNT_SECONDS:
             self._counted = now
-            self._count_slots()
+            self._survey()
         if self.trials and now - self._polled > POLL_SECONDS:
             self._collect()
             self.dispatcher.tick()
@@ -118,11 +133,24 @@ class Coordinator:
         parcel.take()
         if result is None:
             result = TrialResult(
-                "failed", error=f"Out of memory: Ray ended the worker. {OUT_OF_MEMORY}", log=str(error)
+                "failed", error=f"{OUT_OF_MEMORY}: Ray ended the worker. {LESS_MEMORY}", log=str(error)
             )
             if not isinstance(error, ray.exceptions.OutOfMemoryError):
                 result.error, result.lost = "A worker died: the system ended it, or its node left.", True
-        self.dispatcher.finish(slot, result)
+        if self.packing.release(slot, result.environment.get(cards.PEAK), result.error.startswith(OUT_OF_MEMORY)):
+            self.dispatcher.note("A trial ran out of memory. It is tried again with a larger share of a GPU.")
+            self.dispatcher.again(slot)
+        else:
+            self.dispatcher.finish(slot, result)
+
+    def withdraws(self, trial_id: str) -> bool:
+        """A pending trial goes back to the schedule if it waits for what it would no longer ask for."""
+        if trial_id not in self.trials or not self.packing.outdated(self.trials[trial_id][0]):
+            return False
+        slot, _ = self.trials.pop(trial_id)
+        self.packing.release(slot)
+        self.dispatcher.again(slot)
+        return True
 
 
 class _Unsaved:
@@ -177,36 +205,45 @@ class _Callback(_Unsaved, TrialProgressCallback):
 class _Scheduler(_Unsaved, FIFOScheduler):
     def __init__(self, coordinator: Coordinator) -> None:
         super().__init__(coordinator)
-        self.warm = 0
+        self.warm: dict[Share, int] = {}
         self.pending: dict[Any, float] = {}
+        self._evicted = -math.inf
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         """The newest trial takes an idle actor. An older one would cancel the actor that is starting for it, and
         trials that are shorter than that start would never fill their slots."""
-        self._tend(tune_controller)
         now, trials = time.monotonic(), tune_controller.get_trials()
         self.pending = {trial: self.pending.get(trial, now) for trial in trials if trial.status == trial.PENDING}
+        with self.coordinator.guarded(), suppress(AttributeError):  # where Tune's internals differ, it is only slower
+            self._tend(tune_controller, now)
         overdue = (trial for trial, since in self.pending.items() if now - since > ACTOR_SECONDS)
         return next(overdue, next(reversed(self.pending), None))
 
-    def _tend(self, tune_controller: Any) -> None:
-        coordinator = self.coordinator
-        left = coordinator.dispatcher.schedule.left - len(coordinator.trials)
-        wanted = 0 if coordinator.dispatcher.done else max(0, min(coordinator.slots, left))
-        with suppress(AttributeError):  # where Tune's internals differ, the sweep is only slower
-            if ray_private.keep_idle_actors(tune_controller, wanted - self.warm):
-                self.warm = wanted
-            ray_private.forget_finished_trials(tune_controller)
+    def _tend(self, tune_controller: Any, now: float) -> None:
+        coordinator, blocked = self.coordinator, set()
+        if now - self._evicted > EVICT_SECONDS:
+            self._evicted = now
+            for trial in [trial for trial, since in self.pending.items() if now - since > EVICT_SECONDS]:
+                if coordinator.withdraws(trial.trial_id):
+                    del self.pending[trial]
+                    ray_private.withdraw(tune_controller, trial)
+                else:
+                    blocked.add(trial.config["share"].content)
+        left = 0 if coordinator.dispatcher.done else coordinator.dispatcher.schedule.left - len(coordinator.trials)
+        for share, request in coordinator.requests.items():
+            in_the_way = any(other != share and len({share.card, other.card} - {None}) < 2 for other in blocked)
+            wanted = (
+                0 if in_the_way else int(max(0, min(coordinator.packing.slots(share), coordinator.packing.most, left)))
+            )
+            ray_private.keep_idle_actors(tune_controller, request, wanted - self.warm.get(share, 0))
+            self.warm[share] = wanted
+        ray_private.forget_finished_trials(tune_controller)
 
 
-def run_on_ray(dispatcher: Dispatcher, share: Share | None, interrupts: Interrupts, scratch: Path) -> None:
-    coordinator = Coordinator(dispatcher, share, interrupts)
-    share = coordinator.share
-    request = {"CPU": share.cpus, "GPU": share.gpus}
-    if coordinator.machine is None:
-        request["memory"] = int(share.memory_gb * 1e9)
+def run_on_ray(dispatcher: Dispatcher, machine: Node | None, interrupts: Interrupts, scratch: Path) -> None:
+    coordinator = Coordinator(dispatcher, machine, interrupts)
     tuner = tune.Tuner(
-        tune.with_resources(Worker, tune.PlacementGroupFactory([{k: v for k, v in request.items() if v}])),
+        Worker,
         tune_config=tune.TuneConfig(
             search_alg=_Searcher(coordinator),
             scheduler=_Scheduler(coordinator),

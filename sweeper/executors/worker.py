@@ -14,8 +14,9 @@ import ray
 from ray import tune
 
 from sweeper import storage
+from sweeper.executors import cards
 from sweeper.executors.apart import Apart, Setting
-from sweeper.executors.cluster import REAL_HOME
+from sweeper.executors.cluster import restore_home
 from sweeper.executors.mailbox import Message
 from sweeper.records import Slot, TrialSpec
 
@@ -53,11 +54,15 @@ class Parcel:
 class Worker(tune.Trainable):
     """A Tune trial is one step of an actor that stays. The actor runs none of the user's code itself."""
 
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> Any:
+        return config["request"].content if "request" in config else None
+
     def setup(self, config: dict[str, Any]) -> None:
-        if home := os.environ.pop(REAL_HOME, None):
-            os.environ["HOME"] = home
-        driver: Driver = config["parcel"].content[0]
-        self.mailbox, setting = driver.mailbox, driver.setting
+        restore_home()
+        driver, share = config["driver"].content, config["share"].content
+        self.mailbox, setting = driver.mailbox, replace(driver.setting, threads=share.threads)
+        os.environ.update({} if share.gpus else cards.HIDDEN)  # Ray leaves them in view
         self.beside_driver = ray.get_runtime_context().get_node_id() == driver.node
         self.folder = Path(tempfile.gettempdir()) / f"sweeper-files-{uuid.uuid4().hex}"
         self.copied: set[Path] = set()
@@ -99,7 +104,7 @@ class Worker(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         spec: TrialSpec
-        _, spec, timeout = self.config["parcel"].take()  # Tune sends the config back with the result
+        spec, timeout = self.config["parcel"].take()  # Tune sends the config back with the result
         once = [path for path in (spec.weights, spec.checkpoint) if path and not self.beside_driver]
         spec.files = {name: self._local(path) for name, path in spec.files.items()}
         spec.weights, spec.checkpoint = (path and self._local(path) for path in (spec.weights, spec.checkpoint))

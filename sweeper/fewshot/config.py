@@ -173,6 +173,7 @@ class Config(Section):
     select: AdaptConfig = field(default_factory=AdaptConfig)
     eval: AdaptConfig = field(default_factory=AdaptConfig)
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
+    deterministic: bool | None = None
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> "Config":

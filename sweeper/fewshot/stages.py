@@ -3,14 +3,14 @@
 import functools
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from sweeper.fewshot import scores
+from sweeper.fewshot import ranks, scores
 from sweeper.fewshot.config import AdaptConfig, Config
 from sweeper.fewshot.data import corpus as corpora
 from sweeper.fewshot.data.corpus import Corpus
@@ -37,14 +37,15 @@ def configure(params: Mapping[str, Any]) -> Config:
     return Config.of({"train.epochs": 0, **params})
 
 
+def devices(trial: Trial) -> list[str]:
+    return [f"cuda:{card}" for card in range(math.ceil(trial.gpus))] or ["cpu"]
+
+
 def build(params: Mapping[str, Any], trial: Trial) -> tuple[Trainer, Corpus]:
     config = configure(params)
     corpus = corpora.load(config.data.name)
     torch.set_num_threads(trial.threads)
-    device = "cuda" if trial.gpus and torch.cuda.is_available() else "cpu"
-    if trial.gpus and device == "cpu":
-        trial.warn("Trials hold a GPU that torch cannot use, and run on the CPU. Install a CUDA build of torch.")
-    trainer = Trainer(config, texts_of(corpus), trial.seed, device)
+    trainer = Trainer(config, texts_of(corpus), trial.seed, devices(trial)[0])
     trainer.model.notify = trial.warn
     return trainer, corpus
 
@@ -77,6 +78,12 @@ def fit(params: Params, trial: Trial) -> dict[str, Any]:
     if isinstance(model, Baseline):
         model.fit([corpus.texts[text] for text in corpus.texts_in("train")])
         return {"model": model.snapshot(), "epochs": 0}
+    with ranks.stepping(trainer, texts_of(corpus), trial.seed, devices(trial)[: config.train.tasks]) as step:
+        return _train(trainer, corpus, trial, step)
+
+
+def _train(trainer: Trainer, corpus: Corpus, trial: Trial, step: Callable[[Episodes], torch.Tensor]) -> dict[str, Any]:
+    config, model = trainer.config, trainer.model
     watched = "val/f1" if config.episode.kind == "one_class" else "val/acc"
     epoch = 0
     best: dict[str, Any] = {"epochs": 0}
@@ -92,7 +99,7 @@ def fit(params: Params, trial: Trial) -> dict[str, Any]:
         torch.manual_seed(int(np.random.SeedSequence([trial.seed, epoch]).generate_state(1)[0]))
         episodes = draw(corpus, config.episode, "train", config.train.tasks * config.train.batches, trial.seed, epoch)
         model.expect(episodes.texts(config.episode.kind == "one_class"))
-        loss = float(torch.stack([trainer.step(batch) for batch in episodes.batches(config.train.tasks)]).mean())
+        loss = float(torch.stack([step(batch) for batch in episodes.batches(config.train.tasks)]).mean())
         val = measure(trainer, corpus, "val", _selecting(trainer), trial.seed)[0]
         if not best["epochs"] or _rank(val[watched]) > _rank(best["val"][watched]):
             best = {"epochs": epoch, "val": val, "model": model.snapshot()}

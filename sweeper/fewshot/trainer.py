@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -51,6 +52,11 @@ class Trainer:
     def __init__(self, config: Config, texts: Texts, seed: int, device: str = "cpu") -> None:
         kernels.keep_freed_memory()
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.precision != "fp32"
+        if config.deterministic:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.backends.cudnn.benchmark = False
+        if bool(config.deterministic) != torch.are_deterministic_algorithms_enabled():  # the call takes seconds
+            torch.use_deterministic_algorithms(bool(config.deterministic))
         torch.manual_seed(seed)
         self.config = config
         self.model = model = _model_class(config.model)(config, texts).to(device)
@@ -71,13 +77,16 @@ class Trainer:
             self.model.device.type, torch.bfloat16, self.config.precision == "bf16", cache_enabled=False
         )
 
-    def step(self, episodes: Episodes) -> Tensor:
-        """One outer step. The loss stays on the device, so that the host need not wait for it."""
+    def backward(self, episodes: Episodes) -> Tensor:
         if not self.model.training:
             self.model.train()
-        self.optimizer.zero_grad(set_to_none=False)
         with self._precision(), kernels.one_numpy_thread():
-            loss = self.learner.backward(episodes)
+            return self.learner.backward(episodes)
+
+    def step(self, episodes: Episodes) -> Tensor:
+        """One outer step. The loss stays on the device, so that the host need not wait for it."""
+        self.optimizer.zero_grad(set_to_none=False)
+        loss = self.backward(episodes)
         self.optimizer.step()
         return loss
 

@@ -60,7 +60,7 @@ class Plan:
     @property
     def folder(self) -> Path:
         name = re.sub(r"[^\w.-]+", "-", self.spec.name).strip("-.")[:60] or "sweep"
-        return Path(self.spec.out) / f"{name}-{self.manifest.id[:8]}"
+        return storage.local_workspace(self.spec.out) / f"{name}-{self.manifest.id[:8]}"
 
     def spec_content(self) -> dict[str, Any]:
         """Launchable as it is. It leaves out where it ran, which may hold credentials."""

@@ -31,7 +31,7 @@ from sweeper.plan.spec import (
     listed,
     seconds_in,
 )
-from sweeper.storage import expanded
+from sweeper.storage import expanded, is_address
 from sweeper.trial import Objective
 
 DEFAULT_BUDGET = 10
@@ -84,7 +84,8 @@ def compose(
     own = draft.own | {"objective": source.reference, "preset": preset}
     start = draft.origins.get("out", Path.cwd())
     start = Path.home() if "runtime_resources" in start.parts else start  # Ray deletes a job's working folder
-    own["out"] = str((start / expanded(str(own.get("out", "sweeps")))).resolve())
+    if not is_address(own.get("out")):
+        own["out"] = str((start / expanded(str(own.get("out", "sweeps")))).resolve())
     own.setdefault("name", source.attribute if source.version else "sweep")
     own["zip"] = _zipped(draft)
     if source.command:

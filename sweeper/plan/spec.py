@@ -1,5 +1,6 @@
 """The checked spec of a sweep."""
 
+import json
 import math
 import re
 import typing
@@ -55,6 +56,9 @@ class Dimension(Section):
         elif self.choices is not None:
             if not self.choices or self.low is not None or self.high is not None or self.log:
                 raise ValueError("give one or more choices, and no bounds beside them")
+            stored = {repr(choice): json.dumps(choice, default=repr) for choice in self.choices}
+            if len(set(stored.values())) < len(stored):
+                raise ValueError("a study cannot tell a tuple from the same list, or a key 1 from '1'; keep one")
         elif self.low is None or self.high is None:
             raise ValueError("give low and high, or choices")
         elif not -math.inf < self.low < self.high < math.inf:

@@ -7,10 +7,11 @@ from typing import Any
 
 from sweeper import codec
 from sweeper.direction import Direction
-from sweeper.errors import Refusal
+from sweeper.errors import Refusal, redact
 from sweeper.records import CellInfo, Manifest, Slot, TrialRow
-from sweeper.storage import expanded
+from sweeper.storage import expanded, is_address
 from sweeper.store.formats import MANIFEST, ROWS, STATUS, read_or_empty, read_versioned
+from sweeper.store.remote import fetched
 from sweeper.trial import Score
 
 
@@ -68,14 +69,21 @@ class Recorded:
             return None
 
 
-def find_sweep(name: str | Path | None, out: Path) -> Path:
+def _located(place: str | Path) -> Path:
+    return fetched(str(place)) if is_address(place) else expanded(place)
+
+
+def find_sweep(name: str | Path | None, out: str | Path) -> Path:
     """A sweep's folder by path, by the start of its name in the workspace, or else the one launched last."""
-    path = expanded(name or out)
+    path = _located(name or out)
     if (path / MANIFEST).exists():
         return path.resolve()
-    workspace, prefix = (path, "") if not name or any(path.glob(f"*/{MANIFEST}")) else (out, str(name or ""))
+    workspace, prefix = (
+        (path, "") if not name or is_address(name) or any(path.glob(f"*/{MANIFEST}")) else (_located(out), str(name))
+    )
     found = [file.parent for file in workspace.glob(f"*/{MANIFEST}") if file.parent.name.startswith(prefix)]
     if not found:
         what = f"no sweep named {prefix}" if prefix else "no sweep"
-        raise Refusal(f"There is {what} in {workspace}. Give a sweep's folder, or its workspace with --out.")
+        place = name if is_address(name) else out if is_address(out) else workspace
+        raise Refusal(f"There is {what} in {redact(str(place))}. Give a sweep's folder, or its workspace with --out.")
     return max(found, key=lambda folder: (folder / MANIFEST).stat().st_mtime_ns).resolve()

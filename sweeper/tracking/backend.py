@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shutil
 import sqlite3
 import time
 from collections.abc import Mapping
@@ -63,7 +64,8 @@ def connect(workspace: Path, uri: str) -> Any:
         return mlflow.MlflowClient(uri)
     with FileLock(workspace / ".mlflow.lock"):
         _create(workspace, mlflow)
-        follow_move(workspace)
+        _upgrade(workspace / "mlflow.db")
+        _follow_move(workspace)
         client = mlflow.MlflowClient(uri)
     # Waiting for the disk at each commit is a third of a run's cost, and the ledger can fill in what a power cut takes.
     with suppress(AttributeError):
@@ -100,6 +102,20 @@ def _create(workspace: Path, mlflow: Any) -> None:
     storage.write(database, template.read_bytes())
 
 
+def _upgrade(database: Path) -> None:
+    """MLflow refuses an older schema. A copy is upgraded, so that a kill in the middle harms nothing."""
+    with closing(sqlite3.connect(database, timeout=5)) as connection:
+        (version,) = connection.execute("SELECT version_num FROM alembic_version").fetchone()
+        if not mlflow_private.is_older(version):
+            return
+        before, partial = database.with_name(f"mlflow.before-{version}.db"), database.with_name(".mlflow.partial")
+        with closing(sqlite3.connect(before)) as copy:
+            connection.backup(copy)
+    shutil.copyfile(before, partial)
+    mlflow_private.upgrade_tables(f"sqlite:///{quote(str(partial))}")
+    partial.replace(database)
+
+
 def release(client: Any) -> None:
     """MLflow keeps connections and artifact paths for the whole process, even of a workspace that is gone."""
     with suppress(AttributeError):
@@ -109,11 +125,26 @@ def release(client: Any) -> None:
 
 
 def artifact_root(workspace: Path, uri: str) -> str | None:
-    """None leaves the choice to a server."""
-    return None if urlsplit(uri).scheme in ("http", "https", "databricks") else (workspace / "mlartifacts").as_uri()
+    """None leaves the choice to a server. A bare database has no one else to make it."""
+    bare = urlsplit(uri).scheme.partition("+")[0] in ("sqlite", "postgresql", "mysql", "mssql")
+    return (workspace / "mlartifacts").as_uri() if bare else None
 
 
-def follow_move(workspace: Path) -> None:
+def experiment_name(name: str, uri: str) -> str:
+    """Databricks takes only a path in its workspace."""
+    return f"/Shared/{name}" if uri.startswith("databricks") and not name.startswith("/") else name
+
+
+def refused(error: Exception) -> bool:
+    """The request was understood, and will not be carried out however often it is made."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    status = status or getattr(error, "get_http_status_code", lambda: 500)()
+    taken = getattr(error, "error_code", "") == "RESOURCE_ALREADY_EXISTS"  # by another launch, a moment ago
+    lacking = isinstance(error, ImportError | PermissionError)  # the means to reach an artifact store
+    return lacking or bool(400 <= status < 500 and status not in (408, 409, 429) and not taken)
+
+
+def _follow_move(workspace: Path) -> None:
     """MLflow stores absolute artifact paths, which a moved workspace leaves behind."""
     root = (workspace / "mlartifacts").as_uri()
     with closing(sqlite3.connect(workspace / "mlflow.db", timeout=5)) as database, database:

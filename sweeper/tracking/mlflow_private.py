@@ -16,6 +16,23 @@ def create_tables(uri: str) -> None:
     engine.dispose()
 
 
+def is_older(version: str) -> bool:
+    """Whether this MLflow can upgrade from that schema."""
+    from alembic.script import ScriptDirectory
+    from mlflow.store.db import utils
+
+    known = ScriptDirectory.from_config(utils._get_alembic_config(""))
+    return version in [step.revision for step in known.walk_revisions()][1:]
+
+
+def upgrade_tables(uri: str) -> None:
+    from mlflow.store.db import utils
+
+    engine = utils.create_sqlalchemy_engine(uri)
+    utils._upgrade_db(engine)
+    engine.dispose()
+
+
 def forget_artifact_paths() -> None:
     from mlflow.tracking._tracking_service import utils
 

@@ -5,13 +5,13 @@ import math
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sweeper import codec, storage
-from sweeper.errors import redact
+from sweeper.errors import cause, redact
 from sweeper.records import LOGGED, Manifest, Point, Slot, TrialResult, TrialRow
 from sweeper.store.workspace import Workspace
 from sweeper.tracking import backend, view
@@ -35,13 +35,17 @@ class Runs:
     def __init__(self, manifest: Manifest, folder: Path, workspace: Workspace, uri: str, experiment: str) -> None:
         self.manifest, self.folder, self.uri = manifest, folder, uri
         self.client = backend.connect(folder.parent, uri)
-        self.experiment = self._experiment(experiment)
+        self.experiment = self._experiment(backend.experiment_name(experiment, uri))
+        self.left_out: str | None = None
+        """Why the server lacks some files."""
         self.common = {"sweeper.sweep": manifest.id, "sweeper.workspace": workspace.id}
         if manifest.preview:
             self.common["sweeper.preview"] = "true"
         here = f"tags.`sweeper.workspace` = '{workspace.id}'"
-        everywhere = [experiment.experiment_id for experiment in self.client.search_experiments()]
-        open_runs = list(self._search(everywhere, f"{here} and attributes.status = 'RUNNING'"))
+        searched = [self.experiment]
+        if uri == backend.local_uri(folder.parent):  # a server may hold thousands of others, and forbid looking
+            searched = [experiment.experiment_id for experiment in self.client.search_experiments()]
+        open_runs = list(self._search(searched, f"{here} and attributes.status = 'RUNNING'"))
         live = {backend.view_key(other) for other in workspace.running() - {folder}}
         for run in open_runs:
             if run.data.tags.get("sweeper.sweep", "")[:8] not in live:
@@ -57,6 +61,16 @@ class Runs:
             for run in self._search([self.experiment], condition)
             if (tags := run.data.tags)
         }
+
+    @contextmanager
+    def _where_allowed(self, files: bool = False) -> Iterator[None]:
+        """A right that is lacking must not cost a run its scores or its status."""
+        try:
+            yield
+        except Exception as error:
+            if not backend.refused(error):
+                raise
+            self.left_out = f"files were not stored: {cause(error)}" if files else self.left_out
 
     def _search(self, experiments: list[str], condition: str) -> Iterator[Any]:
         token = None
@@ -126,7 +140,8 @@ class Runs:
         run = self._open("sweep", name, None, tags)
         if not self._viewed:
             key = f"mlflow.sharedViewState.{backend.view_key(self.folder)}"
-            self.client.set_experiment_tag(self.experiment, key, json.dumps(view.of_cells(self.manifest)))
+            with self._where_allowed():
+                self.client.set_experiment_tag(self.experiment, key, json.dumps(view.of_cells(self.manifest)))
             self._viewed = True
         return run
 
@@ -143,7 +158,10 @@ class Runs:
         """A trial that runs again, after a failure or with --fresh, supersedes its run: parameters cannot change."""
         place = f"{slot.cell}/{slot.name}"
         if place in self.runs and self.runs[place].logged is None:
-            self.client.delete_run(self.runs[place].id)
+            run = self.runs[place]
+            with self._where_allowed():
+                self._log(run, tags={"sweeper.run": f"superseded/{place}", "sweeper.level": "superseded"})
+                self.client.delete_run(run.id)
             del self.runs[place]
 
     def started(self, slot: Slot, params: Mapping[str, Any], seed: int) -> None:
@@ -171,7 +189,8 @@ class Runs:
             was_open = f"{trial.slot.cell}/{trial.slot.name}" in self.runs
             known = self._trial(trial.slot, result.started, tags)
             if trial.state == "failed":
-                self.client.log_text(known.id, f"{trial.error}\n\n{result.log}", "log.txt")
+                with self._where_allowed(files=True):
+                    self.client.log_text(known.id, f"{trial.error}\n\n{result.log}", "log.txt")
             own, settings = self._own(known, result), {"seed": trial.seed, **params}
             points = [*result.curve, *(Point(*point) for point in own["points"])]
             # MLflow shows a metric's value at its highest step, so the result goes one step past the curve.
@@ -195,7 +214,8 @@ class Runs:
             for name, content in {} if result.attachments else result.attached.items():
                 storage.write(folder / name, content, durable=False)
             if (folder / LOGGED).is_dir():
-                self.client.log_artifacts(run.id, str(folder / LOGGED))
+                with self._where_allowed(files=True):
+                    self.client.log_artifacts(run.id, str(folder / LOGGED))
             own = codec.unpack((folder / f"{LOGGED}.pack").read_bytes())
         return own
 
@@ -213,8 +233,9 @@ class Runs:
     def conclude(self, files: Sequence[Path], stamp: str, note: str, complete: bool) -> None:
         run, manifest = self.sweep(), self.manifest
         if run.stamp != stamp:
-            for path in files:
-                self.client.log_artifact(run.id, str(path), "figures" if path.parent.name == "figures" else None)
+            with self._where_allowed(files=True):
+                for path in files:
+                    self.client.log_artifact(run.id, str(path), "figures" if path.parent.name == "figures" else None)
             params = {
                 "preset": manifest.preset,
                 "cells": len(manifest.cells),

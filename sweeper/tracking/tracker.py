@@ -9,6 +9,7 @@ from typing import Any
 
 from sweeper.errors import cause
 from sweeper.records import Listener, Point, Slot, TrialResult, TrialRow
+from sweeper.tracking.backend import refused
 from sweeper.tracking.runs import Runs
 
 # Showing a trial as running doubles what it costs in MLflow, so one that ends this soon is written once.
@@ -18,13 +19,6 @@ PATIENCE = 30.0  # once the sweep has ended, a server that has failed for this l
 PATIENCE_IF_UNREACHED = 5.0
 
 Work = Callable[[Runs], None]
-
-
-def _hopeless(error: Exception) -> bool:
-    """The server understood the request, and refuses it."""
-    status = getattr(error, "get_http_status_code", lambda: 500)()
-    taken = getattr(error, "error_code", "") == "RESOURCE_ALREADY_EXISTS"  # by another launch, a moment ago
-    return bool(400 <= status < 500 and status not in (408, 409, 429) and not taken)
 
 
 class Tracker(Listener):
@@ -79,14 +73,15 @@ class Tracker(Listener):
             except Exception as error:  # MLflow passes on whatever its database or server raised
                 failing_since = failing_since or time.monotonic()
                 patience = PATIENCE if self._runs else PATIENCE_IF_UNREACHED
-                if _hopeless(error) or (self._closing.is_set() and time.monotonic() - failing_since > patience):
+                if refused(error) or (self._closing.is_set() and time.monotonic() - failing_since > patience):
                     self.problem = self.problem or cause(error)
-                    self._abandoned = self._runs is None or not _hopeless(error)
+                    self._abandoned = self._runs is None or not refused(error)
                 else:
                     time.sleep(min(wait, 2.0)) if self._closing.is_set() else self._closing.wait(wait)
                     wait = min(2 * wait, LONGEST_WAIT)
         with suppress(Exception):  # the next launch ends the runs that this leaves open
             if self._runs:
+                self.problem = self.problem or self._runs.left_out
                 self._runs.close()
 
     def _step(self) -> None:
@@ -102,7 +97,7 @@ class Tracker(Listener):
                 if slot is None or self._lasts(slot):
                     work(self._runs)
             except Exception as error:
-                if not _hopeless(error):  # to the back, so that one bad request holds up no other
+                if not refused(error):  # to the back, so that one bad request holds up no other
                     self._work.append(item)
                 raise
 

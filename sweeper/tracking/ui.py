@@ -37,12 +37,18 @@ def experiment_of(folder: Path) -> str | None:
     return read_or_empty(folder / STATUS).get("experiment")
 
 
-def _run_of(folder: Path, experiment: str, cell: int) -> str:
-    condition = f"tags.`sweeper.sweep` LIKE '{backend.view_key(folder)}%' and tags.`sweeper.run` = '{cell}'"
+@contextmanager
+def _reading() -> Iterator[None]:
     try:
-        found = backend.connect(folder.parent, backend.prepare(folder.parent)).search_runs([experiment], condition)
+        yield
     except Exception as error:  # MLflow passes on whatever its database or server raised
         raise Refusal(f"MLflow cannot be read ({cause(error)}).") from None
+
+
+def _run_of(folder: Path, experiment: str, cell: int) -> str:
+    condition = f"tags.`sweeper.sweep` LIKE '{backend.view_key(folder)}%' and tags.`sweeper.run` = '{cell}'"
+    with _reading():
+        found = backend.connect(folder.parent, backend.prepare(folder.parent)).search_runs([experiment], condition)
     if not found:
         raise Refusal(f"--cell {cell}: MLflow has no run of it. Cells count from 0; launching again fills MLflow in.")
     return str(found[0].info.run_id)
@@ -61,7 +67,8 @@ def serving(
     if uri == backend.local_uri(workspace):
         if not (workspace / "mlflow.db").exists():
             raise Refusal(f"{workspace} has no mlflow.db. Launch the sweep again to fill it in.")
-        backend.follow_move(workspace)
+        with _reading():  # which mends what a move or an upgrade of MLflow has left behind
+            backend.release(backend.connect(workspace, backend.prepare(workspace)))
     port = _choose_port(port)
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     settings = {**own_mlflow.QUIET, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}

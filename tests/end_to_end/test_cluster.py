@@ -3,20 +3,14 @@
 import itertools
 import json
 import os
-import secrets
-import shutil
 import subprocess
-import sys
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 import sweeper
-from sweeper.executors.cluster import QUIET
 from tests.conftest import write
+from tests.end_to_end.clusters import private_cluster
 from tests.processes import wait_for
 
 URL = "http://127.0.0.1:8265"
@@ -37,51 +31,19 @@ def train(params, trial):
 """
 
 
-class Cluster:
-    def __init__(self, temp):
-        self.temp, self.project = temp, temp / "project"
-        self.project.mkdir()
-        self.env = {name: value for name, value in QUIET.items() if "USAGE" in name or "UV" in name} | {
-            "HOME": str(temp / "home"),
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
-            "RAY_AUTH_TOKEN": secrets.token_hex(16),
-            "RAY_health_check_period_ms": "500",
-        }
-        self.processes = []
-        script = Path(__file__).with_name("two_nodes.sh")
-        head = self.spawn("head", "unshare", "--net", "bash", script, temp, self.project)
-        self.inside = ["nsenter", f"--net=/proc/{head.pid}/ns/net"]
-
-    def spawn(self, name, *command):
-        log = self.temp / f"{name}.log"
-        with log.open("w") as file:
-            self.processes.append(
-                process := psutil.Popen(list(map(str, command)), env=os.environ | self.env, stdout=file, stderr=file)
-            )
-        wait_for(lambda: "--block" in log.read_text() or process.poll() is not None)
-        assert process.poll() is None, log.read_text()
-        return process
-
-    def add_node(self, number):
-        return self.spawn(f"node{number}", *self.inside, "unshare", "--mount", "sh", self.temp / "node.sh", number)
-
-    def remove(self, process):
-        with suppress(psutil.NoSuchProcess):
-            for member in [process, *process.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
-
-
 @pytest.fixture(scope="module")
 def cluster():
-    if not shutil.which("ip") or subprocess.run(["unshare", "--net", "--mount", "true"], check=False).returncode:
-        pytest.skip("needs iproute2 and the right to make namespaces")
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as temp:
-        made = Cluster(Path(temp))
+    with private_cluster() as made:
+        made.start_head("bash", Path(__file__).with_name("two_nodes.sh"), made.temp, made.project)
         yield made
-        for process in made.processes:
-            made.remove(process)
+
+
+def add_node(cluster, number):
+    """With larger cards than the head's, and another Numba."""
+    write(cluster.temp / "other/numba-0.1.dist-info/METADATA", "Name: numba\nVersion: 0.1\n")
+    command = [*cluster.inside, "unshare", "--mount", "sh", cluster.temp / "node.sh", number]
+    path = f"{cluster.temp}/other:{os.environ['PYTHONPATH']}"
+    return cluster.spawn(f"node{number}", *command, CARD_MIB="80000", PYTHONPATH=path)
 
 
 @pytest.fixture
@@ -114,7 +76,7 @@ def test_two_nodes_fill_every_slot_and_one_may_leave(cluster, project, here):
     waiting.answer(expect=130)
     command = project(*words, "resources.gpus=0.5", "ray.address=127.0.0.2:6379")
     wait_for(lambda: len(started(here)) == 4 or command.process.poll() is not None)
-    node = cluster.add_node(3)
+    node = add_node(cluster, 3)
     wait_for(lambda: len(started(here)) == 8 or command.process.poll() is not None)
     slots = sorted((trial["node"], trial["gpu"]) for trial in started(here))
     assert slots == sorted(2 * list(itertools.product(["127.0.0.2", "127.0.0.3"], "01"))), command.err.read_text()
@@ -131,6 +93,77 @@ def test_two_nodes_fill_every_slot_and_one_may_leave(cluster, project, here):
             sum(other["gpu"] == trial["gpu"] and other["began"] <= trial["began"] < other["ended"] for other in trials)
             <= 2
         )
+
+
+SIZED = """
+import os, ray, sweeper
+
+def train(params, trial):
+    node = ray.util.get_node_ip_address()
+    if trial.gpus * {"127.0.0.2": 16, "127.0.0.4": 80}[node] < params["takes"]:
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+    return {"score": trial.gpus, "node": int(node[-1])}
+
+objective = sweeper.Objective(train, check=lambda params, _: sweeper.Checked(params, memory_gb=params["says"]))
+"""
+
+
+def test_mixed_cards_are_packed_and_a_node_with_other_versions_is_named(cluster, project, here):
+    node = add_node(cluster, 4)
+    write("sized.py", SIZED)
+    write(
+        "sized.yaml",
+        """
+        objective: sized.py:objective
+        metric: score
+        rows:
+          small: {says: 1, takes: 1}
+          large: {says: 14, takes: 14}
+          liar: {says: 1, takes: 60}
+          huge: {says: 1, takes: 99}
+        params: {says: 0, takes: 0}
+        seeds: 2
+        resources: {memory_gb: 0}
+        """,
+    )
+    answer = project("launch", "ablation=sized.yaml", "mlflow.enabled=false", "ray.address=127.0.0.2:6379").answer(1)
+    small, large, liar, huge = (
+        {name: score["mean"] for name, score in cell["metrics"].items()} for cell in answer.json["cells"]
+    )
+    assert (small["score"], large, liar, huge) == (0.5, {"score": 0.5, "node": 4}, {"score": 1, "node": 4}, {})
+    assert answer.json["trials"]["failed"] == 2
+    assert "(127.0.0.4) has numba 0.1 (the driver has" in answer.text
+    checks = project("doctor", URL).answer(1).json["checks"]
+    cluster.remove(node)
+    failed = [check for check in checks if check["status"] == "failed"]
+    assert [check["check"] for check in failed] == ["trial", "trial", "versions"]
+    assert all(
+        check["remedy"] and ("cannot use" in check["detail"] or "numba 0.1" in check["detail"]) for check in failed
+    )
+    assert [check["detail"] for check in checks if check["check"] == "cards"] in (
+        [[f"2 × Card, at least {size} GB each" for size in sizes] for sizes in ((17, 84), (84, 17))]
+    )
+
+
+def test_torchrun_gets_a_nodes_cards_and_no_gpus_means_none_in_view(cluster, project):
+    write(
+        "ranks.py",
+        """
+        import os, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.all_reduce(total := torch.tensor(dist.get_rank() + 1))
+        if dist.get_rank() == 0:
+            print(f"score: {int(total)} cards: {len(os.environ['CUDA_VISIBLE_DEVICES'].split(','))}")
+        dist.destroy_process_group()
+        """,
+    )
+    words = ("seeds=1", "metric=score", "mlflow.enabled=false", "ray.address=127.0.0.2:6379")
+    command = "command=torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 ranks.py"
+    (cell,) = project("launch", command, "resources.gpus=2", *words).answer().json["cells"]
+    assert {name: score["mean"] for name, score in cell["metrics"].items()} == {"score": 3, "cards": 2}
+    write("seen.py", "import os\ndef train(p, t):\n    return {'score': len(os.environ['CUDA_VISIBLE_DEVICES'])}\n")
+    answer = project("launch", "objective=seen.py:train", "resources.gpus=0", *words).answer()
+    assert answer.json["cells"][0]["metrics"]["score"]["mean"] == 0
 
 
 def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, project, here):

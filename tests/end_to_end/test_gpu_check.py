@@ -31,10 +31,12 @@ def test_it_covers_every_model_and_learner_without_the_sweeps_libraries():
     assert (code, [name for name, case in cases.items() if not case["ok"]]) == (0, [])
     assert {*catalog.entries("model"), *learners.built_in()} <= {part for name in cases for part in name.split("/")}
     assert cases["distilbert/one_class/maml"]["seconds"].keys() == {"train", "plain train", "eval", "plain eval"}
-    assert max(gap for case in cases.values() for gap in case["gaps"].values()) < 1e-3
+    # Adam's steps at test time blow up the rounding in gradients near zero, so scores have only the script's bound.
+    assert max(gap for case in cases.values() for name, gap in case["gaps"].items() if "scores" not in name) < 1e-3
 
 
 def test_it_notices_a_wrong_gradient():
     first_order = "from sweeper.fewshot.learners.maml import Maml; Maml.second_order = False"
     code, cases = check("bica/one_class/maml", "bica/one_class/naive", before=first_order)
     assert (code, [case["ok"] for case in cases.values()]) == (1, [False, True])
+    assert [case["gaps"]["repeated"] for case in cases.values()] == [0, 0]

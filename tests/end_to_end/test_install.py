@@ -14,6 +14,7 @@ import ray
 
 from sweeper import catalog
 from sweeper.api.planning import plan_sweep
+from sweeper.executors import autoscaler
 from tests.conftest import REPOSITORY
 
 CLUSTER = REPOSITORY / "scripts" / "cluster"
@@ -67,6 +68,14 @@ def test_the_rayjob_names_a_sweep_that_plans_and_the_pinned_ray(public_data):
     assert f"ray=={spec['rayClusterSpec']['rayVersion']}" in (REPOSITORY / "constraints.txt").read_text().split()
 
 
+def test_the_autoscalers_node_kinds_are_read_from_both_files():
+    spec = catalog.read_yaml(CLUSTER / "rayjob.yaml")["spec"]["rayClusterSpec"]
+    resource = {"metadata": {"name": "heads", "namespace": "default"}, "spec": spec}
+    assert autoscaler.kinds_in(autoscaler.of_ray_cluster(resource)) == [{"CPU": 16, "GPU": 4, "memory": 64 * 2**30}]
+    assert not autoscaler.of_ray_cluster({"spec": spec | {"enableInTreeAutoscaling": False}})
+    assert autoscaler.kinds_in(catalog.read_yaml(CLUSTER / "ray-cluster.yaml")) == [{"CPU": 48, "GPU": 4}]
+
+
 def test_the_slurm_script_starts_a_head_and_a_worker_and_launches(here):
     """Slurm's commands and Ray's are stand-ins that note how they were called."""
     stand_ins = {
@@ -79,6 +88,7 @@ def test_the_slurm_script_starts_a_head_and_a_worker_and_launches(here):
         (here / name).write_text(f"#!/bin/sh\n{body}\n")
         (here / name).chmod(0o755)
     slurm = {"SLURM_JOB_NODELIST": "x", "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "16", "SLURM_GPUS_ON_NODE": "4"}
+    slurm["SLURM_MEM_PER_NODE"] = "1000"
     launched = run(
         "bash",
         CLUSTER / "slurm.sbatch",
@@ -88,4 +98,5 @@ def test_the_slurm_script_starts_a_head_and_a_worker_and_launches(here):
     assert plan_sweep(launched.split()[2:]).spec.ray.address == "127.0.0.1:20007"
     head, worker = sorted(Path("srun.txt").read_text().splitlines())
     assert "--head" in head
-    assert "--nodelist=second ray start --address 127.0.0.1:20007 --block --num-cpus 16 --num-gpus 4" in worker
+    assert "--cpus-per-task=16 --mem=1000M --nodelist=second ray start --address 127.0.0.1:20007" in worker
+    assert "--num-cpus 16 --num-gpus 4 --memory 786432000" in worker

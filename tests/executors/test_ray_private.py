@@ -31,10 +31,22 @@ def test_the_autoscalers_configuration():
     assert {"resources", "max_count"} <= set(NodeGroupConfig.DESCRIPTOR.fields_by_name)
 
 
-@pytest.mark.parametrize("name", ["_tune_controller", "_trials", "_actor_cache", "_stopped_trials", "_trials_to_cache"])
+@pytest.mark.parametrize(
+    "name", ["_tune_controller", "_trials", "_actor_cache", "_stopped_trials", "_trials_to_cache", "_staged_trials"]
+)
 def test_the_tune_controllers_attributes(name):
     source = inspect.getsource(tune_controller)
     assert f"self.{name} =" in source or f"self.{name}:" in source
+
+
+def test_unstaging_a_trial():
+    assert callable(tune_controller.TuneController._unstage_trial_with_resources)
+
+
+def test_kuberays_client():
+    from ray.autoscaler._private.kuberay.node_provider import KubernetesHttpApiClient
+
+    assert list(inspect.signature(KubernetesHttpApiClient("default").get).parameters) == ["path"]
 
 
 def test_the_actor_cache():

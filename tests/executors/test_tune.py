@@ -139,9 +139,9 @@ def test_after_a_kill_the_next_launch_finishes_the_same_sweep(toy, start, launch
     resumed = launch(*words, "mlflow.enabled=true")
     assert history(resumed).equals(history(calm))
     assert resumed.counts[1] >= 10
-    assert len(calls()) == len(set(calls())) == 28
+    assert len(calls()) == len(set(calls())) == 30
     assert Counter((run.data.tags["sweeper.level"], run.info.status) for run in runs()[1]) == {
-        ("sweep", "FINISHED"): 1, ("cell", "FINISHED"): 2, ("trial", "FINISHED"): 28,
+        ("sweep", "FINISHED"): 1, ("cell", "FINISHED"): 2, ("trial", "FINISHED"): 30,
     }  # fmt: skip
 
 
@@ -221,3 +221,16 @@ def train(params, trial):
     words = ["objective=brief.py:train", "seeds=200", "resources.cpus=1", "resources.parallel=2"]
     assert on_ray(*words).counts == (200, 0)
     assert len(list(Path().glob("worker-*"))) == 3
+
+
+def test_the_doctor_passes_this_machine_and_names_what_it_cannot_reach(shared_ray, cli, here, monkeypatch):
+    checks = {check["check"]: check for check in cli("doctor").json["checks"]}
+    assert checks.keys() == {"disk", "mlflow", "ray", "trial", "cards", "hub", "versions"}
+    assert checks["trial"]["status"] == "ok"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://someone:hunter2@127.0.0.1:1")
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    answer = cli("doctor", "127.0.0.1:1", "--out", write("a file", "") / "sweeps", expect=1)
+    assert [(check["check"], check["status"], bool(check["remedy"])) for check in answer.json["checks"]] == [
+        (name, "failed", True) for name in ("disk", "mlflow", "ray")
+    ]
+    assert "hunter2" not in answer.text

@@ -12,6 +12,7 @@ import torch
 
 import sweeper
 from sweeper.api.planning import plan_sweep
+from sweeper.objectives.closure import Fingerprint
 from tests.conftest import write
 
 
@@ -61,9 +62,7 @@ def with_overload(value):
     ("make", "one", "other"),
     [
         (with_setter, 1, 2),
-        (with_overload, 1, 2),
         (lambda kind: torch.autocast("cpu", kind)(lambda: 0), torch.bfloat16, torch.float16),
-        (lambda how: np.errstate(divide=how)(lambda: 0), "raise", "ignore"),
         (lambda g: lambda: g(a=1, b=2), lambda a, b: a - b, lambda b, a: b - a),
         (lambda layer: network(layer()), torch.nn.ReLU, torch.nn.Tanh),
         (lambda rate: network(torch.nn.Dropout(rate)), 0.1, 0.5),
@@ -78,6 +77,15 @@ def with_overload(value):
 )
 def test_what_a_function_closes_over_is_told_apart(make, one, other):
     assert key_of(using(make(one))) == key_of(using(make(one))) != key_of(using(make(other)))
+
+
+@pytest.mark.parametrize(
+    ("make", "one", "other"),
+    [(with_overload, 1, 2), (lambda how: np.errstate(divide=how)(lambda: 0), "raise", "ignore")],
+)
+def test_so_is_what_a_librarys_decorator_holds(make, one, other):
+    first, again, second = (Fingerprint(using(make(value)), __name__, []).digest for value in (one, one, other))
+    assert first == again != second
 
 
 def test_a_function_that_looks_names_up_is_never_reused():

@@ -110,7 +110,7 @@ def test_shuffle_is_the_same_sweep_each_time_and_glob_chooses_names():
 
 @pytest.mark.parametrize("search", ["search.trials=25", "search.budget=12"])
 def test_a_search_keeps_choices_apart_also_when_it_resumes(launch, search):
-    choices = [1, 1.0, True, "1", (1, 2), [1, 2], {0: 1}]
+    choices = [1, 1.0, True, "1", (1, 2), [1, 3], {0: 1}]
     settings = {"search": {"sampler": "random", "space": {"x": {"choices": choices}}}, "metric": "score", "seeds": 1}
     words = (OBJECTIVE, "runner=inline", "mlflow.enabled=false")
     sweeper.run(*words, search, **settings)
@@ -118,6 +118,11 @@ def test_a_search_keeps_choices_apart_also_when_it_resumes(launch, search):
     folder = sweeper.run(*words, search, **settings | {"seeds": 2}).dir
     assert calls()[-1] == calls()[-2]
     assert launch(f"ablation={folder}").counts[0] == 0
+
+
+def test_choices_that_a_journal_would_confuse_are_refused():
+    with pytest.raises(sweeper.Refusal, match="a tuple from the same list"):
+        sweeper.run(OBJECTIVE, search={"space": {"x": {"choices": [(1, 2), [1, 2]]}}}, metric="score")
 
 
 def test_a_tuple_from_python_stays_one():

@@ -28,7 +28,7 @@ def test_the_stored_spec_is_the_same_sweep(toy, launch, monkeypatch):
     first = launch(toy, "lr=tag(log,interval(1e-4,1))", "search.trials=3", "out=else where")
     monkeypatch.chdir(first.dir)
     again = launch("ablation=spec.yaml")
-    assert (again.dir, again.counts) == (first.dir, (0, 10))
+    assert (again.dir, again.counts) == (first.dir, (0, 12))  # 6 of the searches, 4 final, 2 of the check
 
 
 def test_fresh_reruns_without_altering_other_sweeps(launch):

@@ -232,3 +232,11 @@ def test_a_score_named_like_a_statistic_keeps_a_column_of_its_own(tracked):
     (cell,) = runs(level="cell")[1]
     for found in (row, cell.data.metrics):
         assert [float(found[name]) for name in ("score_sd", "metrics.score_sd", "metrics.score_sd_sd")] == [1, 50, 10]
+
+
+@pytest.mark.parametrize("forbidden", ["experiments/search", "experiments/set-experiment-tag", "runs/delete"])
+def test_a_right_that_is_lacking_costs_no_run(toy, launch, server, forbidden):
+    server.trouble = lambda call, done: 403 if call == forbidden else None
+    for more in ([], ["--fresh"]):
+        assert "not up to date" not in launch(toy, "mlflow.enabled=true", *more).text
+    assert [run.info.status for run in runs(server.uri, "trial")[1]] == ["FINISHED"] * 4
