@@ -2,6 +2,7 @@
 
 import errno
 import shutil
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -30,6 +31,7 @@ from sweeper.store.remote import Remote
 from sweeper.store.weights import Weights
 from sweeper.store.workspace import Workspace
 from sweeper.tracking import backend, dashboard, publish
+from sweeper.tracking.current import Current
 from sweeper.tracking.runs import Runs
 from sweeper.tracking.tracker import Tracker
 
@@ -98,6 +100,9 @@ class _Launch:
                 self.recorder.close("interrupted")
                 raise
         self._mirrored = time.monotonic()
+        self.views: Current | None = None
+        self._behind = False
+        self._warming = threading.Thread(target=page.warm, daemon=True)
 
     def _note_once(self, message: str) -> None:
         if message not in self._noted:
@@ -163,9 +168,8 @@ class _Launch:
     def _execute(self) -> None:
         if self.schedule.done:
             return
-        ready = self.tracker.start if self.tracker else lambda: None
         if self.share and self.plan.spec.runner == "inline":
-            ready()
+            self.tracker.start() if self.tracker else None
             run_inline(self.dispatcher, self.share, self.interrupts)
             return
         machine = resources.this_machine()
@@ -174,12 +178,14 @@ class _Launch:
 
             self.interrupts.install()
             self.interrupts.check()
-            ready()
             run_on_ray(self.dispatcher, machine if self.share else None, self.interrupts, scratch)
         self.interrupts.install()
 
     def _tick(self) -> None:
         self.watcher.waiting()
+        if self.recorder.has_begun and not self._warming.ident:  # until then, the first trials need the cores
+            self.tracker.start() if self.tracker else None
+            self._warming.start() if self.plan.spec.runner == "ray" else None
         if time.monotonic() - self._mirrored > MIRROR_SECONDS:
             self._mirror()
 
@@ -189,18 +195,28 @@ class _Launch:
             if studies := [(cells[cell].label, study) for cell, study in self.schedule.studies.items()]:
                 dashboard.mirror(self.workspace.root, studies)
         except Exception as error:  # Optuna passes on whatever its database raised
+            self._behind = True
             self._note_once(f"optuna.db is not up to date ({cause(error)}). The next launch fills it in.")
         self._mirrored = time.monotonic()
 
     def _conclude(self, launched: Launched) -> None:
         self.recorder.status("running")
         launched.summary = summary = Summary(Recorded.read(self.plan.folder))
+        if self._warming.ident:
+            self._warming.join()
+        root = self.workspace.root
+        if backend.tracking_uri(root) == backend.local_uri(root):
+            self.views = Current(self.plan.folder, [page.stamp(summary), self.plan.spec.mlflow.model_dump()])
+        if current := bool(self.views and self.views.holds() and not launched.counts.ran):
+            self.tracker = None
         try:
             self.dispatcher.trim()
-            self._mirror()
+            if not current:
+                self._mirror()
             if not page.is_current(summary):
                 page.write(summary, self.plan.objective.figures)
         except OSError as error:
+            self._behind = True
             launched.stopped = launched.stopped or f"Cannot write the report: {error.strerror}. {MAKE_ROOM}"
         launched.status = "finished" if summary.complete and not launched.stopped else "incomplete"
         if self.tracker:
@@ -209,13 +225,15 @@ class _Launch:
             self.tracker.start()
 
     def catch_up(self) -> None:
-        if self.tracker is None or self.interrupts.asked:
+        if self.interrupts.asked:
             return
         with suppress(KeyboardInterrupt), self.interrupts.immediately():
-            if not self.tracker.finish(QUIET_SECONDS):
+            if self.tracker and not self.tracker.finish(QUIET_SECONDS):
                 self.watcher.note(CATCHING_UP)
                 self.tracker.finish()
-        if self.tracker.problem:
+            if self.views and not self._behind and not (self.tracker and self.tracker.problem):
+                self.views.mark()
+        if self.tracker and self.tracker.problem:
             self.watcher.note(
                 f"MLflow is not up to date ({self.tracker.problem}). Nothing is lost: the next launch fills it in."
             )

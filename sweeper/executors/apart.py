@@ -237,7 +237,8 @@ def _preload(setting: Setting) -> tuple[ThreadpoolController | None, Any]:
     threadpool_limits(1)
     with environment(thread_variables(1)):
         for name in setting.libraries:
-            importlib.import_module(name)
+            with suppress(ImportError):  # the trial that needs it will say so
+                importlib.import_module(name)
         if setting.preloads:
             before = _held()
             with suppress(Refusal):

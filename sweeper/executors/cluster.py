@@ -1,5 +1,6 @@
 """Starting a private Ray on loopback, or joining a cluster."""
 
+import importlib
 import logging
 import os
 import secrets
@@ -9,15 +10,19 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sweeper import catalog
 from sweeper.errors import Refusal, cause, redact
 from sweeper.executors import janitor, ray_private
 from sweeper.executors.process import environment
-from sweeper.executors.resources import Node
+
+if TYPE_CHECKING:  # every worker imports this module
+    from sweeper.executors.resources import Node
 
 PACKAGE = Path(__file__).parent.parent
 REAL_HOME = "SWEEPER_REAL_HOME"
@@ -61,7 +66,7 @@ def copy_package(folder: Path) -> Path:
 
 
 @contextmanager
-def connected(address: str | None, machine: Node) -> Iterator[Path]:
+def connected(address: str | None, machine: "Node") -> Iterator[Path]:
     """Yields a scratch folder. Ray is left as it was found."""
     base = tempfile.gettempdir()
     scratch = Path(tempfile.mkdtemp(prefix="sweeper", dir=base if len(base) + 20 <= LONGEST_TEMP else "/tmp"))
@@ -69,14 +74,18 @@ def connected(address: str | None, machine: Node) -> Iterator[Path]:
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         stack.enter_context(environment(QUIET | ({} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})))
         import ray
-        import ray.tune
 
         logger = logging.getLogger("ray")
         stack.callback(logger.setLevel, logger.level)
         if address is None:
-            _start(stack, scratch, machine)
+            # Ray's start is mostly waiting.
+            importing = threading.Thread(target=importlib.import_module, args=["ray.tune"], daemon=True)
+            _start(stack, scratch, machine, importing.start)
+            importing.join()
         elif not ray.is_initialized():
             _join(stack, scratch, address)
+        import ray.tune
+
         for name in ("ray", "ray.tune", "ray.air", "ray.train"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         yield scratch
@@ -93,7 +102,7 @@ def _forget_token() -> None:
         ray_private.forget_token()
 
 
-def _start(stack: ExitStack, scratch: Path, machine: Node) -> None:
+def _start(stack: ExitStack, scratch: Path, machine: "Node", meanwhile: Callable[[], None]) -> None:
     import ray
 
     ray_private.stay_on_loopback()
@@ -117,7 +126,8 @@ def _start(stack: ExitStack, scratch: Path, machine: Node) -> None:
         "RAY_ADDRESS": None,
     }
     try:
-        with environment(private):
+        with environment(private), ray_private.lean():
+            meanwhile()
             ray.init(
                 address="local",
                 num_cpus=int(machine.cpus),

@@ -1,10 +1,12 @@
 """Every use of an interface that Ray does not publish. A test of the same name says which has moved."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+UNSTARTED = ("start_api_server", "start_monitor", "start_log_monitor")
 FORGOTTEN_AT = 20  # finished trials
 
 
@@ -16,8 +18,30 @@ def stay_on_loopback() -> None:
 
 
 def private_options(scratch: Path) -> dict[str, Any]:
-    """For `ray.init`."""
-    return {"_temp_dir": str(scratch), "_system_config": {"enable_metrics_collection": False}}
+    """For `ray.init`. Tune's actors cannot use the workers that Ray would start in advance."""
+    config = {"enable_metrics_collection": False, "prestart_worker_first_driver": False}
+    return {"_temp_dir": str(scratch), "_system_config": config}
+
+
+@contextmanager
+def lean() -> Iterator[None]:
+    """A private Ray needs no dashboard server, autoscaler or log forwarding, and each takes a second to start."""
+    from unittest import mock
+
+    from ray._private import node, utils
+
+    with ExitStack() as stack:
+        for name in UNSTARTED:
+            stack.enter_context(mock.patch.object(node.Node, name, create=True))
+        stack.enter_context(mock.patch.object(utils, "get_dashboard_dependency_error", lambda: "unused", create=True))
+        yield
+
+
+def untagged() -> AbstractContextManager[Any]:
+    """To count callbacks for its usage statistics, Tune imports every tracker that it knows, MLflow included."""
+    from unittest import mock
+
+    return mock.patch("ray.air._internal.usage.tag_callbacks", create=True)
 
 
 def forget_token() -> None:

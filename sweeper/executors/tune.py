@@ -1,5 +1,6 @@
 """One Ray Tune run for the whole sweep: a searcher that asks the schedule, on actors that are reused."""
 
+import itertools
 import math
 import time
 import warnings
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray import tune
@@ -25,16 +26,25 @@ from sweeper.executors.mailbox import Mailbox
 from sweeper.executors.packing import Packing
 from sweeper.executors.resources import Node, Share
 from sweeper.executors.running import LESS_MEMORY, OUT_OF_MEMORY
-from sweeper.executors.worker import Driver, Parcel, Worker
-from sweeper.records import Slot, TrialResult
+from sweeper.executors.worker import TURN_SECONDS, Driver, Parcel, Worker
+from sweeper.records import Slot, TrialResult, TrialSpec
 
 POLL_SECONDS = 0.2
 RECOUNT_SECONDS = 2.0
 ACTOR_SECONDS = 30.0  # how long a trial waits for the actor that it requested, while later trials pass it
+FORK_SECONDS = 0.02
 EVICT_SECONDS = 1.0  # how often idle actors make way for a trial with another share
 NO_CARDS_KNOWN = (
     "No node with a GPU is known, so trials run without one until such a node joins. resources.gpus=1 waits for it."
 )
+
+
+class _Turn(NamedTuple):
+    """One of Tune's trials: usually one of ours."""
+
+    placed: Slot
+    open: list[Slot]
+    parcel: Parcel
 
 
 class Coordinator:
@@ -55,15 +65,19 @@ class Coordinator:
             "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
             "max_restarts": -1,
         }
-        self.mailbox: Any = ray.remote(max_task_retries=3, **placed)(Mailbox).remote()
+        actor: Any = ray.remote(max_task_retries=3, **placed)(Mailbox)
+        self.mailbox = actor.remote()
+        self._opening = [self.mailbox.post.remote([])]
         setting = Setting(
             replace(plan.source, given=None),
             tracked=plan.spec.mlflow.enabled and plan.source.users_own,
             lasting=plan.objective.reuses_process,
-            libraries=["optuna"] * any(study.prunes for study in plan.studies),
+            libraries=["optuna"] * any(study.prunes for study in plan.studies) + plan.source.late_imports(),
         )
         self.driver = Parcel(Driver(node, Path.cwd(), self.mailbox, setting))
-        self.trials: dict[str, tuple[Slot, Parcel]] = {}
+        self.trials: dict[str, _Turn] = {}
+        self._seconds = math.inf
+        """That recent trials took."""
         self.requests: dict[Share, tune.PlacementGroupFactory] = {}
         self.failure: Exception | None = None
         self._polled = self._counted = -math.inf
@@ -93,13 +107,22 @@ class Coordinator:
         held |= {f"{CARD}{share.card}": 0.001} if share.card else {}
         return tune.PlacementGroupFactory([{name: amount for name, amount in held.items() if amount}])
 
+    def _followers(self, share: Share) -> list[TrialSpec]:
+        """A Tune trial costs more than a very brief trial does, so such trials travel together while many are left."""
+        spare = len(self.dispatcher.schedule.queue) // (4 * self.packing.slots(share))
+        count = 0 if share.gpus else min(spare, int(TURN_SECONDS / (self._seconds + FORK_SECONDS)))
+        ready = itertools.islice(iter(self.dispatcher.next, None), count)
+        return [replace(spec, threads=share.threads) for spec in ready]
+
     def suggest(self, trial_id: str) -> Any:
         if (found := self.packing.next(self.dispatcher.next)) is None:
             return Searcher.FINISHED if self.dispatcher.done else None
         spec, share = found
         if share not in self.requests:
             self.requests[share] = self._request(share)
-        self.trials[trial_id] = (spec.slot, parcel := Parcel((spec, self.spec.trial.timeout)))
+        specs = [spec, *self._followers(share)]
+        parcel = Parcel((specs, self.spec.trial.timeout))
+        self.trials[trial_id] = _Turn(spec.slot, [spec.slot for spec in specs], parcel)
         return {
             "parcel": parcel,
             "driver": self.driver,
@@ -116,28 +139,40 @@ class Coordinator:
         if now - self._counted > RECOUNT_SECONDS:
             self._counted = now
             self._survey()
-        if self.trials and now - self._polled > POLL_SECONDS:
+        self._opening = self._opening and ray.wait(self._opening, timeout=0)[1]  # actors start meanwhile
+        if self.trials and now - self._polled > POLL_SECONDS and not self._opening:
+            self._polled = now
             self._collect()
             self.dispatcher.tick()
 
     def _collect(self) -> None:
-        for message in ray.get(self.mailbox.collect.remote()):
-            self.dispatcher.receive(*message)
-        self._polled = time.monotonic()
+        for slot, kind, payload in ray.get(self.mailbox.collect.remote()):
+            if kind != "result":
+                self.dispatcher.receive(slot, kind, payload)
+            elif turn := next((turn for turn in self.trials.values() if slot in turn.open), None):
+                turn.open.remove(slot)
+                self.dispatcher.finish(slot, payload)
 
     def ended(self, trial_id: str, result: TrialResult | None, error: BaseException | None = None) -> None:
         if trial_id not in self.trials:
             return
         self._collect()
-        slot, parcel = self.trials.pop(trial_id)
-        parcel.take()
+        turn = self.trials.pop(trial_id)
+        turn.parcel.take()
+        slot, *unbegun = turn.open
+        for other in unbegun:
+            self.dispatcher.again(other)
         if result is None:
             result = TrialResult(
                 "failed", error=f"{OUT_OF_MEMORY}: Ray ended the worker. {LESS_MEMORY}", log=str(error)
             )
             if not isinstance(error, ray.exceptions.OutOfMemoryError):
                 result.error, result.lost = "A worker died: the system ended it, or its node left.", True
-        if self.packing.release(slot, result.environment.get(cards.PEAK), result.error.startswith(OUT_OF_MEMORY)):
+        recent = 0.9 * self._seconds if math.isfinite(self._seconds) else 0.0
+        self._seconds = math.inf if result.state == "failed" else max(result.seconds, min(recent, TURN_SECONDS))
+        if self.packing.release(
+            turn.placed, result.environment.get(cards.PEAK), result.error.startswith(OUT_OF_MEMORY)
+        ):
             self.dispatcher.note("A trial ran out of memory. It is tried again with a larger share of a GPU.")
             self.dispatcher.again(slot)
         else:
@@ -145,11 +180,11 @@ class Coordinator:
 
     def withdraws(self, trial_id: str) -> bool:
         """A pending trial goes back to the schedule if it waits for what it would no longer ask for."""
-        if trial_id not in self.trials or not self.packing.outdated(self.trials[trial_id][0]):
+        if trial_id not in self.trials or not self.packing.outdated(self.trials[trial_id].placed):
             return False
-        slot, _ = self.trials.pop(trial_id)
-        self.packing.release(slot)
-        self.dispatcher.again(slot)
+        self.packing.release((turn := self.trials.pop(trial_id)).placed)
+        for slot in turn.open:
+            self.dispatcher.again(slot)
         return True
 
 
@@ -260,7 +295,7 @@ def run_on_ray(dispatcher: Dispatcher, machine: Node | None, interrupts: Interru
         ),
     )
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), ray_private.untagged():
             warnings.filterwarnings("ignore", module=r"ray\.")
             tuner.fit()
     except tune.TuneError:

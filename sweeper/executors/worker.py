@@ -18,10 +18,11 @@ from sweeper.executors import cards
 from sweeper.executors.apart import Apart, Setting
 from sweeper.executors.cluster import restore_home
 from sweeper.executors.mailbox import Message
-from sweeper.records import Slot, TrialSpec
+from sweeper.records import Slot, TrialResult, TrialSpec
 
 WORKER = "SWEEPER_WORKER"  # the id of the Ray worker that a trial's process belongs to, though it is no child of it
 POINTS_A_SECOND = 50
+TURN_SECONDS = 0.5  # after which a worker begins no further trial of those that came together
 
 
 @dataclass(frozen=True)
@@ -103,17 +104,28 @@ class Worker(tune.Trainable):
                 ray.get(posted)
 
     def step(self) -> dict[str, Any]:
-        spec: TrialSpec
-        spec, timeout = self.config["parcel"].take()  # Tune sends the config back with the result
+        """The last result goes back through Tune. The driver takes back the trials that did not begin in time."""
+        specs, timeout = self.config["parcel"].take()  # Tune sends the config back with the result
+        deadline = time.monotonic() + TURN_SECONDS
+        for spec in specs:
+            result = self._run(spec, timeout)
+            if spec is specs[-1] or result.state == "failed" or time.monotonic() > deadline:
+                break
+            self.waiting.append((spec.slot, "result", result))  # it goes with the word that the next has started
+        return {"done": True, "parcel": Parcel(result)}
+
+    def _run(self, spec: TrialSpec, timeout: float | None) -> TrialResult:
         once = [path for path in (spec.weights, spec.checkpoint) if path and not self.beside_driver]
         spec.files = {name: self._local(path) for name, path in spec.files.items()}
         spec.weights, spec.checkpoint = (path and self._local(path) for path in (spec.weights, spec.checkpoint))
         result = self.apart.run(spec, lambda kind, payload: self._send(spec.slot, kind, payload), timeout)
+        if ended := [message for message in self.waiting if message[1] == "result"]:
+            ray.get(self.mailbox.post.remote(ended))
         self.waiting.clear()
         for path in once:
             self.copied.remove(path)
             storage.below(self.folder, path).unlink(missing_ok=True)
-        return {"done": True, "parcel": Parcel(result)}
+        return result
 
     def cleanup(self) -> None:
         self.apart.close()

@@ -10,12 +10,12 @@ PACKAGE = Path(__file__).parent.parent
 
 Files = dict[Path, Path]
 """Each file, with the folder that it is imported from."""
+_LIBRARIES = (Path(sysconfig.get_path("stdlib")), PACKAGE)
 
 
 def installed(path: Path) -> bool:
     """Whether a file belongs to Python or a library, rather than to the user."""
-    libraries = (Path(sysconfig.get_path("stdlib")), PACKAGE)
-    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(map(path.is_relative_to, libraries))
+    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(map(path.is_relative_to, _LIBRARIES))
 
 
 def root_of(path: Path, module: str) -> Path:

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 import traceback
 import uuid
@@ -23,6 +24,7 @@ from sweeper.storage import expanded
 from sweeper.trial import Objective
 
 IN_PYTHON = "<python>"
+_LATE_IMPORT = re.compile(rb"(?m)^[ \t]+(?:import|from) ((?:torch|pandas|scipy|sklearn|transformers)\b[\w.]*)")
 MOST_KEPT = 1e6  # bytes; a larger file of a command is data, not code
 
 
@@ -120,6 +122,15 @@ class Source:
                 name = f"given_{self.attribute}.py"
                 found[name] = found.get(name, b"") + inspect.getsource(function).encode()
         return found
+
+    def late_imports(self) -> list[str]:
+        """Large libraries that its functions import themselves, which would cost every trial seconds.
+
+        None where the code touches the environment, since it may mean to do so before they are imported.
+        """
+        code = b"" if self.command or not self.users_own else b"\n".join(self.texts().values())
+        found = [] if re.search(rb"environ|putenv", code) else _LATE_IMPORT.findall(code)
+        return list(dict.fromkeys(name.decode() for name in found))
 
     def mirrored(self, folder: Path) -> "Source":
         return replace(self, code=self.code.mirrored(folder), path=self.path and storage.below(folder, self.path))

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import importlib
 import io
 import itertools
 import re
@@ -51,6 +52,17 @@ def is_current(summary: Summary) -> bool:
 
 def _marker(summary: Summary) -> bytes:
     return "\n".join([stamp(summary), *(path.name for path in files(summary.recorded.folder))]).encode()
+
+
+def warm() -> None:
+    """Import what writing a report takes, while there is time to spare."""
+    for name in (
+        "jinja2",
+        "sweeper.report.figures",
+        "matplotlib.backends.backend_pdf",
+        "matplotlib.backends.backend_agg",
+    ):
+        importlib.import_module(name)
 
 
 def write_tables(summary: Summary, paper: layout.Layout) -> None:

@@ -6,7 +6,7 @@ SciPy's studentized range takes tens of milliseconds a value and its Dunnett has
 import functools
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 _EDGES = np.linspace(0, 9, 1801)
 
@@ -31,4 +31,6 @@ def tail(t: float, k: int, df: int, all_pairs: bool) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def critical(alpha: float, k: int, df: int, all_pairs: bool) -> float:
-    return float(np.exp(optimize.brentq(lambda x: tail(np.exp(x), k, df, all_pairs) - alpha, -3, 30, xtol=1e-12)))
+    from scipy.optimize import brentq
+
+    return float(np.exp(brentq(lambda x: tail(np.exp(x), k, df, all_pairs) - alpha, -3, 30, xtol=1e-12)))

@@ -20,6 +20,8 @@ class Recorder(Listener):
         self.began, self._total = time.time(), plan.manifest.planned
         self.cut: str | None = None
         """The bound on time that ended the launch."""
+        self.has_begun = False
+        """Whether a trial has started."""
         self._known: list[str] = []
         self._file: IO[str] | None = None
         self._running: set[Slot] = set()
@@ -46,6 +48,7 @@ class Recorder(Listener):
 
     def started(self, slot: Slot, params: Mapping[str, Any], seed: int) -> None:
         self._running.add(slot)
+        self.has_begun = True
         self._tick()
 
     def settled(self, trial: TrialRow, result: TrialResult, params: Mapping[str, Any]) -> None:

@@ -63,8 +63,9 @@ def connect(workspace: Path, uri: str) -> Any:
     if uri != local_uri(workspace):
         return mlflow.MlflowClient(uri)
     with FileLock(workspace / ".mlflow.lock"):
-        _create(workspace, mlflow)
-        _upgrade(workspace / "mlflow.db")
+        template = _template(mlflow)
+        _create(workspace, template)
+        _upgrade(workspace / "mlflow.db", template)
         _follow_move(workspace)
         client = mlflow.MlflowClient(uri)
     # Waiting for the disk at each commit is a third of a run's cost, and the ledger can fill in what a power cut takes.
@@ -80,9 +81,19 @@ def _without_waiting(connection: sqlite3.Connection, _record: Any) -> None:
     connection.execute("PRAGMA synchronous = OFF")
 
 
-def _create(workspace: Path, mlflow: Any) -> None:
+def _template(mlflow: Any) -> Path:
     """Creating the tables takes seconds, and a kill in the middle leaves a database that MLflow cannot open. So they
     are made once, apart, and copied in."""
+    template = storage.cache_dir() / f"mlflow-{mlflow.__version__}.db"
+    if not template.exists():
+        template.parent.mkdir(parents=True, exist_ok=True)
+        partial = template.with_suffix(f".{os.getpid()}.partial")
+        mlflow_private.create_tables(f"sqlite:///{quote(str(partial))}")
+        partial.replace(template)
+    return template
+
+
+def _create(workspace: Path, template: Path) -> None:
     database = workspace / "mlflow.db"
     if database.exists() and database.stat().st_size:
         try:
@@ -93,24 +104,21 @@ def _create(workspace: Path, mlflow: Any) -> None:
             return  # locked, not damaged
         except sqlite3.DatabaseError:
             database.replace(workspace / f"mlflow.damaged-{int(time.time())}.db")
-    template = storage.cache_dir() / f"mlflow-{mlflow.__version__}.db"
-    if not template.exists():
-        template.parent.mkdir(parents=True, exist_ok=True)
-        partial = template.with_suffix(f".{os.getpid()}.partial")
-        mlflow_private.create_tables(f"sqlite:///{quote(str(partial))}")
-        partial.replace(template)
     storage.write(database, template.read_bytes())
 
 
-def _upgrade(database: Path) -> None:
-    """MLflow refuses an older schema. A copy is upgraded, so that a kill in the middle harms nothing."""
+def _schema(database: Path) -> str:
     with closing(sqlite3.connect(database, timeout=5)) as connection:
-        (version,) = connection.execute("SELECT version_num FROM alembic_version").fetchone()
-        if not mlflow_private.is_older(version):
-            return
-        before, partial = database.with_name(f"mlflow.before-{version}.db"), database.with_name(".mlflow.partial")
-        with closing(sqlite3.connect(before)) as copy:
-            connection.backup(copy)
+        return str(connection.execute("SELECT version_num FROM alembic_version").fetchone()[0])
+
+
+def _upgrade(database: Path, template: Path) -> None:
+    """MLflow refuses an older schema. A copy is upgraded, so that a kill in the middle harms nothing."""
+    if (version := _schema(database)) == _schema(template) or not mlflow_private.is_older(version):
+        return
+    before, partial = database.with_name(f"mlflow.before-{version}.db"), database.with_name(".mlflow.partial")
+    with closing(sqlite3.connect(database, timeout=5)) as connection, closing(sqlite3.connect(before)) as copy:
+        connection.backup(copy)
     shutil.copyfile(before, partial)
     mlflow_private.upgrade_tables(f"sqlite:///{quote(str(partial))}")
     partial.replace(database)

@@ -14,7 +14,7 @@ from sweeper import codec, storage
 from sweeper.errors import cause, redact
 from sweeper.records import LOGGED, Manifest, Point, Slot, TrialResult, TrialRow
 from sweeper.store.workspace import Workspace
-from sweeper.tracking import backend, view
+from sweeper.tracking import backend, mlflow_private, view
 
 STATUS = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 
@@ -43,7 +43,9 @@ class Runs:
             self.common["sweeper.preview"] = "true"
         here = f"tags.`sweeper.workspace` = '{workspace.id}'"
         searched = [self.experiment]
+        self._whole: mlflow_private.WholeRuns | None = None
         if uri == backend.local_uri(folder.parent):  # a server may hold thousands of others, and forbid looking
+            self._whole = mlflow_private.WholeRuns(folder.parent / "mlflow.db")
             searched = [experiment.experiment_id for experiment in self.client.search_experiments()]
         open_runs = list(self._search(searched, f"{here} and attributes.status = 'RUNNING'"))
         live = {backend.view_key(other) for other in workspace.running() - {folder}}
@@ -94,6 +96,10 @@ class Runs:
                 return str(found.experiment_id)
         raise RuntimeError(f"every experiment named like {name} is deleted")
 
+    def _tags(self, place: str, parent: Run | None, tags: Mapping[str, Any]) -> dict[str, str]:
+        above = {"mlflow.parentRunId": parent.id} if parent else {}
+        return backend.texts({**self.common, "sweeper.run": place, **tags, **above})
+
     def _open(self, place: str, name: str, parent: Run | None, tags: Mapping[str, Any], began: float = 0) -> Run:
         if place in self._unanswered:  # a request that failed may have been carried out all the same
             if found := self._known(f"{self._mine} and tags.`sweeper.run` = '{place}'").get(place):
@@ -101,14 +107,8 @@ class Runs:
             self._unanswered.remove(place)
         if place not in self.runs:
             self._unanswered.add(place)
-            tags = {
-                **self.common,
-                "sweeper.run": place,
-                **tags,
-                **({"mlflow.parentRunId": parent.id} if parent else {}),
-            }
             run = self.client.create_run(
-                self.experiment, _ms(began or time.time()), backend.texts(tags), redact(name)[:240]
+                self.experiment, _ms(began or time.time()), self._tags(place, parent, tags), redact(name)[:240]
             )
             self.runs[place] = Run(run.info.run_id, "RUNNING", logged=set())
             self._unanswered.remove(place)
@@ -117,9 +117,7 @@ class Runs:
     def _log(self, run: Run, metrics: Sequence[Value] = (), **texts: Mapping[str, Any]) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
-        points = [
-            Metric(backend.key(n), value, _ms(when), step) for n, value, when, step in metrics if not math.isinf(value)
-        ]
+        points = [Metric(*value) for value in _accepted(metrics)]
         params = [Param(*item) for item in backend.texts(texts.get("params", {})).items()]
         tags = [RunTag(*item) for item in backend.texts(texts.get("tags", {})).items()]
         self.client.log_batch(run.id, points, params, tags, synchronous=True)
@@ -148,11 +146,15 @@ class Runs:
     def cell(self, index: int) -> Run:
         return self._open(str(index), self.manifest.cells[index].label, self.sweep(), {"sweeper.level": "cell"})
 
-    def _trial(self, slot: Slot, began: float = 0, more: Mapping[str, Any] | None = None) -> Run:
+    def _of_trial(self, slot: Slot, more: Mapping[str, Any]) -> tuple[str, str, Run, dict[str, Any]]:
+        """Its place, name, parent and tags."""
         cell = self.manifest.cells[slot.cell]
         tags = {"sweeper.level": "trial", "sweeper.role": slot.role, "sweeper.data_fingerprint": cell.fingerprint}
         name = f"{cell.label}, {slot.name}" if cell.axes else slot.name
-        return self._open(f"{slot.cell}/{slot.name}", name, self.cell(slot.cell), {**tags, **(more or {})}, began)
+        return f"{slot.cell}/{slot.name}", name, self.cell(slot.cell), {**tags, **more}
+
+    def _trial(self, slot: Slot) -> Run:
+        return self._open(*self._of_trial(slot, {}))
 
     def _replace_if_settled(self, slot: Slot) -> None:
         """A trial that runs again, after a failure or with --fresh, supersedes its run: parameters cannot change."""
@@ -171,8 +173,7 @@ class Runs:
         self._log(self._trial(slot), params={"seed": seed, **params})
 
     def _unlogged(self, run: Run, points: Iterable[Point]) -> list[Value]:
-        values = ((name, value, point.time, point.step) for point in points for name, value in point.metrics.items())
-        return [value for value in dict.fromkeys(values) if value not in (run.logged or ())]
+        return [value for value in _values(points) if value not in (run.logged or ())]
 
     def reported(self, slot: Slot, points: Sequence[Point]) -> None:
         self._log(run := self._trial(slot), self._unlogged(run, points))
@@ -186,23 +187,32 @@ class Runs:
             tags = {"sweeper.key": trial.key, "sweeper.state": trial.state, "sweeper.reused": trial.reused}
             tags |= {f"version.{name}": value for name, value in result.environment.items()}
             tags |= {"sweeper.stamp": stamp} | ({"sweeper.error": trial.error} if trial.error else {})
-            was_open = f"{trial.slot.cell}/{trial.slot.name}" in self.runs
-            known = self._trial(trial.slot, result.started, tags)
+            place, name, parent, tags = self._of_trial(trial.slot, tags)
+            was_open, settings = place in self.runs or place in self._unanswered, {"seed": trial.seed, **params}
+            if self._whole and self._whole.understood and not (was_open or self._has_files(result)):
+                times, values = (_ms(result.started or ended), _ms(ended)), _values(_with_result(result, [], ended))
+                content = self._tags(place, parent, tags), backend.texts(settings), _accepted(values)
+                run = self._whole.add(self.experiment, redact(name)[:240], STATUS[trial.state], times, *content)
+                self.runs[place] = Run(run, STATUS[trial.state], stamp)
+                return
+            known = self._open(place, name, parent, tags, result.started)
             if trial.state == "failed":
                 with self._where_allowed(files=True):
                     self.client.log_text(known.id, f"{trial.error}\n\n{result.log}", "log.txt")
-            own, settings = self._own(known, result), {"seed": trial.seed, **params}
-            points = [*result.curve, *(Point(*point) for point in own["points"])]
-            # MLflow shows a metric's value at its highest step, so the result goes one step past the curve.
-            last = Point(max((point.step + 1 for point in points), default=0), result.metrics, ended)
+            own = self._own(known, result)
             self._log(
                 known,
-                self._unlogged(known, [*points, last]),
+                self._unlogged(known, _with_result(result, own["points"], ended)),
                 params=settings | _beside(settings, own["params"]),
                 tags=own["tags"] | (tags if was_open else {}),
             )
             known.stamp, known.logged = stamp, None
         self._set_status(known, STATUS[trial.state], ended)
+
+    def _has_files(self, result: TrialResult) -> bool:
+        """A failure's log, or what the objective logged itself."""
+        stored = result.attachments and any((self.folder.parent / result.attachments).glob(f"{LOGGED}*"))
+        return bool(result.state == "failed" or result.attached or stored)
 
     def _own(self, run: Run, result: TrialResult) -> dict[str, Any]:
         """Upload the artifacts that the objective logged itself, and return the rest of what it did."""
@@ -251,6 +261,23 @@ class Runs:
                     self._set_status(run, "KILLED")
         finally:
             backend.release(self.client)
+            self._whole.connection.close() if self._whole else None
+
+
+def _with_result(result: TrialResult, logged: Iterable[Any], ended: float) -> list[Point]:
+    """MLflow shows a metric's value at its highest step, so the result goes one step past the curve."""
+    points = [*result.curve, *(Point(*point) for point in logged)]
+    return [*points, Point(max((point.step + 1 for point in points), default=0), result.metrics, ended)]
+
+
+def _values(points: Iterable[Point]) -> list[Value]:
+    return list(
+        dict.fromkeys((name, x, point.time, point.step) for point in points for name, x in point.metrics.items())
+    )
+
+
+def _accepted(values: Iterable[Value]) -> list[tuple[str, float, int, int]]:
+    return [(backend.key(name), x, _ms(when), step) for name, x, when, step in values if not math.isinf(x)]
 
 
 def _beside(settings: Mapping[str, Any], logged: Mapping[str, str]) -> dict[str, str]:

@@ -34,7 +34,8 @@ def start_head(cluster, version):
         "max_workers": 2,
         "idle_timeout_minutes": 0.05,
         "provider": {
-            "type": "fake_multinode",
+            "type": "external",  # by its own name it needs a file that Ray's wheel lacks
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
@@ -92,6 +93,7 @@ def test_gpu_workers_start_at_zero_and_one_is_lost_and_all_go(start, here, versi
         wait_for(lambda: len(Path("started").read_text().split()) == 2 or command.process.poll() is not None)
         assert "Waiting for the cluster to add a node: resources.gpus=1" in command.err.read_text()
         assert len(raylets(head)) == 3
+        wait_for(lambda: len(list(Path("sweeps/ledger/0/checkpoints").glob("[!.]*"))) == 2)
         cluster.remove(psutil.Process(int(Path("started").read_text().split()[0])).parent())
         wait_for(lambda: "tried again" in command.err.read_text())
         Path("hold").unlink()

@@ -19,6 +19,17 @@ def test_the_options_of_ray_init(tmp_path):
     assert all(f'"{name}"' in inspect.getsource(ray.init) for name in ray_private.private_options(tmp_path))
 
 
+def test_what_a_private_ray_leaves_unstarted():
+    from ray._private import node, services
+
+    assert all(f"self.{name}(" in inspect.getsource(node) for name in ray_private.UNSTARTED)
+    assert "get_dashboard_dependency_error() is not None" in inspect.getsource(services.start_raylet)
+
+
+def test_the_counting_of_callbacks():
+    assert "air_usage.tag_callbacks(" in inspect.getsource(ray.tune.run)
+
+
 def test_the_token_cache():
     assert callable(ray._raylet.AuthenticationTokenLoader.instance().reset_cache)
 

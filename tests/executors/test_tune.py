@@ -234,3 +234,33 @@ def test_the_doctor_passes_this_machine_and_names_what_it_cannot_reach(shared_ra
         (name, "failed", True) for name in ("disk", "mlflow", "ray")
     ]
     assert "hunter2" not in answer.text
+
+
+def test_brief_trials_that_travel_together_each_run_once_around_a_slow_one_a_failure_and_a_death(on_ray):
+    write(
+        "many.py",
+        """
+        import os, time
+
+        def train(params, trial):
+            print(trial.seed, file=open("calls.txt", "a"))
+            time.sleep(trial.seed == 30)
+            assert trial.seed != 60
+            if trial.seed == 90 and not os.path.exists("died"):
+                os.mkdir("died")
+                os.kill(int(os.environ["SWEEPER_WORKER"]), 9)
+                time.sleep(60)
+            return {"score": trial.seed}
+        """,
+    )
+    answer = on_ray("objective=many.py:train", "seeds=200", "resources.cpus=1", expect=1)
+    assert sweeper.load(answer.dir).trials.score.dropna().tolist() == [*range(60), *range(61, 200)]
+    assert calls().count("90") == 2
+    assert len(calls()) in (201, 202)  # the result before the death may die with the worker
+
+
+def test_a_library_that_a_function_imports_is_loaded_once_unless_the_environment_is_touched(on_ray):
+    for name, line, expected in (("plain", "pass", 1), ("careful", "os.environ['X'] = '1'", 0)):
+        body = f"    {line}\n    loaded = 'scipy.signal' in sys.modules\n    import scipy.signal\n"
+        write(f"{name}.py", f"import os, sys\ndef train(p, t):\n{body}    return {{'score': loaded}}\n")
+        assert on_ray(f"objective={name}.py:train", "seeds=1").json["cells"][0]["metrics"]["score"]["mean"] == expected

@@ -332,3 +332,10 @@ def test_hydra_reads_back_any_value():
         value = rng.choice([text, [text, 1, 1.5e-7, None], {"k": text, "b": True}])
         parsed = OverridesParser.create().parse_override(f"key={hydra_text(value)}").value()
         assert OmegaConf.to_container(OmegaConf.create({"key": parsed}), resolve=True) == {"key": value}
+
+
+def test_a_loggers_own_numbers_are_no_scores():
+    from sweeper.objectives.command.scores import printed
+
+    assert printed("[W1226 16:35:01.1 socket.cpp:207] [c10d] The hostname cannot be retrieved. err=-3") == {}
+    assert printed("I1226 16:35:01.1 140 train.py:42] val_acc=0.5") == {"val_acc": 0.5}

@@ -240,3 +240,55 @@ def test_a_right_that_is_lacking_costs_no_run(toy, launch, server, forbidden):
     for more in ([], ["--fresh"]):
         assert "not up to date" not in launch(toy, "mlflow.enabled=true", *more).text
     assert [run.info.status for run in runs(server.uri, "trial")[1]] == ["FINISHED"] * 4
+
+
+def test_a_run_written_at_one_stroke_equals_the_clients(tracked, monkeypatch):
+    from sweeper.tracking import mlflow_private
+
+    write(
+        "o.py",
+        """
+        def train(params, trial):
+            for step, value in [(0, 1), (2, float("nan")), (1, float("inf")), (1, 3), (1, 3)]:
+                trial.report(step, {"loss": value, "acc@1": step})
+            return {"score": 0.5, "acc@1": 9}
+        """,
+    )
+
+    def shown():
+        tracked("objective=o.py:train", "text='50% é'", "seeds=1")
+        client, (run,) = runs(level="trial")
+        ids = [run.info.run_id, run.data.tags["mlflow.parentRunId"]]
+        history = {
+            key: sorted(repr(point) for point in client.get_metric_history(ids[0], key)) for key in run.data.metrics
+        }
+        found = repr(
+            [
+                sorted(dict(run.info).items()),
+                [sorted(part.items()) for part in run.data.to_dictionary().values()],
+                sorted(history.items()),
+            ]
+        )
+        backend.release(client)
+        Path("sweeps/mlflow.db").unlink()
+        return found.replace(ids[0], "run").replace(ids[1], "cell")
+
+    added, add = [], mlflow_private.WholeRuns.add
+    monkeypatch.setattr(mlflow_private.WholeRuns, "add", lambda *given: added.append(1) or add(*given))
+    shown()
+    quick = shown()
+    monkeypatch.setitem(mlflow_private.COLUMNS, "runs", "of a later MLflow")
+    added.remove(1)
+    before = len(added)
+    assert (shown(), len(added)) == (quick, before)
+
+
+def test_a_sweep_that_mlflow_already_shows_does_not_open_it(toy, tracked, monkeypatch):
+    tracked(toy)
+    with monkeypatch.context() as patch:
+        patch.setattr(backend, "connect", None)
+        assert "not up to date" not in tracked(toy).text
+    client, trials = runs(level="trial")
+    client.delete_run(trials[0].info.run_id)
+    tracked(toy)
+    assert len(runs()[1]) == 7

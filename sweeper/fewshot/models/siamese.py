@@ -15,4 +15,4 @@ class Siamese(Pooled):
         return torch.stack([torch.full_like(similarity, 0.5), similarity], -1)
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return (logits[..., 1] - labels).square()
+        return (logits[..., 1].to(self.anchor.dtype) - labels).square()

@@ -21,6 +21,8 @@ _PAIR = re.compile(
 )
 _HAS_SPLIT = re.compile(rf"(?<![a-z])({_SPLIT})(?![a-z])", re.I)
 _NOISE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_WARNING = re.compile(r"^(\[rank\d+\]:)?\[?[WEF]\d{3,4} \d\d:\d\d:\d\d")  # as torch's and TensorFlow's C++ log them
+_PLACE = re.compile(r"[\w./-]+\.(py|cpp|cc|cu|h):\d+")
 _BAR = re.compile(r"\[\d+:\d\d[^\]]*(it/s|s/it)\b|\d%\|")  # what a bar shows depends on the clock
 
 
@@ -44,14 +46,14 @@ def _within(split: Any, name: str) -> str:
 def printed(line: str) -> dict[str, float]:
     """`epoch 3 val_acc=0.81`, `Val loss: 0.5`, `[val] acc=0.8`, JSON, or a Python dict. After a mere space, only a step
     counts, or a decimal that is named like a score."""
-    line = _NOISE.sub("", line)
+    line = _PLACE.sub("", _NOISE.sub("", line))
     with suppress(ValueError, RecursionError):
         if isinstance(content := json.loads(line[line.index("{") :]), dict):
             said = (str(content.get(key)) for key in ("split", "phase", "stage", "mode"))
             split = next(filter(_HAS_SPLIT.fullmatch, said), None)
             return printed(line[: line.index("{")]) | {_within(split, k): v for k, v in numbers_in(content).items()}
     found, split = {}, None
-    for pair in () if _BAR.search(line) else _PAIR.finditer(line):
+    for pair in () if _BAR.search(line) or _WARNING.match(line) else _PAIR.finditer(line):
         split, name, number = pair["heading"] or pair["split"] or split, pair["name"], pair["number"]
         if name is None:
             continue
