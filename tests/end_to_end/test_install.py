@@ -28,7 +28,7 @@ def run(*command, **options):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs(source, toy, tiny, here):
-    for name in ("sweeper", "search_spaces", "pyproject.toml", "README.md"):
+    for name in ("sweeper", "search_spaces", "pyproject.toml", "README.md", "LICENSE"):
         (here / "source").mkdir(exist_ok=True)
         (shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy)(REPOSITORY / name, here / "source" / name)
     if source == "wheel":
@@ -53,6 +53,8 @@ def test_an_installed_copy_runs(source, toy, tiny, here):
     quick = ("runner=inline", "mlflow.enabled=false", "seeds=1")
     words = (toy,) if source == "wheel" else ("model=tfidf", f"data={tiny / 'topics.csv'}", "eval.batches=2")
     assert Path(sweeper("launch", *words, *quick)["dir"], "report.html").exists()
+    (cell,) = sweeper("launch", "command=echo score={x} seed {seed}", "x=3", *quick)["cells"]
+    assert cell["metrics"]["score"]["mean"] == 3
 
 
 def test_the_cluster_launcher_file_fits_rays_schema():

@@ -77,6 +77,7 @@ def test_the_dense_path_that_gpus_take_gives_the_same_gradients(build, monkeypat
     monkeypatch.setattr(kernels, "_ONEDNN", torch.backends.mkldnn.is_available())  # also where it would be slower
     tuned = gradients(trainer, episodes)
     monkeypatch.setattr(kernels, "_tuned", lambda x: False)
+    monkeypatch.setattr("sweeper.fewshot.compiled.serves", lambda *_: False)
     torch.testing.assert_close(gradients(trainer, episodes), tuned, **({} if double else {"atol": 2e-5, "rtol": 1e-3}))
 
 

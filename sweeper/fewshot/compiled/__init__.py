@@ -1,7 +1,8 @@
-"""Fast CPU paths for the matching network, whose step is otherwise bound by hundreds of small operations.
+"""Fast CPU paths for the small models, whose steps are otherwise bound by hundreds of small operations.
 
-Matrix products go to NumPy, and the rest to loops that Numba compiles on first use. Gradients are written out, and of
-first order only. The plain equivalents are in `models/matching.py`, and `torch.optim.Adam`.
+Matrix products go to NumPy, and the rest to loops that Numba compiles on first use. The matching network's gradients
+are written out, and of first order only. The plain equivalents are in `models/matching.py`, `pooled.py`
+and `torch.optim.Adam`.
 """
 
 import functools
@@ -27,6 +28,7 @@ def _installed() -> bool:
     return True
 
 
-def serves(x: Tensor) -> bool:
-    """Whether `x` can take these paths."""
-    return x.device.type == "cpu" and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu") and _installed()
+def serves(x: Tensor, *also: torch.dtype) -> bool:
+    """Whether `x` can take these paths. Some take other types than float32 `also`."""
+    plain = x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
+    return plain and x.dtype in (torch.float32, *also) and _installed()

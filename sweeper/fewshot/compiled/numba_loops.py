@@ -1,4 +1,4 @@
-"""The compiled loops. Arrays are contiguous and float32, and nothing checks their bounds."""
+"""The compiled loops. Arrays are contiguous, those of the LSTM and Adam float32, and nothing checks their bounds."""
 
 from collections.abc import Callable
 from functools import partial
@@ -101,3 +101,65 @@ def adam(table: Array, mean: Array, square: Array, grads: Array, slots: Array, c
             second = square[row, i] + to_square * (grad * grad - square[row, i])
             mean[row, i], square[row, i] = first, second
             table[row, i] -= rate * first / (np.sqrt(second) * unbias + eps)
+
+
+@_compile
+def unfold(x: Array, ends: Array, taps: int) -> Array:
+    """The window that starts at each row, with zeros past its sequence's end."""
+    width, flat, row = x.shape[1], x.ravel(), 0
+    out = np.zeros((len(x), taps * width), x.dtype)
+    for end in ends:
+        while row < end:
+            source, target = flat[row * width : min(row + taps, end) * width], out[row]
+            for i in range(len(source)):
+                target[i] = source[i]
+            row += 1
+    return out
+
+
+@_compile
+def peaks(found: Array, ends: Array) -> tuple[Array, Array]:
+    """Each sequence's and channel's maximum, and the first row that has it. NaN wins."""
+    best, rows = np.empty((len(ends), found.shape[1]), found.dtype), np.empty((len(ends), found.shape[1]), np.int32)
+    for sequence in range(len(ends)):
+        start, top, where = ends[sequence - 1] if sequence else 0, best[sequence], rows[sequence]
+        for row in range(start, ends[sequence]):
+            values = found[row]
+            for channel in range(len(values)):
+                wins = (row == start) | (values[channel] > top[channel]) | (values[channel] != values[channel])
+                top[channel] = values[channel] if wins else top[channel]
+                where[channel] = np.int32(row) if wins else where[channel]
+    return best, rows
+
+
+@_compile
+def window_products(x: Array, kernel: Array, rows: Array, ends: Array, reach: Array) -> Array:
+    """Of each channel's filter, `reach` numbers long, and the window at its row."""
+    out, flat, width = np.zeros(rows.shape, x.dtype), x.ravel(), x.shape[1]
+    for sequence in range(len(rows)):
+        own = kernel[sequence // (len(rows) // len(kernel))]
+        for channel in range(rows.shape[1]):
+            start, total = rows[sequence, channel] * width, out[sequence, channel]
+            window = flat[start : min(start + reach[channel], ends[sequence] * width)]
+            for i in range(len(window)):
+                total += window[i] * own[channel, i]
+            out[sequence, channel] = total
+    return out
+
+
+@_compile
+def add_windows(x: Array, kernel: Array, g: Array, rows: Array, ends: Array, reach: Array, to_kernel: bool) -> None:
+    """Add g times each of those windows to its filter; or else g times each filter to its window."""
+    flat, width = x.ravel(), x.shape[1]
+    for sequence in range(len(rows)):
+        own = kernel[sequence // (len(rows) // len(kernel))]
+        for channel in range(rows.shape[1]):
+            start, weight = rows[sequence, channel] * width, g[sequence, channel]
+            if weight != 0:
+                window = flat[start : min(start + reach[channel], ends[sequence] * width)]
+                if to_kernel:
+                    for i in range(len(window)):
+                        own[channel, i] += weight * window[i]
+                else:
+                    for i in range(len(window)):
+                        window[i] += weight * own[channel, i]

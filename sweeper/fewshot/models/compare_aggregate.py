@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sweeper.fewshot import kernels
 from sweeper.fewshot.models.base import Pairs, Scored, Weights
 from sweeper.fewshot.models.word_model import Gated, task_linear
+from sweeper.fewshot.pooled import Layout, pooled_convolution
 
 WIDTHS = (1, 2, 3, 4, 5)
 CHANNELS = 50
@@ -69,7 +69,7 @@ class CompareAggregate(Gated):
             )
             compared.append((attention.mT @ candidates * reference[:, None]).flatten(1, 2))
         packed = self.fast_drop(torch.cat(compared, 1).flatten(0, 1).index_select(0, pairs.cache["rows"]))
-        peaks = kernels.pooled_convolution(packed, weights["kernel"], self.used, pairs.cache["layout"])
+        peaks = pooled_convolution(packed, weights["kernel"], self.used, pairs.cache["layout"])
         features = F.relu(peaks.view(tasks, self.directions * count, -1) + weights["bias"][:, None])
         features = self.fast_drop(features.unflatten(1, (self.directions, count)).transpose(1, 2).flatten(2))
         return Scored(task_linear(features, weights["last.weight"], weights["last.bias"]), features)
@@ -81,7 +81,7 @@ class CompareAggregate(Gated):
             "reference": self.send(np.where(pairs.reference_mask, 0, -np.inf).astype(np.float32)[..., None]),
             "candidate": self.send(np.where(pairs.mask, 0, -np.inf).astype(np.float32)[..., None]),
             "rows": self.send(np.flatnonzero(np.hstack([mask.reshape(tasks, -1) for mask in masks]))),
-            "layout": kernels.Layout.of(np.hstack([mask.sum(-1) for mask in masks]), max(WIDTHS), self.device),
+            "layout": Layout(np.hstack([mask.sum(-1) for mask in masks]), max(WIDTHS), self.device),
         }
 
 
