@@ -16,20 +16,23 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 TRAINERS = ("bica_train", "bica_eval", "distilbert_train", "distilbert_eval", "matching_train")
 SWEEPS = ("sweep", "sweep_reuse", "sweep_hydra")
-ON_REQUEST = ("overhead", "pruning", "pruning_long", "estimate", "reading")
+PROCESSES = ("first_trial", "verdict", "workers")
+BF16 = ("distilbert_train_bf16", "distilbert_eval_bf16")
+ON_REQUEST = ("overhead", "overhead_long", "overhead_command", "pruning", "pruning_long", "estimate", "reading")
+USUAL = (*TRAINERS, *SWEEPS, "first_trial")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
-        "cases", nargs="*", help=f"default: {' '.join(TRAINERS + SWEEPS)}; also: {' '.join(ON_REQUEST)}"
+        "cases", nargs="*", help=f"default: {' '.join(USUAL)}; also: {' '.join(BF16 + PROCESSES[1:] + ON_REQUEST)}"
     )
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=3, help="the median round is reported")
     arguments = parser.parse_args()
-    cases = arguments.cases or TRAINERS + SWEEPS
-    if unknown := set(cases) - {*TRAINERS, *SWEEPS, *ON_REQUEST}:
+    cases = arguments.cases or USUAL
+    if unknown := set(cases) - {*TRAINERS, *SWEEPS, *BF16, *PROCESSES, *ON_REQUEST}:
         parser.error(f"unknown case {unknown.pop()}")
     from benchmarks import scaling, sweeps, trainers
 
@@ -37,10 +40,11 @@ def main() -> None:
 
     results = {}
     try:
-        for case in (case for case in cases if case in TRAINERS):
+        for case in (case for case in cases if case in TRAINERS + BF16):
             results[case] = trainers.measure(case, arguments.device, arguments.rounds)
             print(case, results[case], file=sys.stderr)
         results |= sweeps.measure([case for case in cases if case in SWEEPS], arguments.rounds)
+        results |= {case: getattr(sweeps, case)(arguments.rounds) for case in cases if case in PROCESSES}
         for case in (case for case in cases if case in ON_REQUEST):
             results |= getattr(scaling, case)()
     except Refusal as refusal:

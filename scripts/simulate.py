@@ -11,7 +11,7 @@ import json
 import sys
 from pathlib import Path
 
-from simulating import claims, searches
+from simulating import claims, searches, workers
 
 
 def main() -> int:
@@ -23,6 +23,7 @@ def main() -> int:
     arguments = parser.parse_args()
     cases = {name: (case, 200) for name, case in searches.cases(arguments.taskset).items()}
     cases |= {name: (case, 1000) for name, case in claims.CASES.items()}
+    cases |= {name: (case, 1) for name, case in workers.CASES.items()}
     chosen = [name for name in cases if name.startswith(tuple(arguments.cases) or "")]
     if not chosen:
         parser.error(f"choose from: {', '.join(cases)}")

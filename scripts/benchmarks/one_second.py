@@ -1,8 +1,8 @@
 """The sweep benchmark's trial, and the rival launchers around it: `one_second.py tune|tune_reuse`, or Hydra's flags."""
 
-import os
 import sys
 import time
+from pathlib import Path
 
 TRIALS, PARALLEL = 40, 2
 
@@ -25,7 +25,7 @@ def with_tune(reuse: bool) -> None:
         lambda config: train(config),
         param_space={"x": tune.grid_search(list(range(TRIALS)))},
         tune_config=tune.TuneConfig(reuse_actors=reuse, max_concurrent_trials=PARALLEL),
-        run_config=tune.RunConfig(storage_path=os.environ["HOME"], callbacks=[tracking], verbose=0),
+        run_config=tune.RunConfig(storage_path=str(Path.home()), callbacks=[tracking], verbose=0),
     ).fit().get_best_result("score", "max")
 
 

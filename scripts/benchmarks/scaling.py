@@ -43,29 +43,33 @@ def _run(*arguments: str, cwd: str, children: bool = False) -> tuple[dict, float
     return found, time.perf_counter() - started, peak / 1e9
 
 
-def overhead() -> dict:
-    """Seconds an empty trial, ledger and MLflow included, at 2,000 trials; `baseline` is the same at 200.
+def _overhead(counts: tuple[int, int], *objective: str) -> dict:
+    """Seconds a trial, ledger and MLflow included, at the larger count; `baseline` is the same at the smaller.
 
     A launch of 10 trials is subtracted from each, to leave out starting Ray and drawing the report.
     """
     found = {}
-    for trials in (10, 10, 200, 2000):  # the first warms the disk cache
+    for trials in (10, 10, *counts):  # the first warms the disk cache
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "empty.py").write_text(
                 "def train(params, trial):\n    return {'score': params['x'] + trial.seed}\n"
             )
-            found[trials] = _run(
-                "launch", "objective=empty.py:train", "metric.name=score", "x=1,2", f"seeds={trials // 2}", cwd=folder
-            )
-    each = {trials: (found[trials][1] - found[10][1]) / (trials - 10) for trials in (200, 2000)}
-    return {
-        "overhead": {
-            "ours": each[2000],
-            "baseline": each[200],
-            "driver_gb": found[2000][2],
-            "baseline_driver_gb": found[200][2],
-        }
-    }
+            found[trials] = _run("launch", *objective, "metric.name=score", "x=1,2", f"seeds={trials // 2}", cwd=folder)
+    (few, many) = ((found[trials][1] - found[10][1]) / (trials - 10) for trials in counts)
+    return {"ours": many, "baseline": few, "driver_gb": found[counts[1]][2], "baseline_driver_gb": found[counts[0]][2]}
+
+
+def overhead() -> dict:
+    return {"overhead": _overhead((200, 2000), "objective=empty.py:train")}
+
+
+def overhead_long() -> dict:
+    return {"overhead_long": _overhead((2000, 20_000), "objective=empty.py:train")}
+
+
+def overhead_command() -> dict:
+    """One at a time, so that this is what each trial waits for."""
+    return {"overhead_command": _overhead((100, 400), "command=echo score={x} {seed}", "resources.parallel=1")}
 
 
 def _pruned(*sizes: str) -> dict:

@@ -1,20 +1,28 @@
-"""Whole processes: 40 trials of a second that import torch, two at a time."""
+"""Whole processes. `measure` times 40 trials of a second that import torch, two at a time."""
 
+import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks import verdict as tuned
 from benchmarks.one_second import PARALLEL, TRIALS
 
+from sweeper import load, storage
 from sweeper.executors import cluster
 from sweeper.objectives import own_mlflow
 
 TRIAL = Path(__file__).with_name("one_second.py")
 LAUNCH = ["-m", "sweeper.launch"]
+STATUS = ["-m", "sweeper", "status"]
+BARE_RAY = "import time, ray.tune; ray.init(include_dashboard=False); print(time.time())"
 COMMANDS = {
     "ours": [*LAUNCH, f"objective={TRIAL}:train", "metric.name=score", f"x=range({TRIALS})", "seeds=1",
              f"resources.parallel={PARALLEL}", "resources.cpus=1", "resources.gpus=0"],
@@ -30,19 +38,75 @@ def environment(home: str) -> dict[str, str]:
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     silent = {name: value for name, value in cluster.QUIET.items() if "USAGE_STATS" in name or "UV_RUN" in name}
     places = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(cluster.PACKAGE.parent)}
+    places |= {"SWEEPER_CACHE": str(storage.cache_dir())}
     kept = {name: value for name, value in os.environ.items() if name not in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI")}
     return kept | silent | own_mlflow.QUIET | places | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
-def _seconds(command: list) -> float:
+@contextmanager
+def _runner() -> Iterator[Callable[..., tuple[float, str]]]:
+    """Yields what runs Python in one new folder, and returns its seconds and its last line."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        started = time.perf_counter()
-        done = subprocess.run(
-            [sys.executable, *command], cwd=folder, env=environment(folder), capture_output=True, text=True
-        )
-        if done.returncode:
-            raise RuntimeError(done.stderr[-2000:])
-        return time.perf_counter() - started
+
+        def run(*command: object) -> tuple[float, str]:
+            started = time.perf_counter()
+            done = subprocess.run(
+                [sys.executable, *command], cwd=folder, env=environment(folder), capture_output=True, text=True
+            )
+            if done.returncode:
+                raise RuntimeError(done.stderr[-2000:])
+            return time.perf_counter() - started, done.stdout.strip().rpartition("\n")[2]
+
+        yield run
+
+
+def _seconds(command: list) -> float:
+    with _runner() as run:
+        return run(*command)[0]
+
+
+def first_trial(rounds: int) -> dict:
+    """From the command to its first trial's start; `baseline` is to the end of importing Tune and `ray.init`.
+
+    Beside them: the finished sweep launched again, `--help` and `status`.
+    """
+    launch = [
+        *LAUNCH,
+        f"objective={TRIAL.with_name('clock.py')}:train",
+        "metric=score",
+        "seeds=2",
+        "resources.gpus=0",
+        "--json",
+    ]
+    found = defaultdict(list)
+    for _ in range(rounds):
+        with _runner() as run:
+            began = time.time()
+            found["ours"].append(load(json.loads(run(*launch)[1])["dir"]).trials.score.min() - began)
+            for name, command in {"relaunch": launch, "help": [*LAUNCH, "--help"], "status": STATUS}.items():
+                found[name].append(run(*command)[0])
+            began = time.time()
+            found["baseline"].append(float(run("-c", BARE_RAY)[1]) - began)
+    return {name: statistics.median(times) for name, times in found.items()}
+
+
+def verdict(rounds: int) -> dict:
+    """To the verdicts of a tuned ablation, with the cells' validation accuracies; see `verdict.py` for `baseline`."""
+    words = [f"{key}={value}" for key, value in tuned.SHORT.items()] + [f"learner={','.join(tuned.CELLS)}"]
+    with _runner() as run:
+        ours, answer = run(*LAUNCH, *words, "preset=paper", "search=lr_steps", "seeds=auto", "--json")
+        baseline, theirs = run(tuned.__file__)
+    answer = json.loads(answer)
+    found = {f"{cell['axes']['learner']}": cell["metrics"]["val/acc"]["mean"] for cell in answer["cells"]}
+    found |= {f"baseline_{name}": score for name, score in json.loads(theirs).items()}
+    unsettled = sum(comparison["verdict"] == "open" for comparison in answer["comparisons"])
+    return {"ours": ours, "baseline": baseline, "trials": answer["trials"]["ran"], "open": unsettled, **found}
+
+
+def workers(rounds: int) -> dict:
+    """Workers that are busy on average; `baseline` is how many there are."""
+    with _runner() as run:
+        return json.loads(run(TRIAL.with_name("many_workers.py"))[1])
 
 
 def measure(cases: list[str], rounds: int) -> dict[str, dict[str, float]]:

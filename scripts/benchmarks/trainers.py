@@ -30,8 +30,8 @@ CASES = {
 
 
 def _prepare(case: str, device: str, rounds: int) -> tuple[Trainer, Callable[[Episodes], object], list[Episodes]]:
-    family, stage = case.split("_")
-    checked = objective.check(Params(CASES[family][0]), Context(preset="paper"))
+    family, stage, precision = [*case.split("_"), "fp32"][:3]
+    checked = objective.check(Params(CASES[family][0] | {"precision": precision}), Context(preset="paper"))
     config = stages.configure({**checked.params, **{name: str(path) for name, path in checked.files.items()}})
     data = corpus.load(config.data.name)
     trainer = Trainer(config, Texts(data.texts), 0, device)
@@ -82,14 +82,15 @@ def measure(case: str, device: str, rounds: int) -> dict[str, float]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         extra = pool.submit(_alone, case, device).result()
     trainer, ours, batches = _prepare(case, device, rounds)
-    family, stage = case.split("_")
+    family, stage, *reduced = case.split("_")  # the baseline is always in fp32
     baseline = CASES[family][1](trainer)
     # Both must compute the same thing. This also warms them up.
     expected, found = (
         baseline.evaluate(batches[0][:1]).detach().cpu(),
         trainer.scores(batches[0][:1], trainer.config.eval)[0],
     )
-    torch.testing.assert_close(torch.from_numpy(found), expected, atol=2e-3, rtol=2e-3)
+    tolerance = 0.1 if reduced else 2e-3
+    torch.testing.assert_close(torch.from_numpy(found), expected, atol=tolerance, rtol=tolerance)
     theirs = baseline.train if stage == "train" else baseline.evaluate
     ours(batches[0][:1])
     size, times = CASES[family][2], {"ours": [], "baseline": []}

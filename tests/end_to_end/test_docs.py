@@ -13,7 +13,7 @@ from tests.conftest import REPOSITORY, topic_rows, write
 DOCS = REPOSITORY / "docs"
 
 
-@pytest.mark.parametrize("page", ["ablations", "data", "objectives", "search", "commands"])
+@pytest.mark.parametrize("page", ["ablations", "data", "objectives", "search", "commands", "paper", "equivalents"])
 def test_the_examples_run(page, launch, cli, tiny, capfd):
     names = ["billing", "lost card", "login", "delivery", "refund", "address"]
     rows = [f"{text},{names[int(label[-1])]}\n" for text, label in topic_rows(6, 12)]
@@ -47,7 +47,7 @@ def test_the_examples_run(page, launch, cli, tiny, capfd):
                 words = [str(tiny / "bert") if word.startswith("sentence-transformers/") else word for word in words]
                 assert (launch(*words[1:]) if words[0] == "launch" else cli(*words)).json
             ran += 1
-    assert ran >= {"search": 1, "commands": 3}.get(page, 5)
+    assert ran >= {"search": 1, "commands": 3, "equivalents": 2}.get(page, 5)
 
 
 def test_the_reference_lists_every_key():
