@@ -65,14 +65,14 @@ class Runs:
         }
 
     @contextmanager
-    def _where_allowed(self, files: bool = False) -> Iterator[None]:
-        """A right that is lacking must not cost a run its scores or its status."""
+    def _uploading(self) -> Iterator[None]:
+        """An artifact store that is closed to us must not cost a run its scores or its status."""
         try:
             yield
         except Exception as error:
             if not backend.refused(error):
                 raise
-            self.left_out = f"files were not stored: {cause(error)}" if files else self.left_out
+            self.left_out = f"files were not stored: {cause(error)}"
 
     def _search(self, experiments: list[str], condition: str) -> Iterator[Any]:
         token = None
@@ -138,7 +138,7 @@ class Runs:
         run = self._open("sweep", name, None, tags)
         if not self._viewed:
             key = f"mlflow.sharedViewState.{backend.view_key(self.folder)}"
-            with self._where_allowed():
+            with suppress(Exception):  # a server may forbid it, and not say so in a way that MLflow passes on
                 self.client.set_experiment_tag(self.experiment, key, json.dumps(view.of_cells(self.manifest)))
             self._viewed = True
         return run
@@ -161,8 +161,8 @@ class Runs:
         place = f"{slot.cell}/{slot.name}"
         if place in self.runs and self.runs[place].logged is None:
             run = self.runs[place]
-            with self._where_allowed():
-                self._log(run, tags={"sweeper.run": f"superseded/{place}", "sweeper.level": "superseded"})
+            self._log(run, tags={"sweeper.run": f"superseded/{place}", "sweeper.level": "superseded"})
+            with suppress(Exception):  # without the right to, the tags set it aside
                 self.client.delete_run(run.id)
             del self.runs[place]
 
@@ -197,7 +197,7 @@ class Runs:
                 return
             known = self._open(place, name, parent, tags, result.started)
             if trial.state == "failed":
-                with self._where_allowed(files=True):
+                with self._uploading():
                     self.client.log_text(known.id, f"{trial.error}\n\n{result.log}", "log.txt")
             own = self._own(known, result)
             self._log(
@@ -224,7 +224,7 @@ class Runs:
             for name, content in {} if result.attachments else result.attached.items():
                 storage.write(folder / name, content, durable=False)
             if (folder / LOGGED).is_dir():
-                with self._where_allowed(files=True):
+                with self._uploading():
                     self.client.log_artifacts(run.id, str(folder / LOGGED))
             own = codec.unpack((folder / f"{LOGGED}.pack").read_bytes())
         return own
@@ -243,7 +243,7 @@ class Runs:
     def conclude(self, files: Sequence[Path], stamp: str, note: str, complete: bool) -> None:
         run, manifest = self.sweep(), self.manifest
         if run.stamp != stamp:
-            with self._where_allowed(files=True):
+            with self._uploading():
                 for path in files:
                     self.client.log_artifact(run.id, str(path), "figures" if path.parent.name == "figures" else None)
             params = {

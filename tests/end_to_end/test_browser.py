@@ -66,7 +66,9 @@ def test_the_sweep_is_found_expanded_and_compared(served):
         page.goto((answer.dir / "report.html").as_uri())
         expect(page.locator("#answer")).to_contain_text("depth=1 has the highest score")
         expect(page.locator("#findings + ul")).to_contain_text("depth=1 has the highest mean score")
-        assert page.eval_on_selector_all("img", "found => found.map(image => image.naturalWidth > 0)") == [True] * 4
+        widths = page.eval_on_selector_all("img", "found => found.map(image => image.naturalWidth)")
+        assert len(widths) == len(list(answer.dir.glob("figures/*.png"))) >= 3
+        assert all(widths)
         expect(page.locator("#cell1")).to_be_hidden()
         page.locator("#paper a").last.click()
         expect(page.locator("#cell1 svg")).to_be_visible()
