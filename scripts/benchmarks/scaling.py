@@ -2,7 +2,6 @@
 
 import json
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -28,19 +27,19 @@ def _with_children(process: psutil.Process) -> int:
 
 def _run(*arguments: str, cwd: str, children: bool = False) -> tuple[dict, float, float]:
     """A command's JSON, its seconds, and its peak memory in GB."""
-    with tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile("w+") as errors:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(
-            [sys.executable, "-m", "sweeper", *arguments, "--json"], cwd=cwd, stdout=output, stderr=subprocess.DEVNULL
+            [sys.executable, "-m", "sweeper", *arguments, "--json"], cwd=cwd, stdout=output, stderr=errors
         )
         while process.poll() is None:
             peak = max(peak, _with_children(process) if children else process.memory_info().rss)
             time.sleep(0.25 if children else 0.05)
         output.seek(0)
-        found = json.load(output)
-    if process.returncode:
-        raise sweeper.Refusal(found.get("error", f"sweeper {' '.join(arguments)} failed"))
-    return found, time.perf_counter() - started, peak / 1e9
+        errors.seek(0)
+        if process.returncode:
+            raise sweeper.Refusal(f"sweeper {' '.join(arguments)} failed:\n{errors.read()[-3000:]}")
+        return json.load(output), time.perf_counter() - started, peak / 1e9
 
 
 def _overhead(counts: tuple[int, int], *objective: str) -> dict:

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -158,8 +158,7 @@ def _answer(module: str, command: str, arguments: argparse.Namespace) -> int:
         with _only_json(arguments.json):
             code, result = getattr(importlib.import_module(f"sweeper.cli.{module}"), command)(arguments)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 1
+        return _reader_left()
     except (Refusal, OSError) as error:
         message = redact(
             str(error) if isinstance(error, Refusal) else f"{error.filename or 'A file'}: {error.strerror or error}."
@@ -169,9 +168,16 @@ def _answer(module: str, command: str, arguments: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes.", file=sys.stderr)
         code, result = INTERRUPTED, {"status": "interrupted"}
-    if arguments.json and result is not None:
-        # JSON has no infinity, which a parameter may well be.
-        print(json.dumps(json.loads(json.dumps(result, default=str), parse_constant=lambda name: str(float(name)))))
-    with suppress(OSError):
+    try:
+        if arguments.json and result is not None:
+            # JSON has no infinity, which a parameter may well be.
+            print(json.dumps(json.loads(json.dumps(result, default=str), parse_constant=lambda name: str(float(name)))))
         sys.stdout.flush()
+    except BrokenPipeError:
+        return _reader_left()
     return int(code)
+
+
+def _reader_left() -> int:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return 1

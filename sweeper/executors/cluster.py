@@ -1,5 +1,6 @@
 """Starting a private Ray on loopback, or joining a cluster."""
 
+import gc
 import importlib
 import logging
 import os
@@ -97,6 +98,19 @@ def restore_home() -> None:
         os.environ["HOME"] = home
 
 
+def _disconnect() -> None:
+    """Ray ends the whole process if another thread's garbage collection frees one of its references meanwhile."""
+    import ray
+
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def _forget_token() -> None:
     with suppress(ImportError, AttributeError):
         ray_private.forget_token()
@@ -116,7 +130,7 @@ def _start(stack: ExitStack, scratch: Path, machine: "Node", meanwhile: Callable
     stack.callback(_forget_token)
     stack.enter_context(environment({"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_AUTH_TOKEN_PATH": None}))
     _forget_token()
-    stack.callback(ray.shutdown)
+    stack.callback(_disconnect)
     checkout = None if PACKAGE.parent.name.endswith("-packages") else str(PACKAGE.parent)
     private = {
         "HOME": str(scratch),
@@ -151,7 +165,7 @@ def _join(stack: ExitStack, scratch: Path, address: str) -> None:
     try:
         if address != "auto":  # Ray itself would keep trying for minutes
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        stack.callback(ray.shutdown)
+        stack.callback(_disconnect)
         shipped = "py_modules" in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
         modules = {} if shipped else {"py_modules": [str(copy_package(scratch))]}
         ray.init(address=address, log_to_driver=False, logging_level=logging.CRITICAL, runtime_env=modules)

@@ -264,3 +264,39 @@ def test_a_library_that_a_function_imports_is_loaded_once_unless_the_environment
         body = f"    {line}\n    loaded = 'scipy.signal' in sys.modules\n    import scipy.signal\n"
         write(f"{name}.py", f"import os, sys\ndef train(p, t):\n{body}    return {{'score': loaded}}\n")
         assert on_ray(f"objective={name}.py:train", "seeds=1").json["cells"][0]["metrics"]["score"]["mean"] == expected
+
+
+LITTERED = """
+import gc, threading, time
+from sweeper.executors import cluster, resources
+
+def litter(held):
+    while held:
+        cycle = [held.pop()]
+        cycle.append(cycle)
+        del cycle
+        [[] for _ in range(2000)]
+        time.sleep(0.001)
+
+with cluster.connected(None, resources.this_machine()):
+    import ray
+    threading.Thread(target=litter, args=[[ray.put(0) for _ in range(3000)]], daemon=True).start()
+print(gc.isenabled())
+"""
+
+
+def test_the_driver_outlives_garbage_that_another_thread_collects_while_ray_ends():
+    done = subprocess.run([sys.executable, "-c", LITTERED], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
+
+
+@pytest.mark.parametrize("cells", [2, 400])
+def test_a_reader_that_leaves_early_causes_no_traceback(cells):
+    write("flat.py", "def train(params, trial):\n    return {'score': params['x']}\n")
+    words = ["objective=flat.py:train", "metric=score", f"x=range({cells})", "--dry-run", "--json"]
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "sweeper.launch", *words]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert done.returncode == 1 and "BrokenPipe" not in done.stderr
