@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -62,14 +63,14 @@ def _alone(case: str, device: str) -> dict[str, float]:
     )
 
 
-def _gflop(work: Callable[[Episodes], object], batch: Episodes) -> float:
+def _gflop(work: Callable[[Episodes], object], batch: Episodes, recurrent: bool) -> float:
     """In dense matrix products."""
     counted = {torch.ops.mkldnn._linear_pointwise: lambda a, b, *_, **__: 2 * a[0] * a[1] * b[0]}
     with (
         FlopCounterMode(display=False, custom_mapping=counted) as counter,
         mock.patch("numpy.matmul", wraps=np.matmul) as matmul,
         # The counter sees into neither the compiled LSTMs nor oneDNN's; the plain ones have the same products.
-        mock.patch.object(compiled, "serves", return_value=False),
+        mock.patch.object(compiled, "serves", return_value=False) if recurrent else nullcontext(),
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
     ):
         work(batch)
@@ -99,7 +100,7 @@ def measure(case: str, device: str, rounds: int) -> dict[str, float]:
             times[name].append(_seconds(work, batches[start : start + size], device))
     a, b = torch.randn(1024, 1024, device=device), torch.randn(1024, 1024, device=device)
     peak = 2 * 1024**3 / 1e9 / min(_seconds(lambda _: kernels.linear(a, b, b[0]), [0] * 5, device) for _ in range(5))
-    rate = _gflop(ours, batches[0]) / _seconds(ours, batches[:1] * min(size, 5), device)
+    rate = _gflop(ours, batches[0], family == "matching") / _seconds(ours, batches[:1] * min(size, 5), device)
     return (
         {name: statistics.median(found) for name, found in times.items()}
         | extra

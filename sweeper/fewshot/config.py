@@ -67,27 +67,45 @@ class Section:
 @dataclass(frozen=True)
 class DataConfig(Section):
     name: str = "docstrings"
+    """A name or a path; see [Data](data.md)."""
     task: Literal["labels", "missing_word"] = "labels"
+    """What a class is; a file of plain text has missing words."""
     text: str | None = None
+    """The column; found if not given."""
     label: str | None = None
+    """The column; found if not given."""
     separator: str | None = None
+    """What joins several labels."""
     split_seed: Annotated[int, _Checked(lambda value: value, ge=0)] = 0
+    """Splits the classes."""
     reference: Literal["single", "multi"] = "single"
+    """ACD's references: of one aspect, or of several."""
     train_pool: Literal["single", "multi"] = "multi"
+    """ACD's training texts, likewise."""
     shuffle_labels: bool = False
+    """A control on which nothing should beat chance."""
     test: str | None = None
+    """A test file of the training classes. It selects `episode.kind=classify`."""
     test_classes: Names | None = None
+    """[Class names](data.md#choosing-the-classes)."""
     val_classes: Names | None = None
+    """Likewise."""
 
 
 @dataclass(frozen=True)
 class EpisodeConfig(Section):
     kind: Kind = "one_class"
+    """`encoder`, `frozen` and `tfidf` can choose."""
     support: Count = 10
+    """One-class: support examples."""
     query: Count = 10
+    """Queries an episode; for N-way, one a class."""
     draw: Literal["independent", "paper"] = "independent"
+    """One-class: see [Methods](methods.md#one-class-episodes)."""
     ways: Several = 5
+    """N-way: classes an episode."""
     shots: Count = 1
+    """Examples a class; for `classify`, at most."""
 
     @property
     def per_class(self) -> int:
@@ -113,39 +131,65 @@ class EpisodeConfig(Section):
 @dataclass(frozen=True)
 class ModelConfig(Section):
     name: str = "bica"
+    """A name from [Methods](methods.md), or `file.py:Class`."""
     family: Family = "classical"
     code: str = ""
     """`module:Class`; with `source`, the name of the class in that file."""
     source: str | None = None
     max_tokens: Several = 64
+    """Of each text."""
     vectors: str = "distilbert/distilbert-base-uncased"
+    """[Word vectors](data.md#word-vectors)."""
     train_words: bool = False
+    """By default [by the learner](methods.md#learners)."""
     dropout: Annotated[float, _Checked(lambda value: value, ge=0, lt=1)] = 0.1
+    """In training."""
     encoder: str | None = None
+    """A hub name or a folder."""
     revision: str | None = None
+    """Of a hub model; by default the cached one."""
     layers: Count | None = None
+    """How many to keep; by default all."""
     heads: Count | None = None
+    """How to re-split attention; by default as pretrained."""
     train_layers: Whole = 2
+    """How many of the encoder's top layers train."""
     metric: Annotated[str, _Checked(_metric)] = "cosine"
+    """Or `euclidean`, `poincare`, `minkowskiP` for P from 1 to 99, `minkowskiinf`."""
     fce: bool = True
+    """Matching: full context embeddings."""
     steps: Count = 5
+    """Matching: steps of the attending LSTM."""
     pooling: Annotated[str, _Checked(_pooling)] = "sum"
+    """Of word vectors; the [encoder](methods.md#the-sentence-encoder) has its own."""
     normalize: bool = False
+    """Features, before the metric."""
     scale: Rate = 0.01
+    """Matching: of the initial word vectors."""
     temperature: Rate = 0.2
+    """Divides the scores; for [matching](methods.md#n-way-episodes), by the metric."""
     head: Literal["mean", "ridge"] = "mean"
+    """Of the baselines."""
     ridge: Rate = 1.0
+    """The penalty of `model.head=ridge`."""
 
 
 @dataclass(frozen=True)
 class TrainConfig(Section):
     lr: Rate = 1e-3
+    """Adam's outer rate."""
     inner_lr: Rate = 0.1
+    """The rate of the inner steps."""
     inner_steps: Annotated[int, _Checked(_number, ge=1, le=10_000)] = 1
+    """In training."""
     tasks: Count = 5
+    """Episodes a batch."""
     batches: Count = 400
+    """Batches an epoch."""
     epochs: Whole = 100
+    """At most; 5 for naive transformers. 0 trains nothing."""
     patience: Count = 3
+    """Epochs without a better validation score."""
 
 
 @dataclass(frozen=True)
@@ -153,11 +197,17 @@ class AdaptConfig(Section):
     """How a split is scored: `select` on validation after each epoch, `eval` at the end."""
 
     lr: Rate = 0.1
+    """Meta-learners follow `train.inner_lr`, except on transformers."""
     steps: Steps = 3
+    """Or `train.inner_steps` if that is more."""
     optimizer: Literal["sgd", "adam"] = "sgd"
+    """Of those steps."""
     adapt: Literal["task", "batch"] = "task"
+    """To each task, or to a batch's pooled support."""
     tasks: Count = 5
+    """Episodes a batch."""
     batches: Count = 300
+    """Of validation, and of test."""
 
 
 @dataclass(frozen=True)
@@ -166,14 +216,16 @@ class Config(Section):
     episode: EpisodeConfig = field(default_factory=EpisodeConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     learner: str = "maml"
-    """A name; with `learner.source`, that of the class in that file."""
+    """A name from [Methods](methods.md#learners), or `file.py:Class`."""
     own: dict[str, Any] = field(default_factory=dict)
     """Every `learner.*` key, without that prefix."""
     train: TrainConfig = field(default_factory=TrainConfig)
     select: AdaptConfig = field(default_factory=AdaptConfig)
     eval: AdaptConfig = field(default_factory=AdaptConfig)
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
+    """Part of a trial's key."""
     deterministic: bool | None = None
+    """Makes a [GPU repeatable](clusters.md#cards); part of the key."""
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> "Config":

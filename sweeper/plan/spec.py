@@ -105,16 +105,24 @@ Space = dict[str, Annotated[list[Dimension], BeforeValidator(listed)]]
 
 class Search(Section):
     trials: Positive = 20
+    """Trials in each study, in place of a budget."""
     budget: Annotated[Positive, Field(le=MAX_TRIALS)] | None = None
-    """In full trainings. It selects the search by rounds, in place of `trials`."""
+    """Full trainings in each study; 10 for a named search. It selects the [search by rounds](search.md)."""
     check: bool | None = None
-    """For tuning luck."""
+    """[Check leads for tuning luck](statistics.md#tuning-luck); on wherever cells are tuned apart."""
     scope: Literal["cell", "shared"] = "cell"
+    """A study for each cell, or one for each condition."""
     sampler: Literal["tpe", "random"] = "tpe"
+    """Optuna's."""
     pruner: Literal["median", "hyperband", "none"] = "median"
+    """With a budget, only `none` can be chosen."""
     warmup: Annotated[Whole, Field(ge=0)] = 0
+    """A trial's first reports of the metric, which cannot prune it; epochs, for the few-shot trainer."""
     width: Positive = 4
+    """With `search.trials`: a study's trials at once. Changing it changes the study."""
     space: Space = {}
+    """`{low, high, log}` or `{choices}` for each parameter, with an optional `when: {key: value}` on an axis, a fixed
+    value or another dimension, and a list for alternatives. `{suggested: true}` takes the objective's range."""
     spaces: dict[str, Space] = {}
     """What the names on a `search` axis stand for."""
 
@@ -130,11 +138,13 @@ def _distinct(names: Any) -> Any:
 
 class Metric(Section):
     name: str | None = None
+    """What searches and exports select on; `val/acc` for the few-shot trainer."""
     mode: Mode | None = None
+    """Its direction; by default [by its name](statistics.md#direction)."""
     compare: Annotated[str | list[str] | None, BeforeValidator(_distinct)] = None
-    """With several, the first leads the table."""
+    """What cells are compared on; by default the same score, on test. With several, the first leads the table."""
     modes: dict[str, Mode] = {}
-    """The directions of other scores than `name`."""
+    """The directions of other scores, as `metric.modes.NAME=min`."""
 
     @property
     def compared(self) -> list[str]:
@@ -143,29 +153,41 @@ class Metric(Section):
 
 class Resources(Section):
     cpus: Annotated[Amount, Field(gt=0)] | None = None
+    """For each trial; by default by the machine."""
     gpus: Amount | None = None
+    """For each trial; by default [packed by memory](clusters.md#cards). 0 hides the cards."""
     memory_gb: Amount | None = None
+    """For each trial; by default what the objective states."""
     parallel: Positive | None = None
+    """The most trials at once; by default all that fit."""
 
 
 class Ray(Section):
     address: str | None = None
+    """A cluster's `host:port`, `auto` or `local`; by default a private Ray."""
     wait: bool = False
+    """Wait for nodes that do not exist yet."""
 
 
 class TrialLimits(Section):
     timeout: Annotated[Amount, Field(gt=0)] | None = None
+    """In seconds."""
     retries: Annotated[Whole, Field(ge=0)] = 2
+    """After a worker dies."""
     give_up: Annotated[Whole, Field(ge=0)] = 5
+    """Like failures at the start that stop a sweep; 0 never stops."""
 
 
 class Keep(Section):
     gb: Amount = 2.0
+    """The workspace's bound on weights and checkpoints."""
 
 
 class Tracking(Section):
     enabled: bool = True
+    """Log to MLflow."""
     experiment: str | None = None
+    """By default the sweep's name."""
 
 
 def seconds_in(duration: Any) -> float | None:
@@ -191,35 +213,62 @@ def _count_or_auto(value: Any) -> Any:
 class Spec(Section):
     format: int = FORMAT
     name: str = "sweep"
+    """Of the sweep's folder and MLflow experiment; a file's name stands in."""
     description: str = ""
+    """Heads the table and the report."""
     objective: str = BUILT_IN_OBJECTIVE
+    """`file.py:function` or `package.module:function`; by default the few-shot trainer."""
     command: str | None = None
+    """[A program as the objective](commands.md)."""
     command_style: Annotated[Literal["flags", "hydra", "wandb"] | None, Field(alias="command.style")] = None
+    """How parameters are written on its command line."""
     command_scores: Annotated[str | None, Field(alias="command.scores")] = None
+    """A file that holds its scores."""
     command_cwd: Annotated[str | None, Field(alias="command.cwd")] = None
+    """The folder that it runs in."""
     command_wandb: Annotated[bool, Field(alias="command.wandb")] = False
+    """Stand in for the script's `wandb`; on for a W&B sweep file."""
     preset: str | None = None
+    """`quick`, or `full` if `data` is a path. For your own objective none, unless its file has `presets.quick`."""
     metric: Metric = Metric()
     params: dict[str, Any] = {}
+    """[Fixed values](ablations.md#your-own-ablation)."""
     files: Annotated[list[str], BeforeValidator(listed)] = []
+    """Parameters that name input files; for a command, also paths."""
     grid: dict[str, Annotated[list[Any], BeforeValidator(listed), Field(min_length=1)]] = {}
+    """The axes, each with its values."""
     when: dict[str, dict[str, Any]] = {}
     """For an axis that applies only under a condition. A file has it inside the axis."""
     rows: dict[str, dict[str, Any]] = {}
+    """[Named cells](ablations.md#named-rows-and-one-part-at-a-time)."""
     zip: list[list[str]] = []
+    """Groups of axes that move together."""
     exclude: Annotated[list[dict[str, Any]], BeforeValidator(listed)] = []
+    """Cells to leave out."""
     conditions: Annotated[list[str], BeforeValidator(listed)] = []
+    """Axes that cells are compared within, not across."""
     baseline: Any = None
+    """An axis value, or `baseline.AXIS=VALUE`; by default cells are compared with the best."""
     labels: dict[str, str] = {}
+    """[Readable names](paper.md#names) for keys, values and scores."""
     search: Search = Search()
     seeds: Annotated[Positive | Literal["auto"], BeforeValidator(_count_or_auto)] = 5
+    """Final trials a cell, or [until settled](statistics.md#seeds-until-settled). The quick preset has 2, or the
+    ablation's own."""
     seeds_max: Annotated[Whole, Field(ge=2, le=MAX_TRIALS, alias="seeds.max")] = 30
+    """The limit of `seeds=auto`, which it implies."""
     seeds_margin: Annotated[Amount | None, Field(alias="seeds.margin")] = None
+    """The difference too small to matter, in the score's own unit: 0.01 is one point of accuracy. Under `auto`, 1 point
+    or 1% of the best mean."""
     first_seed: Annotated[Whole, Field(ge=0, le=10**9)] = 0
+    """Seeds count up from it."""
     # How and where it runs; none of this changes which sweep it is.
     out: str = "sweeps"
+    """The workspace: a folder, or [an address](clusters.md#surviving-the-head)."""
     runner: Literal["ray", "inline"] = "ray"
+    """`inline` runs trials one by one in this process."""
     time: Annotated[str | None, BeforeValidator(_duration)] = None
+    """A [bound on this launch](ablations.md#a-bound-on-time), such as `2h`, `1h30m` or `45s`."""
     resources: Resources = Resources()
     trial: TrialLimits = TrialLimits()
     ray: Ray = Ray()

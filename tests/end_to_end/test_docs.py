@@ -52,7 +52,14 @@ def test_the_examples_run(page, launch, cli, tiny, capfd):
 
 def test_the_reference_lists_every_key():
     documented = set(re.findall(r"`([\w.]+)`", (DOCS / "configuration.md").read_text()))
-    assert {*OWN_KEYS, *KEYS} - documented == {"format", "metric"}
+    assert {*OWN_KEYS, *KEYS} - documented == {"format"}
+
+
+def test_the_tables_of_keys_are_those_of_the_code():
+    generated = runpy.run_path(str(REPOSITORY / "scripts" / "key_tables.py"))["generated"]
+    page = (DOCS / "configuration.md").read_text()
+    assert generated(page) == page, "run scripts/key_tables.py"
+    assert generated(page.replace("| `0.001`;", "| `7`;")) == page != page.replace("| `0.001`;", "| `7`;")
 
 
 def test_links_between_pages_lead_somewhere():
