@@ -28,7 +28,7 @@ def main() -> None:
         for _ in range(NODES):
             cluster.add_node(num_cpus=EACH, object_store_memory=10**8, include_dashboard=False)
         words = ["objective=sleeps.py:train", "metric=score", f"cell=range({CELLS})", "x=interval(0,1)", "seeds=5"]
-        words += ["search.budget=30", "search.check=false", f"ray.address={cluster.address}"]
+        words += ["search.budget=20", "search.check=false", f"ray.address={cluster.address}"]
         subprocess.run([sys.executable, "-m", "sweeper.launch", *words], check=True, stdout=sys.stderr)
         driver = resource.getrusage(resource.RUSAGE_CHILDREN)
     finally:

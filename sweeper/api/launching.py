@@ -40,6 +40,7 @@ GAVE_UP = "The first trials all failed alike, so the rest were not started (tria
 CATCHING_UP = "MLflow is catching up. Ctrl-C leaves that to the next launch."
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 MIRROR_SECONDS = 30.0
+MIRROR_SHARE = 0.01  # of the time, at most: no trial starts while the studies are copied
 REPORT_SECONDS = 20.0  # kept back from a bound on time
 QUIET_SECONDS = 5.0  # for which MLflow is waited for without a word
 
@@ -99,7 +100,7 @@ class _Launch:
             except Refusal:
                 self.recorder.close("interrupted")
                 raise
-        self._mirrored = time.monotonic()
+        self._mirror_due = time.monotonic() + MIRROR_SECONDS
         self.views: Current | None = None
         self._behind = False
         self._warming = threading.Thread(target=page.warm, daemon=True)
@@ -186,18 +187,18 @@ class _Launch:
         if self.recorder.has_begun and not self._warming.ident:  # until then, the first trials need the cores
             self.tracker.start() if self.tracker else None
             self._warming.start() if self.plan.spec.runner == "ray" else None
-        if time.monotonic() - self._mirrored > MIRROR_SECONDS:
+        if time.monotonic() > self._mirror_due:
             self._mirror()
 
     def _mirror(self) -> None:
-        cells = self.plan.manifest.cells
+        cells, began = self.plan.manifest.cells, time.monotonic()
         try:
             if studies := [(cells[cell].label, study) for cell, study in self.schedule.studies.items()]:
                 dashboard.mirror(self.workspace.root, studies)
         except Exception as error:  # Optuna passes on whatever its database raised
             self._behind = True
             self._note_once(f"optuna.db is not up to date ({cause(error)}). The next launch fills it in.")
-        self._mirrored = time.monotonic()
+        self._mirror_due = began + max(MIRROR_SECONDS, (time.monotonic() - began) / MIRROR_SHARE)
 
     def _conclude(self, launched: Launched) -> None:
         self.recorder.status("running")

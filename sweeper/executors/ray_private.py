@@ -73,6 +73,12 @@ def keep_idle_actors(tune_controller: Any, request: Any, more: int) -> None:
     tune_controller._tune_controller._actor_cache.increase_max(request, more)
 
 
+def has_actor(tune_controller: Any, trial: Any) -> bool:
+    """Whether Ray has found room for its actor, which may still be starting."""
+    controller = tune_controller._tune_controller
+    return bool(controller._actor_manager.is_actor_started(controller._trial_to_actor.get(trial)))
+
+
 def withdraw(tune_controller: Any, trial: Any) -> None:
     """Tune stops a pending trial, but goes on counting it as one that needs an actor."""
     controller = tune_controller._tune_controller

@@ -31,7 +31,7 @@ from sweeper.records import Slot, TrialResult, TrialSpec
 
 POLL_SECONDS = 0.2
 RECOUNT_SECONDS = 2.0
-ACTOR_SECONDS = 30.0  # how long a trial waits for the actor that it requested, while later trials pass it
+ACTOR_SECONDS = 30.0  # how long a trial waits for room for the actor that it requested, while later ones pass it
 FORK_SECONDS = 0.02
 EVICT_SECONDS = 1.0  # how often idle actors make way for a trial with another share
 NO_CARDS_KNOWN = (
@@ -249,10 +249,11 @@ class _Scheduler(_Unsaved, FIFOScheduler):
         trials that are shorter than that start would never fill their slots."""
         now, trials = time.monotonic(), tune_controller.get_trials()
         self.pending = {trial: self.pending.get(trial, now) for trial in trials if trial.status == trial.PENDING}
+        overdue = [trial for trial, since in self.pending.items() if now - since > ACTOR_SECONDS]
         with self.coordinator.guarded(), suppress(AttributeError):  # where Tune's internals differ, it is only slower
             self._tend(tune_controller, now)
-        overdue = (trial for trial, since in self.pending.items() if now - since > ACTOR_SECONDS)
-        return next(overdue, next(reversed(self.pending), None))
+            overdue = [trial for trial in overdue if not ray_private.has_actor(tune_controller, trial)]
+        return next((trial for trial in (*overdue, *reversed(self.pending)) if trial in self.pending), None)
 
     def _tend(self, tune_controller: Any, now: float) -> None:
         coordinator, blocked = self.coordinator, set()

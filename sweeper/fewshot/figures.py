@@ -48,7 +48,7 @@ def _by_axis(cells: Sequence[CellResult], axis: str, metrics: Sequence[str], nam
         series = dict(sorted(series.items(), key=lambda item: (len(item[0]), item[0]))[: len(COLOURS)])
         handles = plots.lines(axes, series, 100 if metric == "test/f1" else 1)
         titles = {"test/f1": "macro-F1 (%)", "test/cov_score": "Cov_Score", "test/correlation": "mean |correlation|"}
-        axes.set(xlabel=axis, ylabel=titles[metric])
+        axes.set(xlabel=axis.rpartition(".")[2].capitalize(), ylabel=titles[metric])
     plots.legend(canvas, handles, list(series))
     caption = {
         "cov_score": "Cov_Score after any adaptation, and the features' correlation, which does not grow with scale.",

@@ -31,11 +31,11 @@ def _character(char: str) -> str:
 
 
 def escaped(text: str, breakable: bool = False) -> str:
-    """If `breakable`, a long word may be broken anywhere."""
-    words = [
-        (r"\hspace{0pt}" if breakable and len(word) > 12 else "").join(map(_character, word))
-        for word in unicodedata.normalize("NFC", text).split()
-    ]
+    """If `breakable`, a long word may be broken after its punctuation, and at least every 12 characters."""
+    words = []
+    for word in unicodedata.normalize("NFC", text).split():
+        pieces = re.findall(r"[^=._/,]{1,11}[=._/,]?|.", word) if breakable and len(word) > 12 else [word]
+        words.append(r"\hspace{0pt}".join("".join(map(_character, piece)) for piece in pieces))
     return " ".join(words)
 
 

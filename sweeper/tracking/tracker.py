@@ -14,6 +14,7 @@ from sweeper.tracking.runs import Runs
 
 # Showing a trial as running doubles what it costs in MLflow, so one that ends this soon is written once.
 BRIEF_SECONDS = 0.5
+SHOWN_A_SECOND = 4  # with many trials at once, "soon" grows so as to keep to this
 FIRST_WAIT, LONGEST_WAIT = 0.25, 15.0
 PATIENCE = 30.0  # once the sweep has ended, a server that has failed for this long is given up
 PATIENCE_IF_UNREACHED = 5.0
@@ -102,8 +103,10 @@ class Tracker(Listener):
                 raise
 
     def _lasts(self, slot: Slot) -> bool:
-        if (began := self._live.get(slot)) is not None:
-            time.sleep(max(0.0, began + BRIEF_SECONDS - time.monotonic()))
+        while (began := self._live.get(slot)) is not None and not self._closing.is_set():
+            if time.monotonic() - began > max(BRIEF_SECONDS, len(self._live) / SHOWN_A_SECOND):
+                break
+            time.sleep(0.1)
         return slot in self._live
 
     def finish(self, seconds: float | None = None) -> bool:

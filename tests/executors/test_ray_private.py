@@ -43,7 +43,17 @@ def test_the_autoscalers_configuration():
 
 
 @pytest.mark.parametrize(
-    "name", ["_tune_controller", "_trials", "_actor_cache", "_stopped_trials", "_trials_to_cache", "_staged_trials"]
+    "name",
+    [
+        "_tune_controller",
+        "_trials",
+        "_actor_cache",
+        "_stopped_trials",
+        "_trials_to_cache",
+        "_staged_trials",
+        "_actor_manager",
+        "_trial_to_actor",
+    ],
 )
 def test_the_tune_controllers_attributes(name):
     source = inspect.getsource(tune_controller)

@@ -202,7 +202,9 @@ def test_run_twice_from_a_script_on_ray():
     assert json.loads(done.stdout or "null") == [[2, 4], 1, []], done.stderr
 
 
-def test_brief_trials_do_not_keep_a_lost_worker_from_being_replaced(on_ray):
+def test_brief_trials_do_not_keep_a_lost_worker_from_being_replaced(on_ray, monkeypatch):
+    """Nor does its being slow to start."""
+    monkeypatch.setattr("sweeper.executors.tune.ACTOR_SECONDS", 0.3)
     write(
         "brief.py",
         """
