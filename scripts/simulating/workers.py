@@ -11,7 +11,7 @@ from sweeper.records import TrialResult
 from sweeper.schedule.memory import InMemory
 from sweeper.schedule.schedule import Schedule
 
-DRIVER_SECONDS = 0.03  # for a trial in Tune, the ledger and MLflow: see the `workers` case of bench.py
+DRIVER_SECONDS = 0.04  # for a trial in Tune, the ledger and MLflow: see the `workers` case of bench.py
 
 
 def busy(sweeps: int, workers: int, cells: int, seconds: float) -> dict[str, float]:
