@@ -41,5 +41,5 @@ CASES = {
     f"workers/{workers}/{cells} cells/{seconds} s": functools.partial(
         busy, workers=workers, cells=cells, seconds=seconds
     )
-    for workers, cells, seconds in ((64, 16, 5), (1000, 1000, 5), (1000, 1000, 60), (1000, 1000, 600))
+    for workers, cells, seconds in ((64, 64, 5), (1000, 1000, 5), (1000, 1000, 60), (1000, 1000, 600))
 }

@@ -7,9 +7,9 @@ alone, and what it was given is journalled, so neither timing nor a cell that is
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sweeper import storage
 from sweeper.plan.rounds import Rung, round_costs, rungs
@@ -49,6 +49,10 @@ class ByRounds(Study):
         """Reports in a full training: as this round counts them, and the most seen."""
         self._rungs: list[Rung] = []
         self._stage: list[int] = []
+        self._own: list[Values] = []
+        self._room = 0
+        """Places in the round's first rung that wait for the borrowed candidate."""
+        self._pause: int | None = None
         self._pauses: dict[int, int | None] = {}
         self._scores: dict[int, float] = {}
         self._curves: dict[str, list[Point]] = {}
@@ -61,54 +65,77 @@ class ByRounds(Study):
         return self._round == len(self._costs)
 
     @property
+    def _begun(self) -> bool:
+        return bool(self._stage or self._room)
+
+    @property
     def expected(self) -> int:
         length = self._longest if self._round else self.plan.likely_length
-        later = range(self._round + bool(self._stage), len(self._costs))
+        later = range(self._round + self._begun, len(self._costs))
         coming = [*self._rungs, *(rung for n in later for rung in self._ladder(n, length, self._costs[n]))]
-        return len(self.values) + sum(rung.trials for rung in coming)
+        return len(self.values) + self._room + sum(rung.trials for rung in coming)
 
     def _ladder(self, number: int, length: int, cost: int | None = None) -> list[Rung]:
         return rungs(number, length if self.plan.prunes else 0, self.search.warmup, cost)
 
     def open(self) -> Iterator[int]:
-        if self.finished or len(self.observed) < len(self.values):
+        if self.finished:
             return
-        if self._stage:
+        if not self._begun:
+            yield from self._begin_round()
+        elif not self._room and len(self.observed) == len(self.values):
             promoted = self.plan.direction.ranked(self._scored(), self._scores.__getitem__)
-            candidates = [self.values[number] for number in promoted]
-        elif given := self._given():
-            candidates, self._length = given
-            self._rungs = self._ladder(self._round, self._length, self._costs[self._round])
-        else:
-            return
-        rung, first = self._rungs.pop(0), len(self.values)
-        self._stage = list(range(first, first + min(rung.trials, len(candidates))))
-        for number, values in zip(self._stage, candidates):
-            self.values[number], self._pauses[number] = values, rung.reports
-        yield from self._stage
+            yield from self._begin_rung([self.values[number] for number in promoted])
+        if self._room and (lent := self._lent()) is not None:
+            late, self._room = [*lent, *self._own[:1]][: self._room], 0
+            yield from self._add(late or [self.winner() or self.values[0]])
+
+    def _begin_round(self) -> list[int]:
+        """A later round keeps room for the borrowed candidate, so that its own need not wait for other cells."""
+        entry = self._journalled("round", lambda: {"candidates": self._suggest(), "length": self._longest})
+        self._own, self._length = self._candidates(entry), entry["length"]
+        self._rungs = self._ladder(self._round, self._length, self._costs[self._round])
+        if self._round < 2:
+            return self._begin_rung(self._own or [self.winner() or self.values[0]])
+        early = self._own[1 : self._rungs[0].trials]
+        self._room = self._rungs[0].trials - len(early)
+        return self._begin_rung(early)
+
+    def _begin_rung(self, candidates: list[Values]) -> list[int]:
+        rung = self._rungs.pop(0)
+        self._stage, self._pause = [], rung.reports
+        return self._add(candidates[: rung.trials])
+
+    def _add(self, candidates: list[Values]) -> list[int]:
+        added = dict(enumerate(candidates, len(self.values)))
+        self.values |= added
+        self._pauses |= dict.fromkeys(added, self._pause)
+        self._stage += added
+        return list(added)
 
     def _scored(self) -> list[int]:
         return [number for number in self._stage if number in self._scores]
 
-    def _given(self) -> tuple[list[Values], int] | None:
-        """This round's candidates, and the length that it goes by. None while other cells' rounds are under way."""
-        name = f"round{self._round}"
-        entry = self.ledger.entry(self.plan.key, name)
-        if entry is None:
-            if self._round > 1 and not self.commons.ended(self._round - 1):
-                return None
-            content = {"candidates": self._suggest(), "length": self._longest}
-            entry = dict(self.ledger.journal(self.plan.key, name, content, once=True))
-        return list(map(self.plan.fitted.restored, entry["candidates"])), entry["length"]
+    def _journalled(self, kind: str, content: Callable[[], dict[str, Any]]) -> Mapping[str, Any]:
+        name = f"{kind}{self._round}"
+        return self.ledger.entry(self.plan.key, name) or self.ledger.journal(self.plan.key, name, content(), once=True)
+
+    def _candidates(self, entry: Mapping[str, Any]) -> list[Values]:
+        return list(map(self.plan.fitted.restored, entry["candidates"]))
+
+    def _lent(self) -> list[Values] | None:
+        """The borrowed candidate, if there is one. None while other cells' last rounds are under way."""
+        if self.commons.ended(self._round - 1) or self.ledger.entry(self.plan.key, f"borrowed{self._round}"):
+            return self._candidates(self._journalled("borrowed", lambda: {"candidates": self._borrowed()}))
+        return None
 
     def _suggest(self) -> list[Values]:
         if not self._round:
             return [self.plan.fitted.completed()]
-        chosen = self._borrowed() if self._round > 1 else []
-        study = self._told()
-        for place in range(len(chosen), self._ladder(self._round, self._longest)[0].trials):
+        study, chosen = self._told(), list[Values]()
+        for place in range(self._ladder(self._round, self._longest)[0].trials):
             chosen += self._new(study, place, {storage.digest(values) for values in chosen})
-        return chosen or [self.winner() or self.values[0]]
+        return chosen
 
     def _told(self) -> "optuna.Study":
         """Optuna's TPE ranks whole trainings first, and then the others by how far they got. It would skip failures."""
@@ -131,11 +158,12 @@ class ByRounds(Study):
 
     def _borrowed(self) -> list[Values]:
         """The settings that are best in the most other cells, among those that this one has not tried."""
-        own, offers = self.winner() or self.values[0], {}
+        winners, offers = self.commons.winners[self._round - 1], {}
+        own, tried = winners[self.plan.key] or self.values[0], {*self._latest, *map(storage.digest, self._own)}
         votes: Counter[str] = Counter()
-        for lender, winner in self.commons.winners[self._round - 1].items():
+        for lender, winner in winners.items():
             values = self.plan.fitted.completed(winner or {}, own)
-            if lender != self.plan.key and (key := storage.digest(values)) not in self._latest:
+            if lender != self.plan.key and (key := storage.digest(values)) not in tried:
                 offers[key] = values
                 votes[key] += 1
         order = sorted(offers, key=lambda key: (-votes[key], storage.digest([self.plan.seed, key])))
@@ -183,7 +211,7 @@ class ByRounds(Study):
             else:
                 self._longest = max(self._longest, len(reports))
         self.observed[number] = seen
-        if len(self.observed) < len(self.values):
+        if self._room or len(self.observed) < len(self.values):
             return []
         for tried in self._stage:
             earlier = self._latest.get(key := storage.digest(self.values[tried]))

@@ -8,7 +8,9 @@ import pytest
 import sweeper
 from sweeper import Checked, Objective
 from sweeper.api.planning import plan_sweep
+from sweeper.records import Slot, TrialResult
 from sweeper.schedule.memory import InMemory
+from sweeper.schedule.schedule import Schedule
 from sweeper.trial import Stop
 from tests.conftest import calls, write
 
@@ -63,7 +65,22 @@ def test_a_cell_tries_what_is_best_in_another(sweep):
         one, other = sweep(bowl(length), **design(6)).cells
         first = len(one.searched) - (4 if length else 2)
         lent = max((t for t in other.searched[:first] if t.state == "complete"), key=lambda t: t.metrics["score"])
-        assert one.searched[first].values == lent.values
+        assert one.searched[first + (2 if length else 1)].values == lent.values
+
+
+def test_only_the_borrowed_candidate_waits_for_a_slow_cell():
+    schedule = Schedule(plan_sweep([], design(6) | {"metric": "score"}, lambda *_: None), InMemory())
+    held, ran = [], Counter()
+    while spec := schedule.next():
+        if spec.slot.cell == 1 and spec.slot.number == 3:  # the last of its first round
+            held.append(spec)
+        else:
+            ran[spec.slot.cell] += 1
+            schedule.finish(spec.slot, TrialResult("complete", {"score": spec.params["x"]}))
+    assert ran == {0: 1 + 3 + 1, 1: 1 + 2}
+    schedule.finish(held[0].slot, TrialResult("complete", {"score": 2.0}))
+    opened = {spec.slot: spec.values for spec in iter(schedule.next, None)}
+    assert opened[Slot(0, "search", 5)] == held[0].values
 
 
 def test_a_slow_starter_can_win(sweep):
