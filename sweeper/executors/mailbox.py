@@ -1,5 +1,6 @@
 """The actor through which workers reach the driver. It lives on the driver's node, and imports little."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,15 @@ class Mailbox:
     def __init__(self) -> None:
         self.messages: list[Message] = []
 
-    def post(self, messages: list[Message]) -> None:
+    def post(self, messages: list[Message]) -> float:
+        """Returns when they arrived."""
         self.messages += messages
+        return time.monotonic()
 
-    def collect(self) -> list[Message]:
+    def collect(self) -> tuple[list[Message], float]:
+        """With the time up to which all have now been collected."""
         messages, self.messages = self.messages, []
-        return messages
+        return messages, time.monotonic()
 
     def listing(self, path: Path) -> list[Path]:
         return storage.members(path) if path.is_dir() else [path] * path.exists()

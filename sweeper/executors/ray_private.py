@@ -44,6 +44,13 @@ def untagged() -> AbstractContextManager[Any]:
     return mock.patch("ray.air._internal.usage.tag_callbacks", create=True)
 
 
+def known_trainable(trainable: type) -> AbstractContextManager[Any]:
+    """Tune would fetch the class from the cluster's head, several times for each trial."""
+    from unittest import mock
+
+    return mock.patch("ray.tune.experiment.trial.Trial.get_trainable_cls", lambda trial: trainable, create=True)
+
+
 def forget_token() -> None:
     importlib.import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
 

@@ -67,7 +67,9 @@ class Coordinator:
         }
         actor: Any = ray.remote(max_task_retries=3, **placed)(Mailbox)
         self.mailbox = actor.remote()
-        self._opening = [self.mailbox.post.remote([])]
+        self._asked = [self.mailbox.collect.remote()]
+        self._collected = -math.inf
+        """On the mailbox's clock."""
         setting = Setting(
             replace(plan.source, given=None),
             tracked=plan.spec.mlflow.enabled and plan.source.users_own,
@@ -139,24 +141,33 @@ class Coordinator:
         if now - self._counted > RECOUNT_SECONDS:
             self._counted = now
             self._survey()
-        self._opening = self._opening and ray.wait(self._opening, timeout=0)[1]  # actors start meanwhile
-        if self.trials and now - self._polled > POLL_SECONDS and not self._opening:
-            self._polled = now
+        if self._asked and ray.wait(self._asked, timeout=0)[0]:
             self._collect()
+        if self.trials and now - self._polled > POLL_SECONDS and self._collected > -math.inf:
+            self._polled = now
+            self._asked = self._asked or [self.mailbox.collect.remote()]
             self.dispatcher.tick()
 
     def _collect(self) -> None:
-        for slot, kind, payload in ray.get(self.mailbox.collect.remote()):
+        """Waits for the mailbox, and every idle worker waits with the driver; so it is asked ahead where it can be."""
+        messages, self._collected = ray.get(self._asked.pop() if self._asked else self.mailbox.collect.remote())
+        for slot, kind, payload in messages:
             if kind != "result":
                 self.dispatcher.receive(slot, kind, payload)
             elif turn := next((turn for turn in self.trials.values() if slot in turn.open), None):
                 turn.open.remove(slot)
                 self.dispatcher.finish(slot, payload)
 
-    def ended(self, trial_id: str, result: TrialResult | None, error: BaseException | None = None) -> None:
+    def ended(
+        self, trial_id: str, result: TrialResult | None, posted: float = math.inf, error: BaseException | None = None
+    ) -> None:
+        """`posted` is when the mailbox got the trial's last message, where that is known."""
         if trial_id not in self.trials:
             return
-        self._collect()
+        if self._asked and posted >= self._collected:
+            self._collect()
+        if posted >= self._collected:
+            self._collect()
         turn = self.trials.pop(trial_id)
         turn.parcel.take()
         slot, *unbegun = turn.open
@@ -228,13 +239,13 @@ class _Callback(_Unsaved, TrialProgressCallback):
             self.coordinator.ended(*args)
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any) -> None:
-        self._end(trial.trial_id, result["parcel"].take())
+        self._end(trial.trial_id, *result["parcel"].take())
 
     def on_trial_complete(self, *args: Any, **info: Any) -> None:
         pass
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._end(trial.trial_id, None, trial.get_pickled_error())
+        self._end(trial.trial_id, None, math.inf, trial.get_pickled_error())
 
 
 class _Scheduler(_Unsaved, FIFOScheduler):
@@ -296,7 +307,7 @@ def run_on_ray(dispatcher: Dispatcher, machine: Node | None, interrupts: Interru
         ),
     )
     try:
-        with warnings.catch_warnings(), ray_private.untagged():
+        with warnings.catch_warnings(), ray_private.untagged(), ray_private.known_trainable(Worker):
             warnings.filterwarnings("ignore", module=r"ray\.")
             tuner.fit()
     except tune.TuneError:

@@ -68,6 +68,8 @@ class Worker(tune.Trainable):
         self.folder = Path(tempfile.gettempdir()) / f"sweeper-files-{uuid.uuid4().hex}"
         self.copied: set[Path] = set()
         self.waiting: list[Message] = []
+        self.posted = 0.0
+        """When the mailbox got the last message that the driver must have before a result."""
         self.allowance, self.checked = float(POINTS_A_SECOND), time.monotonic()
         if self.beside_driver:
             with suppress(OSError):
@@ -101,7 +103,7 @@ class Worker(tune.Trainable):
             self.allowance -= kind == "point"
             posted, self.waiting = self.mailbox.post.remote(self.waiting), []
             if kind != "point":  # the driver must have it before it hears that the trial ended, or died
-                ray.get(posted)
+                self.posted = ray.get(posted)
 
     def step(self) -> dict[str, Any]:
         """The last result goes back through Tune. The driver takes back the trials that did not begin in time."""
@@ -112,7 +114,7 @@ class Worker(tune.Trainable):
             if spec is specs[-1] or result.state == "failed" or time.monotonic() > deadline:
                 break
             self.waiting.append((spec.slot, "result", result))  # it goes with the word that the next has started
-        return {"done": True, "parcel": Parcel(result)}
+        return {"done": True, "parcel": Parcel((result, self.posted))}
 
     def _run(self, spec: TrialSpec, timeout: float | None) -> TrialResult:
         once = [path for path in (spec.weights, spec.checkpoint) if path and not self.beside_driver]
@@ -120,7 +122,7 @@ class Worker(tune.Trainable):
         spec.weights, spec.checkpoint = (path and self._local(path) for path in (spec.weights, spec.checkpoint))
         result = self.apart.run(spec, lambda kind, payload: self._send(spec.slot, kind, payload), timeout)
         if ended := [message for message in self.waiting if message[1] == "result"]:
-            ray.get(self.mailbox.post.remote(ended))
+            self.posted = ray.get(self.mailbox.post.remote(ended))
         self.waiting.clear()
         for path in once:
             self.copied.remove(path)

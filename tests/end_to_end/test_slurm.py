@@ -11,6 +11,7 @@ import pytest
 import sweeper
 from tests.conftest import REPOSITORY, write
 from tests.end_to_end.clusters import private_cluster
+from tests.processes import wait_for
 
 SETTINGS = """
 ClusterName=test
@@ -74,5 +75,8 @@ def test_a_job_runs_a_sweep_on_what_it_was_given(here):
             return done.returncode, (here / "job.log").read_text()
 
         code, log = submit("resources.cpus=2", "resources.memory_gb=6")
+        # A step's daemon is no child of slurmd, and would wait for it for ever.
+        steps = [*cluster.inside, "scontrol", "listpids"]
+        wait_for(lambda: subprocess.run(steps, env=os.environ | cluster.env, capture_output=True).returncode)
         assert code == 0, log
         assert sweeper.load().cells.score.tolist() == [1, 2]

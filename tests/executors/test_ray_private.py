@@ -30,6 +30,10 @@ def test_the_counting_of_callbacks():
     assert "air_usage.tag_callbacks(" in inspect.getsource(ray.tune.run)
 
 
+def test_how_a_trial_finds_its_class():
+    assert "trial.get_trainable_cls()" in inspect.getsource(tune_controller)
+
+
 def test_the_token_cache():
     assert callable(ray._raylet.AuthenticationTokenLoader.instance().reset_cache)
 
