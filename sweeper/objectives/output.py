@@ -34,7 +34,7 @@ class _Tee(io.RawIOBase):
         return self.target.fileno()
 
     def isatty(self) -> bool:
-        return self.target.isatty()
+        return not self.target.closed and self.target.isatty()
 
     def close(self) -> None:
         """A wrapper that the user's code puts around it would close it for all later trials."""
