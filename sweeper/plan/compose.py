@@ -81,6 +81,10 @@ def compose(
 
     _choose_study(draft)
     warnings += _choose_rows(draft, typed)
+    warnings += [
+        f"{key} is fixed as typed, and not searched. A value under params in a file only starts the search."
+        for key in draft.pinned
+    ]
     own = draft.own | {"objective": source.reference, "preset": preset}
     start = draft.origins.get("out", Path.cwd())
     start = Path.home() if "runtime_resources" in start.parts else start  # Ray deletes a job's working folder

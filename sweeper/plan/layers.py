@@ -33,6 +33,8 @@ class Draft:
     spaces: dict[str, Any] = field(default_factory=dict)
     narrowed: dict[str, tuple[list[Any], list[Any]]] = field(default_factory=dict)
     """Axes that were typed over: their values before, and as typed."""
+    pinned: list[str] = field(default_factory=list)
+    """Search dimensions that a typed value replaced."""
     optional: set[str] = field(default_factory=set)
     """Keys from a preset or a named search, which may have no effect without that being a mistake."""
     offered: set[str] = field(default_factory=set)
@@ -196,6 +198,7 @@ class Draft:
             return
         before = self.space.get(key)
         when = before.get("when") if isinstance(before, Mapping) else key in self.grid and self.when.get(key)
+        searched = any(key in space for space in (self.space, *self.spaces.values()))
         self._forget(key)
         if typed.deletes:
             self.params.pop(key, None)
@@ -208,6 +211,7 @@ class Draft:
                 dimension |= whole if len(whole) == 2 else {}
         else:
             self.params |= catalog.flatten({key: value})
+            self.pinned += [key] * searched
 
 
 def _axes(grid: Mapping[str, Any], where: str, prefix: str = "") -> dict[str, tuple[Any, dict[str, Any]]]:

@@ -152,10 +152,8 @@ def caption(summary: Summary, names: list[str], tied: str, deltas: bool, for_pap
     said += [f"{readable(name)}: {way.words}." for name, way in manifest.compared.items() if name in names]
     if any(cell.mark for cell in cells) and summary.metric in names:
         within = " of each condition" * (len(summary.groups) > 1)
-        said.append(
-            f"Bold: the best mean{within}. {tied}: not shown to be worse, in a test paired by seed at 5% over all "
-            "comparisons."
-        )
+        test = ", in a test paired by seed at 5% over all comparisons" * (len(manifest.seeds) > 1)
+        said.append(f"Bold: the best mean{within}. {tied}: not shown to be worse{test}.")
     if for_paper and not manifest.budget:
         tuned = f"Each search has {manifest.search_trials} trials." if manifest.search_trials else "No cell was tuned."
         said.append(tuned)

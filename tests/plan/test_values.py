@@ -144,6 +144,13 @@ def test_a_group_is_nested_and_still_has_dotted_names():
     assert (params["net"]["encoder.opt.lr"], "encoder.layers" in params["net"], "net.x" in params) == (3, True, False)
 
 
+def test_a_typed_value_that_ends_a_search_of_it_is_said():
+    space = {name: {"low": 0.0, "high": 1.0} for name in "xy"}
+    plan = plan_sweep([OBJECTIVE, "x=0.5"], {"metric": "score", "search": {"space": space}})
+    assert list(plan.cells[0].fitted.dimensions) == ["y"]
+    assert [warning.split(".")[0] for warning in plan.manifest.warnings] == ["x is fixed as typed, and not searched"]
+
+
 def test_no_override_is_dropped_without_a_word():
     plan = plan_sweep([OBJECTIVE, "x={a:1,b:{c:1}}", "x={b:{d:2}}", "y=1", "y=2"])
     assert plan.cells[0].given == {"x.a": 1, "x.b.c": 1, "x.b.d": 2, "y": 2}
