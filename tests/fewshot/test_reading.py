@@ -147,6 +147,8 @@ def test_what_is_dropped_is_counted_aloud(cli):
 
 def test_labels_that_differ_in_case_are_pointed_out():
     assert "stay different classes: Bug, bug." in read("f.csv", "text,label\na,Bug\nb,bug\nc,idea\n").notes[0]
+    rows = "text,label\na,bug.\nb,bug\nc,ｂｕｇ\nd,C\ne,C++\n"
+    assert read("g.csv", rows).notes[0].endswith("classes: bug, bug., ｂｕｇ.")
 
 
 def test_no_row_is_taken_for_a_header():

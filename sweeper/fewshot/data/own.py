@@ -224,9 +224,10 @@ def read(path: Path, config: DataConfig) -> Labelled:
     shared = sum(count > 1 for count in Counter(text for texts in data.members.values() for text in texts).values())
     if shared:
         data.notes.append(f"{shared:,} texts carry several labels; none is drawn as a negative for a label it carries.")
-    spellings = Counter(name.casefold() for name in data.members)
-    if alike := sorted(name for name in data.members if spellings[name.casefold()] > 1):
-        data.notes.append(f"Labels that differ only in letter case stay different classes: {', '.join(alike[:10])}.")
+    plain = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".,;:") for name in data.members}
+    spellings = Counter(plain.values())
+    if alike := ", ".join(sorted(name for name in plain if spellings[plain[name]] > 1)[:10]):
+        data.notes.append(f"Labels that are spelt almost alike stay different classes: {alike}.")
     if any(len(splits) > 1 for splits in splits_of.values()):
         data.notes.append("The given splits share classes, so they are pooled and split by class.")
     elif all(None not in splits for splits in splits_of.values()):
