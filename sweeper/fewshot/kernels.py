@@ -78,10 +78,16 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return _multiply(x, weight) + bias if _ONEDNN and _tuned(x) and len(x) >= ROWS else F.linear(x, weight, bias)
 
 
-def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
-    """`F.dropout`. On the CPU the mask comes from NumPy's faster generator, seeded from torch's."""
+def dropout(x: Tensor, rate: float, training: bool, rows: np.ndarray | None = None) -> Tensor:
+    """`F.dropout`. On the CPU the mask comes from NumPy's faster generator, seeded from torch's.
+
+    Where `x` is some `rows` of a longer matrix, it gets the mask that they would have got there.
+    """
     if not training or rate == 0 or x.device.type != "cpu":
         return F.dropout(x, rate, training)
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4)).view(np.uint16)
-    kept = (bits[: x.numel()] >= round(rate * 2**16)) * np.float32(1 / (1 - rate))
+    count = x.numel() if rows is None else (int(rows.max()) + 1) * x.shape[-1]
+    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-count // 4)).view(np.uint16)[:count]
+    if rows is not None:
+        bits = bits.reshape(-1, x.shape[-1]).take(rows, 0)
+    kept = (bits >= round(rate * 2**16)) * np.float32(1 / (1 - rate))
     return x * torch.from_numpy(kept).view(x.shape).to(x.dtype)

@@ -1,4 +1,4 @@
-"""The matching network's compiled path, against torch's own LSTMs, autograd and Adam."""
+"""The compiled paths, against torch's own LSTMs, attention, autograd and Adam."""
 
 import copy
 import math
@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional as F
 
 from sweeper.fewshot import compiled
-from sweeper.fewshot.compiled import adam
+from sweeper.fewshot.compiled import adam, attention
 from sweeper.fewshot.models.matching import MatchingNetwork
 
 
@@ -130,3 +130,35 @@ sys.modules["numba"] = None
 assert not compiled.serves(torch.zeros(1))
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("width", [1, 3, 16, 35, 300])
+def test_packed_attention_equals_attending_text_by_text(width):
+    torch.manual_seed(width)
+    words = torch.randn(9, width, dtype=torch.float64, requires_grad=True)
+    pairs = [((0, 1), (1, 5)), ((1, 5), (0, 1)), ((6, 3), (1, 5)), ((1, 5), (6, 3))]
+    expected = []
+    for texts in pairs:
+        own, other = (words[start : start + length] for start, length in texts)
+        expected.append((own @ other.T).softmax(1) @ other * own)
+    found = attention.compare(words, attention.Spans(*np.array(pairs).reshape(-1, 4).T))
+
+    def derivatives(compared):
+        (first,) = torch.autograd.grad(compared.square().sum(), words, create_graph=True)
+        return compared, first, *torch.autograd.grad(first.square().sum(), words)
+
+    torch.testing.assert_close(derivatives(found), derivatives(torch.cat(expected)))
+
+
+@pytest.mark.parametrize("model", ["ca", "bica"])
+def test_leaving_out_the_padding_changes_no_dropout_mask(build, monkeypatch, model):
+    trainer, episodes = build(model, double=True, model__dropout=0.3)
+
+    def loss(seed):
+        torch.manual_seed(seed)
+        return trainer.backward(episodes).item()
+
+    packed = loss(0)
+    monkeypatch.setattr(compiled, "serves", lambda *_: False)
+    assert loss(0) == pytest.approx(packed, abs=1e-10)
+    assert loss(1) != pytest.approx(packed, abs=1e-4)

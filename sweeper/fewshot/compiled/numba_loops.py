@@ -8,6 +8,8 @@ import numba
 import numpy as np
 from numpy.polynomial import Polynomial
 
+from sweeper.fewshot.compiled.runs import add_run, dot_run
+
 Array = np.ndarray
 ONE, HALF, FLAT = np.array([1, 0.5, 9], np.float32)  # Python's own floats would widen the arithmetic to 64 bits
 
@@ -104,62 +106,62 @@ def adam(table: Array, mean: Array, square: Array, grads: Array, slots: Array, c
 
 
 @_compile
-def unfold(x: Array, ends: Array, taps: int) -> Array:
-    """The window that starts at each row, with zeros past its sequence's end."""
-    width, flat, row = x.shape[1], x.ravel(), 0
-    out = np.zeros((len(x), taps * width), x.dtype)
-    for end in ends:
-        while row < end:
-            source, target = flat[row * width : min(row + taps, end) * width], out[row]
-            for i in range(len(source)):
-                target[i] = source[i]
-            row += 1
-    return out
+def peaks(found: Array, ends: Array, firsts: Array, channels: int) -> tuple[Array, Array]:
+    """Each sequence's and channel's highest window, and the first row at which it starts. NaN wins.
 
-
-@_compile
-def peaks(found: Array, ends: Array) -> tuple[Array, Array]:
-    """Each sequence's and channel's maximum, and the first row that has it. NaN wins."""
-    best, rows = np.empty((len(ends), found.shape[1]), found.dtype), np.empty((len(ends), found.shape[1]), np.int32)
+    `found` holds each row's product with each row of a kernel.
+    """
+    best, rows = np.empty((len(ends), channels), found.dtype), np.empty((len(ends), channels), np.int32)
+    totals = np.empty(channels, found.dtype)
     for sequence in range(len(ends)):
         start, top, where = ends[sequence - 1] if sequence else 0, best[sequence], rows[sequence]
         for row in range(start, ends[sequence]):
-            values = found[row]
-            for channel in range(len(values)):
-                wins = (row == start) | (values[channel] > top[channel]) | (values[channel] != values[channel])
-                top[channel] = values[channel] if wins else top[channel]
+            totals[:], column = 0, 0
+            for tap in range(min(len(firsts), ends[sequence] - row)):
+                add_run(totals, firsts[tap], ONE, found, (row + tap) * found.shape[1] + column, channels - firsts[tap])
+                column += channels - firsts[tap]
+            for channel in range(channels):
+                wins = (row == start) | (totals[channel] > top[channel]) | (totals[channel] != totals[channel])
+                top[channel] = totals[channel] if wins else top[channel]
                 where[channel] = np.int32(row) if wins else where[channel]
     return best, rows
 
 
 @_compile
-def window_products(x: Array, kernel: Array, rows: Array, ends: Array, reach: Array) -> Array:
-    """Of each channel's filter, `reach` numbers long, and the window at its row."""
-    out, flat, width = np.zeros(rows.shape, x.dtype), x.ravel(), x.shape[1]
-    for sequence in range(len(rows)):
-        own = kernel[sequence // (len(rows) // len(kernel))]
-        for channel in range(rows.shape[1]):
-            start, total = rows[sequence, channel] * width, out[sequence, channel]
-            window = flat[start : min(start + reach[channel], ends[sequence] * width)]
-            for i in range(len(window)):
-                total += window[i] * own[channel, i]
-            out[sequence, channel] = total
-    return out
+def windows(x: Array, kernel: Array, g: Array, missing: int, rows: Array, ends: Array, firsts: Array) -> None:
+    """Add to x, kernel or g the derivative by it of `sum(g[s, c] · <window at rows[s, c], filter c>)`."""
+    width, channels, chosen = x.shape[1], g.shape[1], np.empty(g.shape[1] + 1, np.int64)
+    for sequence in range(len(g)):
+        own = sequence // (len(g) // len(kernel)) * kernel.shape[1]
+        for tap in range(len(firsts)):
+            own, count = own - firsts[tap], 0
+            for channel in range(firsts[tap], channels):  # no branch: it would be mispredicted half the time
+                chosen[count] = channel
+                count += ((missing == 2) | (g[sequence, channel] != 0)) & (
+                    rows[sequence, channel] + tap < ends[sequence]
+                )
+            for place in range(count):
+                channel = chosen[place]
+                word, taken = (rows[sequence, channel] + tap) * width, (own + channel) * width
+                if missing == 0:
+                    add_run(x, word, g[sequence, channel], kernel, taken, width)
+                elif missing == 1:
+                    add_run(kernel, taken, g[sequence, channel], x, word, width)
+                else:
+                    g[sequence, channel] += dot_run(x, word, kernel, taken, width)
+            own += channels
 
 
 @_compile
-def add_windows(x: Array, kernel: Array, g: Array, rows: Array, ends: Array, reach: Array, to_kernel: bool) -> None:
-    """Add g times each of those windows to its filter; or else g times each filter to its window."""
-    flat, width = x.ravel(), x.shape[1]
-    for sequence in range(len(rows)):
-        own = kernel[sequence // (len(rows) // len(kernel))]
-        for channel in range(rows.shape[1]):
-            start, weight = rows[sequence, channel] * width, g[sequence, channel]
-            if weight != 0:
-                window = flat[start : min(start + reach[channel], ends[sequence] * width)]
-                if to_kernel:
-                    for i in range(len(window)):
-                        own[channel, i] += weight * window[i]
-                else:
-                    for i in range(len(window)):
-                        window[i] += weight * own[channel, i]
+def attended(x: Array, y: Array, a: Array, missing: int, starts: Array, counts: Array) -> None:
+    """Add to x, y or a the derivative by it of `sum(a[j, p] · <x[p], y[starts[p] + j]>)`, with j below `counts[p]`."""
+    width = x.shape[1]
+    for row in range(len(x)):
+        for j in range(counts[row]):
+            other = (starts[row] + j) * width
+            if missing == 0:
+                add_run(x, row * width, a[j, row], y, other, width)
+            elif missing == 1:
+                add_run(y, other, a[j, row], x, row * width, width)
+            else:
+                a[j, row] += dot_run(x, row * width, y, other, width)

@@ -92,24 +92,30 @@ class Gated(WordModel):
     def drop(self, x: Tensor) -> Tensor:
         return nn.functional.dropout(x, self.config.model.dropout, self.training)
 
-    def fast_drop(self, x: Tensor) -> Tensor:
-        return kernels.dropout(x, self.config.model.dropout, self.training)
+    def fast_drop(self, x: Tensor, rows: Ints | None = None) -> Tensor:
+        return kernels.dropout(x, self.config.model.dropout, self.training, rows)
 
     def encode(self, vectors: Tensor) -> Tensor:
         keep, update = self.gate(self.drop(vectors)).chunk(2, -1)
         return torch.sigmoid(keep) * torch.tanh(update)
 
-    def encode_tasks(self, weights: Weights, pairs: Pairs) -> tuple[Tensor, Tensor]:
-        """References `[T, R, width]`, each encoded once, and candidates `[T, N, L, width]`."""
-        words, (tasks, count, length) = weights[WORDS], pairs.ids.shape
-        ids = np.hstack([pairs.reference_ids, pairs.ids.reshape(tasks, -1)])
+    def encode_words(self, weights: Weights, pairs: Pairs, places: Ints | None = None) -> Tensor:
+        """`[T, R + N × L, width]`: each task's reference, then its candidates; or only these flat `places`."""
+        words = weights[WORDS]
+        ids = np.hstack([pairs.reference_ids, pairs.ids.reshape(len(pairs.ids), -1)])
         ids += words.shape[1] * np.arange(len(words))[:, None]
-        vectors = self.fast_drop(words.flatten(0, 1).index_select(0, self.send(ids.ravel()))).view(*ids.shape, -1)
+        ids = ids if places is None else ids.take(places)
+        vectors = words.flatten(0, 1).index_select(0, self.send(ids.ravel())).view(*ids.shape, -1)
+        vectors = self.fast_drop(vectors, places)
         keep, update = (
             task_linear(vectors, w, b)
             for w, b in zip(weights["gate.weight"].chunk(2, 1), weights["gate.bias"].chunk(2, 1))
         )
-        encoded = torch.sigmoid(keep) * torch.tanh(update)
+        return torch.sigmoid(keep) * torch.tanh(update)
+
+    def encode_tasks(self, weights: Weights, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        """References `[T, R, width]`, each encoded once, and candidates `[T, N, L, width]`."""
+        encoded, (tasks, count, length) = self.encode_words(weights, pairs), pairs.ids.shape
         reference, candidates = encoded.split([pairs.reference_ids.shape[1], count * length], 1)
         return reference, candidates.reshape(tasks, count, length, -1)
 
