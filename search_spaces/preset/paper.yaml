@@ -5,5 +5,5 @@ trainer:
   one_class: {data: huffpost, episode.draw: paper}
   nway: {data: wikitext2}
   classical: {model.vectors: glove}
-  # It is still improving at 100 epochs; docs/methods.md says why it stops there.
-  matching_published: {episode.query: 1, eval.batches: 300, train.epochs: 100}
+  # Patience alone ends its training: the limit lies beyond any run that has been seen.
+  matching_published: {episode.query: 1, eval.batches: 300, train.epochs: 1000}

@@ -119,6 +119,8 @@ def complete(given: Mapping[str, Any], context: Context, of: Callable[[Any], Con
     preset = entries("preset").get(context.preset, {}).get("trainer", {})
     for section in ("all", kind, family, name):
         values |= preset.get(section, {})
+    if (name, context.preset, context.format) == ("matching_published", "paper", 1):
+        values["train.epochs"] = 100
     values |= {**model, **mine, "episode.kind": kind}
 
     first = of(base | values)

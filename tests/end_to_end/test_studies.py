@@ -89,3 +89,14 @@ def test_a_preview_runs_and_its_table_says_what_was_done(preview, more, stand_in
     assert (
         compared == {"heads": ["test/acc", "test/cov_score"], "support": ["test/f1"], "methods": ["test/acc"]}[preview]
     )
+
+
+def test_only_a_stored_spec_stops_the_published_matching_network_at_100_epochs(stand_ins, launch, monkeypatch):
+    monkeypatch.setenv("SWEEPER_DATA", str(stand_ins))
+    write("stored.yaml", "format: 1\nname: stored\npreset: paper\nparams: {model: matching_published}\nseeds: 1\n")
+    stored, new = (
+        plan_sweep(words).cells[0].base.params
+        for words in (["ablation=stored.yaml"], ["ablation=metrics", "preset=paper"])
+    )
+    assert (stored["train.epochs"], stored["train.patience"]) == (100, 10)
+    assert (new["train.epochs"], new["train.patience"]) == (1000, 10)
