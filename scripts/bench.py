@@ -1,6 +1,6 @@
 """Times sweeper beside what people write today: interleaved, in one run, on one thread a trial.
 
-    python scripts/bench.py [CASE ...] [--json] [--device cuda] [--rounds N]
+    python scripts/bench.py [CASE ...] [--json] [--device cuda] [--rounds N] [--profile]
 
 Needs the `bench` extra, and HuffPost, WikiText-2 and GloVe (downloaded, or under SWEEPER_DATA).
 """
@@ -30,6 +30,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=3, help="the median round is reported")
+    parser.add_argument("--profile", action="store_true", help="also show where the trainers' time goes")
     arguments = parser.parse_args()
     cases = arguments.cases or USUAL
     if unknown := set(cases) - {*TRAINERS, *SWEEPS, *BF16, *PROCESSES, *ON_REQUEST}:
@@ -43,6 +44,8 @@ def main() -> None:
         for case in (case for case in cases if case in TRAINERS + BF16):
             results[case] = trainers.measure(case, arguments.device, arguments.rounds)
             print(case, results[case], file=sys.stderr)
+            if arguments.profile:
+                trainers.profile(case, arguments.device)
         results |= sweeps.measure([case for case in cases if case in SWEEPS], arguments.rounds)
         results |= {case: getattr(sweeps, case)(arguments.rounds) for case in cases if case in PROCESSES}
         for case in (case for case in cases if case in ON_REQUEST):

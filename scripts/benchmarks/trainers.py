@@ -1,8 +1,11 @@
 """Seconds a batch, for sweeper's trainers and the usual ones, on the same episodes."""
 
+import cProfile
 import multiprocessing
+import pstats
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -76,6 +79,15 @@ def _gflop(work: Callable[[Episodes], object], batch: Episodes, recurrent: bool)
         work(batch)
     in_numpy = sum(2 * len(call.args[0]) * call.args[1].size for call in matmul.call_args_list)
     return (counter.get_total_flops() + in_numpy) / 1e9
+
+
+def profile(case: str, device: str) -> None:
+    _, ours, batches = _prepare(case, device, 2)
+    ours(batches[0])
+    with cProfile.Profile() as profiled:
+        _seconds(ours, batches, device)
+    print(f"{case}, {len(batches)} batches:", file=sys.stderr)
+    pstats.Stats(profiled, stream=sys.stderr).strip_dirs().sort_stats("tottime").print_stats(20)
 
 
 def measure(case: str, device: str, rounds: int) -> dict[str, float]:

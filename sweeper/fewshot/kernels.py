@@ -48,9 +48,9 @@ def _tuned(x: Tensor) -> bool:
     return x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b.T`."""
-    if a.dtype == torch.float32:
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b.T` on the CPU, for use where no gradient is taken."""
+    if _ONEDNN and a.dtype == torch.float32:
         return torch.ops.mkldnn._linear_pointwise(a.detach(), b.detach(), None, "none", [], "")  # type: ignore[no-any-return]
     return a @ b.T
 
@@ -59,7 +59,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         ctx.save_for_backward(a, b)
-        return _product(a, b)
+        return product(a, b)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:

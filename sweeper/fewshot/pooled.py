@@ -1,7 +1,7 @@
 """A convolution with each channel's maximum over positions, for many tasks with kernels of their own."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -12,44 +12,53 @@ from sweeper.fewshot import compiled, kernels
 from sweeper.fewshot.compiled.trilinear import Trilinear
 from sweeper.fewshot.data.corpus import Ints
 
+IN_CACHE = 20
+"""Sequences whose products with a kernel are still in the processor's cache when their maxima are taken."""
+
+
+class Filters:
+    """`group` filters of each size. A kernel has a row for each tap: all first taps, then the second, and so on."""
+
+    def __init__(self, sizes: Sequence[int], group: int) -> None:
+        """`sizes` rise."""
+        self.group, self.taps = group, np.repeat(sizes, group)
+        present = np.arange(max(sizes))[:, None] < self.taps
+        self.by_tap: list[int] = present.sum(1).tolist()
+        self.places = (present.cumsum().reshape(present.shape) - 1).T.copy()
+        """`[channels, taps]`: the kernel's rows."""
+
 
 class Layout:
     """Sequences packed end to end as P rows, sorted by task. Row P stands for the zeros past a sequence's end."""
 
-    def __init__(self, lengths: Ints, firsts: Ints, channels: int, device: torch.device) -> None:
-        """`lengths` is `[tasks, sequences a task]`. `firsts` gives for each tap the first channel that has it."""
-        self.lengths, self.firsts, self.channels, self.device = lengths.ravel(), firsts, channels, device
-        self.ends = np.cumsum(self.lengths)
-
-    def bounds(self, tasks: int) -> list[tuple[int, int]]:
-        """Of each task's rows."""
-        each = len(self.ends) // tasks
-        return list(pairwise([0, *self.ends[each - 1 :: each].tolist()]))
+    def __init__(self, lengths: Ints, filters: Filters, device: torch.device) -> None:
+        """`lengths` is `[tasks, sequences a task]`."""
+        self.lengths, self.filters, self.device = lengths.ravel(), filters, device
+        self.edges = np.concatenate([[0], np.cumsum(self.lengths)])
 
     @cached_property
     def windows(self) -> Tensor:
         """`[P, taps]`: the rows under the window that starts at each row."""
-        rows = np.arange(self.ends[-1])[:, None] + np.arange(len(self.firsts))
-        return kernels.send(np.where(rows < self.ends.repeat(self.lengths)[:, None], rows, self.ends[-1]), self.device)
+        ends = self.edges[1:].repeat(self.lengths)[:, None]
+        rows = np.arange(len(ends))[:, None] + np.arange(len(self.filters.by_tap))
+        return kernels.send(np.where(rows < ends, rows, len(ends)), self.device)
 
     @cached_property
     def slots(self) -> Tensor:
         """`[sequences, longest]`: each sequence's rows, its last repeated."""
         places = np.minimum(np.arange(self.lengths.max()), self.lengths[:, None] - 1)
-        return kernels.send((self.ends - self.lengths)[:, None] + places, self.device)
+        return kernels.send(self.edges[:-1, None] + places, self.device)
 
 
 def pooled_convolution(x: Tensor, kernel: Tensor, layout: Layout) -> Tensor:
-    """`[sequences, channels]`, from x `[P, width]` and kernel `[tasks or 1, rows, width]`.
-
-    The kernel has a row for each tap of each channel: first every channel's first tap, then the second taps, and so on.
-    """
+    """`[sequences, channels]`, from x `[P, width]` and kernel `[tasks or 1, rows, width]`."""
     if compiled.serves(x, torch.float64):
         return _Winners(x, kernel, layout).derivative(2, x, kernel)
-    found = torch.cat([x[start:end] @ own.T for own, (start, end) in zip(kernel, layout.bounds(len(kernel)))])
-    totals, *later = F.pad(found, (0, 0, 0, 1)).split((layout.channels - layout.firsts).tolist(), 1)
+    sizes = layout.lengths.reshape(len(kernel), -1).sum(1).tolist()
+    found = torch.cat([rows @ own.T for rows, own in zip(x.split(sizes), kernel)])
+    totals, *later = F.pad(found, (0, 0, 0, 1)).split(layout.filters.by_tap, 1)
     for tap, products in enumerate(later, 1):
-        totals = totals[: len(x)] + F.pad(products[layout.windows[:, tap]], (int(layout.firsts[tap]), 0))
+        totals = totals[: len(x)] + F.pad(products[layout.windows[:, tap]], (totals.shape[1] - products.shape[1], 0))
     peaks: Tensor = totals[layout.slots].max(1).values
     return peaks
 
@@ -61,12 +70,20 @@ class _Winners(Trilinear):
     """
 
     def __init__(self, x: Tensor, kernel: Tensor, layout: Layout) -> None:
-        loops, words = compiled.loops(), x.detach().numpy()
-        found = np.empty((len(x), kernel.shape[1]), words.dtype)
-        for own, (start, end) in zip(kernel.detach().numpy(), layout.bounds(len(kernel))):
-            np.matmul(words[start:end], own.T, out=found[start:end])
-        peaks, rows = loops.peaks(found, layout.ends, layout.firsts, layout.channels)
-        super().__init__(loops.windows, (x.shape, kernel.shape, peaks.shape), (rows, layout.ends, layout.firsts))
+        loops, filters, sequences = compiled.loops(), layout.filters, len(layout.lengths)
+        words, kernel = F.pad(x.detach(), (0, 0, 0, kernels.ROWS)), kernel.detach()
+        peaks = np.empty((sequences, len(filters.taps)), words.numpy().dtype)
+        rows, each = np.empty(peaks.shape, np.int32), sequences // len(kernel)
+        for task, own in enumerate(kernel):
+            for first in range(task * each, (task + 1) * each, IN_CACHE):
+                last = min(first + IN_CACHE, (task + 1) * each)
+                edges = layout.edges[first : last + 1]
+                found = kernels.product(words[edges[0] : edges[-1] + (edges[0] - edges[-1]) % kernels.ROWS], own)
+                loops.peaks(filters.group)(
+                    found.numpy(), edges, filters.taps, filters.places, peaks[first:last], rows[first:last]
+                )
+        fixed = rows, layout.edges, filters.taps, filters.places
+        super().__init__(loops.windows(x.shape[1]), (x.shape, kernel.shape, peaks.shape), fixed)
         self.peaks: np.ndarray | None = peaks
 
     def compute(self, missing: int, a: Tensor, b: Tensor) -> np.ndarray:

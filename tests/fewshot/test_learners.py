@@ -157,12 +157,11 @@ def test_bf16_trains_close_to_fp32(build, model):
     assert losses[1] != losses[0]
 
 
-@pytest.mark.parametrize("model", ["bica", "matching"])
-def test_numpy_multiplies_on_one_thread_in_a_step_and_gets_its_threads_back(build, monkeypatch, model):
+def test_numpy_multiplies_on_one_thread_in_a_step_and_gets_its_threads_back(build, monkeypatch):
     numpys = [blas for blas in ThreadpoolController().lib_controllers if "numpy.libs" in blas.filepath]
     if not numpys:
         pytest.skip("this NumPy does not bring its own OpenBLAS")
-    trainer, episodes = build(model)
+    trainer, episodes = build("matching")
     seen, matmul = set(), np.matmul
     monkeypatch.setattr(np, "matmul", lambda *a, **k: seen.add(numpys[0].num_threads) or matmul(*a, **k))
     with threadpool_limits(2, "blas"):

@@ -1,7 +1,7 @@
 """Fast CPU paths for the small models, whose steps are otherwise bound by hundreds of small operations.
 
-Matrix products go to NumPy, and the rest to loops that Numba compiles on first use. The matching network's gradients
-are written out, and of first order only. The plain equivalents are in `models/matching.py`,
+Matrix products go to NumPy or oneDNN, and the rest to loops that Numba compiles on first use. The matching network's
+gradients are written out, and of first order only. The plain equivalents are in `models/matching.py`,
 `models/compare_aggregate.py`, `pooled.py` and `torch.optim.Adam`.
 """
 

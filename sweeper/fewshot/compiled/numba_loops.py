@@ -1,14 +1,14 @@
 """The compiled loops. Arrays are contiguous, those of the LSTM and Adam float32, and nothing checks their bounds."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numba
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from sweeper.fewshot.compiled.runs import add_run, dot_run
+from sweeper.fewshot.compiled.vectors import added, load, store, summed, zeros
 
 Array = np.ndarray
 ONE, HALF, FLAT = np.array([1, 0.5, 9], np.float32)  # Python's own floats would widen the arithmetic to 64 bits
@@ -45,8 +45,8 @@ def tanh(x: np.float32) -> np.float32:
 
 
 @_compile
-def cell(gates: Array, added: Array, bias: Array, before: Array, memory: Array, shown: Array, out: Array) -> None:
-    """An LSTM cell after its products, `gates` and `added`, which are `[rows, 4, d]`.
+def cell(gates: Array, more: Array, bias: Array, before: Array, memory: Array, shown: Array, out: Array) -> None:
+    """An LSTM cell after its products, `gates` and `more`, which are `[rows, 4, d]`.
 
     It leaves the activations in `gates`, reads the memory `before`, and writes the last three; each is `[rows, d]`.
     """
@@ -55,8 +55,8 @@ def cell(gates: Array, added: Array, bias: Array, before: Array, memory: Array, 
         for gate in range(4):
             scale = ONE if gate == 2 else HALF  # sigmoid(x) = tanh(x / 2) / 2 + 1 / 2
             for i in range(width):
-                summed = gates[row, gate, i] + added[row, gate, i] + bias[gate, i]
-                gates[row, gate, i] = scale * tanh(scale * summed) + (ONE - scale)
+                total = gates[row, gate, i] + more[row, gate, i] + bias[gate, i]
+                gates[row, gate, i] = scale * tanh(scale * total) + (ONE - scale)
         for i in range(width):
             memory[row, i] = gates[row, 1, i] * before[row, i] + gates[row, 0, i] * gates[row, 2, i]
         for i in range(width):
@@ -105,63 +105,122 @@ def adam(table: Array, mean: Array, square: Array, grads: Array, slots: Array, c
             table[row, i] -= rate * first / (np.sqrt(second) * unbias + eps)
 
 
-@_compile
-def peaks(found: Array, ends: Array, firsts: Array, channels: int) -> tuple[Array, Array]:
-    """Each sequence's and channel's highest window, and the first row at which it starts. NaN wins.
+@cache
+def peaks(group: int) -> Callable[..., None]:
+    """For a kernel whose filters come `group` of a size."""
 
-    `found` holds each row's product with each row of a kernel.
+    def loop(found: Array, ends: Array, taps: Array, places: Array, best: Array, rows: Array) -> None:
+        """Each sequence's and channel's highest window, and the first row at which it starts. NaN wins.
+
+        `found` holds the products of these sequences' rows with the kernel's. `places[c, t]` is the kernel's row for
+        tap t of channel c, which has `taps[c]` of them.
+        """
+        totals, first = np.empty(len(taps), found.dtype), ends[0]
+        for sequence in range(len(best)):
+            start, end, top, where = ends[sequence], ends[sequence + 1], best[sequence], rows[sequence]
+            for row in range(start, end):
+                for channel in range(0, len(taps), group):
+                    total = zeros(found, group)
+                    for tap in range(min(taps[channel], end - row)):
+                        place = (row - first + tap) * found.shape[1] + places[channel, tap]
+                        total = added(total, ONE, load(found, place, group))
+                    store(totals, channel, total)
+                for channel in range(len(taps)):
+                    wins = (row == start) | (totals[channel] > top[channel]) | (totals[channel] != totals[channel])
+                    top[channel] = totals[channel] if wins else top[channel]
+                    where[channel] = np.int32(row) if wins else where[channel]
+
+    return _compile(loop)
+
+
+@cache
+def windows(width: int) -> tuple[Callable[..., None], ...]:
+    """They write the derivative of `sum(g[s, c] · <window of x at rows[s, c], filter c>)` by x, kernel or g.
+
+    Many of g are zero. The others are listed first, since a branch on each would often be mispredicted.
     """
-    best, rows = np.empty((len(ends), channels), found.dtype), np.empty((len(ends), channels), np.int32)
-    totals = np.empty(channels, found.dtype)
-    for sequence in range(len(ends)):
-        start, top, where = ends[sequence - 1] if sequence else 0, best[sequence], rows[sequence]
-        for row in range(start, ends[sequence]):
-            totals[:], column = 0, 0
-            for tap in range(min(len(firsts), ends[sequence] - row)):
-                add_run(totals, firsts[tap], ONE, found, (row + tap) * found.shape[1] + column, channels - firsts[tap])
-                column += channels - firsts[tap]
-            for channel in range(channels):
-                wins = (row == start) | (totals[channel] > top[channel]) | (totals[channel] != totals[channel])
-                top[channel] = totals[channel] if wins else top[channel]
-                where[channel] = np.int32(row) if wins else where[channel]
-    return best, rows
+    stride = width + -width % 16
 
-
-@_compile
-def windows(x: Array, kernel: Array, g: Array, missing: int, rows: Array, ends: Array, firsts: Array) -> None:
-    """Add to x, kernel or g the derivative by it of `sum(g[s, c] · <window at rows[s, c], filter c>)`."""
-    width, channels, chosen = x.shape[1], g.shape[1], np.empty(g.shape[1] + 1, np.int64)
-    for sequence in range(len(g)):
-        own = sequence // (len(g) // len(kernel)) * kernel.shape[1]
-        for tap in range(len(firsts)):
-            own, count = own - firsts[tap], 0
-            for channel in range(firsts[tap], channels):  # no branch: it would be mispredicted half the time
+    def by_x(x: Array, kernel: Array, g: Array, rows: Array, ends: Array, taps: Array, places: Array) -> None:
+        chosen, longest = np.empty(len(taps) + 1, np.int64), (ends[1:] - ends[:-1]).max()
+        sums = np.empty((longest + places.shape[1]) * stride + 16, x.dtype)
+        base = -np.int64(sums.ctypes.data) % 64 // sums.itemsize  # stores across cache lines are slow to read back
+        for sequence in range(len(g)):
+            own, count = sequence // (len(g) // len(kernel)) * kernel.shape[1], 0
+            start, length = ends[sequence], ends[sequence + 1] - ends[sequence]
+            for channel in range(len(taps)):
                 chosen[count] = channel
-                count += ((missing == 2) | (g[sequence, channel] != 0)) & (
-                    rows[sequence, channel] + tap < ends[sequence]
-                )
-            for place in range(count):
-                channel = chosen[place]
-                word, taken = (rows[sequence, channel] + tap) * width, (own + channel) * width
-                if missing == 0:
-                    add_run(x, word, g[sequence, channel], kernel, taken, width)
-                elif missing == 1:
-                    add_run(kernel, taken, g[sequence, channel], x, word, width)
-                else:
-                    g[sequence, channel] += dot_run(x, word, kernel, taken, width)
-            own += channels
+                count += g[sequence, channel] != 0
+            for row in range(length + places.shape[1]):
+                store(sums, base + row * stride, zeros(x, width))
+            for channel in chosen[:count]:
+                for tap in range(taps[channel]):
+                    place = base + (rows[sequence, channel] - start + tap) * stride
+                    weights = load(kernel, (own + places[channel, tap]) * width, width)
+                    store(sums, place, added(load(sums, place, width), g[sequence, channel], weights))
+            for row in range(length):
+                store(x, (start + row) * width, load(sums, base + row * stride, width))
+
+    def by_kernel(x: Array, kernel: Array, g: Array, rows: Array, ends: Array, taps: Array, places: Array) -> None:
+        each = len(g) // len(kernel)
+        chosen = np.empty(each + 1, np.int64)
+        for task in range(len(kernel)):
+            for channel in range(len(taps)):
+                count = 0
+                for sequence in range(task * each, (task + 1) * each):
+                    chosen[count] = sequence
+                    count += g[sequence, channel] != 0
+                for tap in range(taps[channel]):
+                    total = zeros(x, width)
+                    for i in range(count):
+                        row, last = rows[chosen[i], channel] + tap, ends[chosen[i] + 1] - 1
+                        weight = g[chosen[i], channel] * np.float32(row <= last)
+                        total = added(total, weight, load(x, min(row, last) * width, width))
+                    store(kernel, (task * kernel.shape[1] + places[channel, tap]) * width, total)
+
+    def by_g(x: Array, kernel: Array, g: Array, rows: Array, ends: Array, taps: Array, places: Array) -> None:
+        for sequence in range(len(g)):
+            own = sequence // (len(g) // len(kernel)) * kernel.shape[1]
+            for channel in range(len(taps)):
+                total, row = zeros(x, width), rows[sequence, channel]
+                for tap in range(min(taps[channel], ends[sequence + 1] - row)):
+                    weights = load(kernel, (own + places[channel, tap]) * width, width)
+                    total = added(total, weights, load(x, (row + tap) * width, width))
+                g[sequence, channel] = summed(total)
+
+    return tuple(map(_compile, (by_x, by_kernel, by_g)))
 
 
-@_compile
-def attended(x: Array, y: Array, a: Array, missing: int, starts: Array, counts: Array) -> None:
-    """Add to x, y or a the derivative by it of `sum(a[j, p] · <x[p], y[starts[p] + j]>)`, with j below `counts[p]`."""
-    width = x.shape[1]
-    for row in range(len(x)):
-        for j in range(counts[row]):
-            other = (starts[row] + j) * width
-            if missing == 0:
-                add_run(x, row * width, a[j, row], y, other, width)
-            elif missing == 1:
-                add_run(y, other, a[j, row], x, row * width, width)
-            else:
-                a[j, row] += dot_run(x, row * width, y, other, width)
+@cache
+def attended(width: int) -> tuple[Callable[..., None], ...]:
+    """They write the derivative of `sum(a[j, p] · <x[p], y[start + j]>)` by x, y or a.
+
+    Each of `spans` gives a text's start and end in x, and the start and length in y of the one that it attends over.
+    """
+
+    def by_x(x: Array, y: Array, a: Array, spans: Array) -> None:
+        for first, end, start, length in spans:
+            for row in range(first, end):
+                total = zeros(x, width)
+                for j in range(length):
+                    total = added(total, a[j, row], load(y, (start + j) * width, width))
+                store(x, row * width, total)
+
+    def by_y(x: Array, y: Array, a: Array, spans: Array) -> None:
+        y.fill(0)
+        for first, end, start, length in spans:
+            for j in range(length):
+                total = load(y, (start + j) * width, width)
+                for row in range(first, end):
+                    total = added(total, a[j, row], load(x, row * width, width))
+                store(y, (start + j) * width, total)
+
+    def by_a(x: Array, y: Array, a: Array, spans: Array) -> None:
+        a.fill(0)
+        for first, end, start, length in spans:
+            for j in range(length):
+                other = load(y, (start + j) * width, width)
+                for row in range(first, end):
+                    a[j, row] = summed(added(zeros(x, width), other, load(x, row * width, width)))
+
+    return tuple(map(_compile, (by_x, by_y, by_a)))

@@ -9,9 +9,11 @@ from torch import Tensor
 
 
 class Trilinear:
-    def __init__(self, loop: Callable[..., None], shapes: Sequence[Sequence[int]], fixed: Sequence[Any]) -> None:
-        """`loop(first, second, third, missing, *fixed)` adds the derivative by the one at position `missing` to it."""
-        self.loop, self.shapes, self.fixed = loop, shapes, fixed
+    def __init__(
+        self, loops: Sequence[Callable[..., None]], shapes: Sequence[Sequence[int]], fixed: Sequence[Any]
+    ) -> None:
+        """`loops[i](first, second, third, *fixed)` writes the derivative by the one at position i in its place."""
+        self.loops, self.shapes, self.fixed = loops, shapes, fixed
 
     def derivative(self, missing: int, a: Tensor, b: Tensor) -> Tensor:
         """By the tensor at position `missing`, given the other two in their order."""
@@ -19,8 +21,8 @@ class Trilinear:
 
     def compute(self, missing: int, a: Tensor, b: Tensor) -> np.ndarray:
         three = [np.ascontiguousarray(given.numpy()) for given in (a, b)]
-        three.insert(missing, np.zeros(self.shapes[missing], three[0].dtype))
-        self.loop(*three, missing, *self.fixed)
+        three.insert(missing, np.empty(self.shapes[missing], three[0].dtype))
+        self.loops[missing](*three, *self.fixed)
         return three[missing]
 
 

@@ -10,12 +10,11 @@ from sweeper.fewshot.compiled.attention import Spans, compare
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.models.base import WORDS, Pairs, Scored, Weights
 from sweeper.fewshot.models.word_model import Gated, task_linear
-from sweeper.fewshot.pooled import Layout, pooled_convolution
+from sweeper.fewshot.pooled import Filters, Layout, pooled_convolution
 
 WIDTHS = (1, 2, 3, 4, 5)
 CHANNELS = 50
-FIRSTS = CHANNELS * np.searchsorted(WIDTHS, range(max(WIDTHS)), "right")
-"""For each tap, the first channel whose filter has it."""
+FILTERS = Filters(WIDTHS, CHANNELS)
 
 
 class CompareAggregate(Gated):
@@ -48,7 +47,7 @@ class CompareAggregate(Gated):
         return Scored(self.last(joined), joined)
 
     def dense_weights(self) -> Weights:
-        """The five convolutions as one kernel, as `pooled_convolution` takes it."""
+        """The five convolutions as one kernel, in the order of `FILTERS`."""
         weights = {name: w for name, w in super().dense_weights().items() if not name.startswith("convolutions.")}
         taps = [convolution.get_parameter("weight").unbind(2) for convolution in self.convolutions]
         kernel = torch.cat([own[tap] for tap in range(max(WIDTHS)) for own in taps if tap < len(own)])
@@ -60,7 +59,7 @@ class CompareAggregate(Gated):
         compared = self._compare_packed if compiled.serves(weights[WORDS], torch.float64) else self._compare_padded
         if "layout" not in pairs.cache:
             lengths = np.hstack([mask.sum(-1) for mask in self._masks(pairs)])
-            pairs.cache["layout"] = Layout(lengths, FIRSTS, CHANNELS * len(WIDTHS), self.device)
+            pairs.cache["layout"] = Layout(lengths, FILTERS, self.device)
         peaks = pooled_convolution(self.fast_drop(compared(weights, pairs)), weights["kernel"], pairs.cache["layout"])
         features = F.relu(peaks.view(tasks, self.directions * count, -1) + weights["bias"][:, None])
         features = self.fast_drop(features.unflatten(1, (self.directions, count)).transpose(1, 2).flatten(2))
