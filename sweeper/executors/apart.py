@@ -31,7 +31,7 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from sweeper.errors import Refusal
 from sweeper.executors import children, restoring
-from sweeper.executors.process import environment, thread_variables, versions
+from sweeper.executors.process import environment, thread_variables, uncollected, versions
 from sweeper.executors.running import Send, execute, timed_out, with_logged
 from sweeper.objectives import output, own_mlflow
 from sweeper.objectives.source import Source
@@ -235,7 +235,7 @@ def _preload(setting: Setting) -> tuple[ThreadpoolController | None, Any]:
     where importing the objective leaves such things, the keeper gives up, and each runner imports it."""
     objective = None
     threadpool_limits(1)
-    with environment(thread_variables(1)):
+    with environment(thread_variables(1)), uncollected():
         for name in setting.libraries:
             with suppress(ImportError):  # the trial that needs it will say so
                 importlib.import_module(name)

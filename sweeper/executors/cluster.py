@@ -1,6 +1,5 @@
 """Starting a private Ray on loopback, or joining a cluster."""
 
-import gc
 import importlib
 import logging
 import os
@@ -20,7 +19,7 @@ from typing import TYPE_CHECKING
 from sweeper import catalog
 from sweeper.errors import Refusal, cause, redact
 from sweeper.executors import janitor, ray_private
-from sweeper.executors.process import environment
+from sweeper.executors.process import environment, uncollected
 
 if TYPE_CHECKING:  # every worker imports this module
     from sweeper.executors.resources import Node
@@ -74,18 +73,19 @@ def connected(address: str | None, machine: "Node") -> Iterator[Path]:
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         stack.enter_context(environment(QUIET | ({} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})))
-        import ray
+        with uncollected():
+            import ray
 
-        logger = logging.getLogger("ray")
-        stack.callback(logger.setLevel, logger.level)
-        if address is None:
-            # Ray's start is mostly waiting.
-            importing = threading.Thread(target=importlib.import_module, args=["ray.tune"], daemon=True)
-            _start(stack, scratch, machine, importing.start)
-            importing.join()
-        elif not ray.is_initialized():
-            _join(stack, scratch, address)
-        import ray.tune
+            logger = logging.getLogger("ray")
+            stack.callback(logger.setLevel, logger.level)
+            if address is None:
+                # Ray's start is mostly waiting.
+                importing = threading.Thread(target=importlib.import_module, args=["ray.tune"], daemon=True)
+                _start(stack, scratch, machine, importing.start)
+                importing.join()
+            elif not ray.is_initialized():
+                _join(stack, scratch, address)
+            import ray.tune
 
         for name in ("ray", "ray.tune", "ray.air", "ray.train"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -102,13 +102,8 @@ def _disconnect() -> None:
     """Ray ends the whole process if another thread's garbage collection frees one of its references meanwhile."""
     import ray
 
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with uncollected():
         ray.shutdown()
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _forget_token() -> None:

@@ -1,6 +1,7 @@
 """The state of the process around a trial: random generators, threads and variables."""
 
 import functools
+import gc
 import importlib.metadata
 import os
 import platform
@@ -49,6 +50,18 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
         yield
     finally:
         apply(before)
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Without garbage collection, which is a fifth of the time that importing a large library takes."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @functools.cache

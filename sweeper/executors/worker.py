@@ -11,14 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray import tune
 
 from sweeper import storage
 from sweeper.executors import cards
 from sweeper.executors.apart import Apart, Setting
 from sweeper.executors.cluster import restore_home
 from sweeper.executors.mailbox import Message
+from sweeper.executors.process import uncollected
 from sweeper.records import Slot, TrialResult, TrialSpec
+
+with uncollected():  # a launch's first trial waits for this
+    from ray import tune
 
 WORKER = "SWEEPER_WORKER"  # the id of the Ray worker that a trial's process belongs to, though it is no child of it
 POINTS_A_SECOND = 50
