@@ -74,7 +74,7 @@ def _gflop(work: Callable[[Episodes], object], batch: Episodes, recurrent: bool)
         mock.patch("numpy.matmul", wraps=np.matmul) as matmul,
         # The counter sees into neither the compiled LSTMs nor oneDNN's; the plain ones have the same products.
         mock.patch.object(compiled, "serves", return_value=False) if recurrent else nullcontext(),
-        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None) if recurrent else nullcontext(),
     ):
         work(batch)
     in_numpy = sum(2 * len(call.args[0]) * call.args[1].size for call in matmul.call_args_list)
