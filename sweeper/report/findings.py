@@ -69,7 +69,8 @@ def findings(summary: Summary) -> list[str]:
             f"{choice(widest.b)}, {number(abs(widest.difference.diff))} apart: this design detects "
             f"{number(widest.difference.detectable or 0)} or more, and {needed} seeds would settle it. {CAUTION}"
         )
-    if unsettled := [choice(c.a) for c in summary.comparisons if c.verdict == "open" and c.difference.low is not None]:
+    undecided = (c.a.info.label for c in summary.comparisons if c.verdict == "open" and c.difference.low is not None)
+    if unsettled := list(dict.fromkeys(undecided)):
         limit = f"Not settled within seeds.max={len(summary.manifest.seeds)}: {listed(unsettled)}."
         sentences += [f"{limit} Raise it, or seeds.margin."] * bool(summary.manifest.looks and summary.complete)
     sentences += _tuning_luck(summary) + tuning.sentences(summary)

@@ -20,7 +20,8 @@ STUDIES = {
     "tuning": (2, 3, 16),
     "metrics_published": (15, 3, 0),
     "metrics_tuned": (15, 5, 15 * 12),
-    "heads": (9, 3, 0),
+    "heads": (42, 4, 0),
+    "lead": (6, 4, 6 * 18),
     "encoder_nway": (2, 5, 0),
     "encoder_one_class": (3, 5, 0),
 }

@@ -139,3 +139,9 @@ def test_a_shared_search_and_an_untuned_cell_need_no_check(sweep):
     for summary in (shared, untuned):
         assert words(summary) == {(1, 0): "worse"}
         assert all(row.slot.role != "check" for row in summary.recorded.trials)
+
+
+def test_unsettled_cells_are_named_with_their_conditions(sweep):
+    settings = {"grid": cells(2) | {"size": [1, 2]}, "conditions": ["size"], "baseline": {"cell": 0}}
+    summary = sweep(means(0.5, 0.5), "seeds.max=4", "seeds.margin=0", **settings)
+    assert "Not settled within seeds.max=4: cell=1, size=1; cell=1, size=2." in said(summary)
