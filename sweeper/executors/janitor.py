@@ -29,6 +29,9 @@ def watch(folder: str) -> None:
     while driver and not select.select([sys.stdin], [], [], 0.25 if time.monotonic() - began < 15 else 5)[0]:
         with suppress(psutil.Error):
             known = {process for process in known if process.is_running()} | _of_ray(driver.children(), folder)
+    for process in list(known):  # a keeper of trials that is killed here can no longer end its own
+        with suppress(psutil.Error):
+            known.update(process.children(recursive=True))
     for process in known | _of_ray(psutil.process_iter(), folder):
         with suppress(psutil.Error):
             process.kill()  # psutil checks that the id has not gone to another process
