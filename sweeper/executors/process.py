@@ -54,7 +54,7 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """Without garbage collection, which is a fifth of the time that importing a large library takes."""
+    """Without garbage collection. Importing a large library sets off several full ones."""
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -109,15 +109,15 @@ def adam(table: Array, mean: Array, square: Array, grads: Array, slots: Array, c
 def peaks(group: int) -> Callable[..., None]:
     """For a kernel whose filters come `group` of a size."""
 
-    def loop(found: Array, ends: Array, taps: Array, places: Array, best: Array, rows: Array) -> None:
+    def loop(found: Array, edges: Array, taps: Array, places: Array, best: Array, rows: Array) -> None:
         """Each sequence's and channel's highest window, and the first row at which it starts. NaN wins.
 
         `found` holds the products of these sequences' rows with the kernel's. `places[c, t]` is the kernel's row for
         tap t of channel c, which has `taps[c]` of them.
         """
-        totals, first = np.empty(len(taps), found.dtype), ends[0]
+        totals, first = np.empty(len(taps), found.dtype), edges[0]
         for sequence in range(len(best)):
-            start, end, top, where = ends[sequence], ends[sequence + 1], best[sequence], rows[sequence]
+            start, end, top, where = edges[sequence], edges[sequence + 1], best[sequence], rows[sequence]
             for row in range(start, end):
                 for channel in range(0, len(taps), group):
                     total = zeros(found, group)
@@ -141,13 +141,13 @@ def windows(width: int) -> tuple[Callable[..., None], ...]:
     """
     stride = width + -width % 16
 
-    def by_x(x: Array, kernel: Array, g: Array, rows: Array, ends: Array, taps: Array, places: Array) -> None:
-        chosen, longest = np.empty(len(taps) + 1, np.int64), (ends[1:] - ends[:-1]).max()
+    def by_x(x: Array, kernel: Array, g: Array, rows: Array, edges: Array, taps: Array, places: Array) -> None:
+        chosen, longest = np.empty(len(taps) + 1, np.int64), (edges[1:] - edges[:-1]).max()
         sums = np.empty((longest + places.shape[1]) * stride + 16, x.dtype)
         base = -np.int64(sums.ctypes.data) % 64 // sums.itemsize  # stores across cache lines are slow to read back
         for sequence in range(len(g)):
             own, count = sequence // (len(g) // len(kernel)) * kernel.shape[1], 0
-            start, length = ends[sequence], ends[sequence + 1] - ends[sequence]
+            start, length = edges[sequence], edges[sequence + 1] - edges[sequence]
             for channel in range(len(taps)):
                 chosen[count] = channel
                 count += g[sequence, channel] != 0
@@ -161,7 +161,7 @@ def windows(width: int) -> tuple[Callable[..., None], ...]:
             for row in range(length):
                 store(x, (start + row) * width, load(sums, base + row * stride, width))
 
-    def by_kernel(x: Array, kernel: Array, g: Array, rows: Array, ends: Array, taps: Array, places: Array) -> None:
+    def by_kernel(x: Array, kernel: Array, g: Array, rows: Array, edges: Array, taps: Array, places: Array) -> None:
         each = len(g) // len(kernel)
         chosen = np.empty(each + 1, np.int64)
         for task in range(len(kernel)):
@@ -173,17 +173,17 @@ def windows(width: int) -> tuple[Callable[..., None], ...]:
                 for tap in range(taps[channel]):
                     total = zeros(x, width)
                     for i in range(count):
-                        row, last = rows[chosen[i], channel] + tap, ends[chosen[i] + 1] - 1
+                        row, last = rows[chosen[i], channel] + tap, edges[chosen[i] + 1] - 1
                         weight = g[chosen[i], channel] * np.float32(row <= last)
                         total = added(total, weight, load(x, min(row, last) * width, width))
                     store(kernel, (task * kernel.shape[1] + places[channel, tap]) * width, total)
 
-    def by_g(x: Array, kernel: Array, g: Array, rows: Array, ends: Array, taps: Array, places: Array) -> None:
+    def by_g(x: Array, kernel: Array, g: Array, rows: Array, edges: Array, taps: Array, places: Array) -> None:
         for sequence in range(len(g)):
             own = sequence // (len(g) // len(kernel)) * kernel.shape[1]
             for channel in range(len(taps)):
                 total, row = zeros(x, width), rows[sequence, channel]
-                for tap in range(min(taps[channel], ends[sequence + 1] - row)):
+                for tap in range(min(taps[channel], edges[sequence + 1] - row)):
                     weights = load(kernel, (own + places[channel, tap]) * width, width)
                     total = added(total, weights, load(x, (row + tap) * width, width))
                 g[sequence, channel] = summed(total)
