@@ -14,6 +14,7 @@ import io
 import math
 import os
 import signal
+import socket
 import sys
 import tempfile
 import threading
@@ -23,7 +24,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from multiprocessing import Pipe, reduction
+from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn
 
@@ -93,7 +94,7 @@ class Apart:
         self.lifeline = self.lifeline or self._start_keeper()
         self.pipe, far = Pipe()
         with far:
-            reduction.send_handle(self.lifeline, far.fileno(), 0)
+            _send_pipe(self.lifeline, far)
         self._unread += 1
 
     def _ended(self, leaving: int) -> int | None:
@@ -150,6 +151,19 @@ class Apart:
         self.lifeline, self.pipe, self._unread = None, None, 0
 
 
+def _send_pipe(lifeline: Connection, pipe: Connection) -> None:
+    """Not by `multiprocessing.reduction`, which from Python 3.14 on waits for an answer on the same line."""
+    with socket.fromfd(lifeline.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as line:
+        socket.send_fds(line, [b"."], [pipe.fileno()])
+
+
+def _receive_pipe(lifeline: Connection) -> Connection:
+    with socket.fromfd(lifeline.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as line:
+        if not (handles := socket.recv_fds(line, 1, 1)[1]):
+            raise EOFError
+    return Connection(handles[0])
+
+
 def _fate(status: int | None) -> str:
     if status is None or status == -signal.SIGKILL:
         return "the trial's process was killed, perhaps by the system for memory"
@@ -192,7 +206,7 @@ def _keep(setting: Setting, lifeline: Connection, log: int, forked: Callable[[],
     with suppress(EOFError, OSError):
         lifeline.send("ready")
         while True:
-            pipe = Connection(reduction.recv_handle(lifeline))
+            pipe = _receive_pipe(lifeline)
             if (runner := os.fork()) == 0:
                 lifeline.close()
                 _ending(partial(_serve, setting, objective, pools, pipe))
