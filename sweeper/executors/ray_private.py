@@ -8,6 +8,7 @@ from typing import Any
 
 UNSTARTED = ("start_api_server", "start_monitor", "start_log_monitor")
 FORGOTTEN_AT = 20  # finished trials
+LOW_MEMORY = "running low on memory"  # Tune keeps only the text of the error that Ray's memory monitor causes
 
 
 def stay_on_loopback() -> None:

@@ -150,7 +150,11 @@ class Coordinator:
 
     def _collect(self) -> None:
         """Waits for the mailbox, and every idle worker waits with the driver; so it is asked ahead where it can be."""
-        messages, self._collected = ray.get(self._asked.pop() if self._asked else self.mailbox.collect.remote())
+        try:
+            messages, self._collected = ray.get(self._asked.pop() if self._asked else self.mailbox.collect.remote())
+        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):  # Ray starts it again, empty
+            self._asked = [self.mailbox.collect.remote()]
+            return
         for slot, kind, payload in messages:
             if kind != "result":
                 self.dispatcher.receive(slot, kind, payload)
@@ -158,10 +162,8 @@ class Coordinator:
                 turn.open.remove(slot)
                 self.dispatcher.finish(slot, payload)
 
-    def ended(
-        self, trial_id: str, result: TrialResult | None, posted: float = math.inf, error: BaseException | None = None
-    ) -> None:
-        """`posted` is when the mailbox got the trial's last message, where that is known."""
+    def ended(self, trial_id: str, result: TrialResult, slot: Slot | None = None, posted: float = math.inf) -> None:
+        """A worker that lives says whose result it is, and when the mailbox got that trial's last message."""
         if trial_id not in self.trials:
             return
         if self._asked and posted >= self._collected:
@@ -170,15 +172,10 @@ class Coordinator:
             self._collect()
         turn = self.trials.pop(trial_id)
         turn.parcel.take()
-        slot, *unbegun = turn.open
-        for other in unbegun:
-            self.dispatcher.again(other)
-        if result is None:
-            result = TrialResult(
-                "failed", error=f"{OUT_OF_MEMORY}: Ray ended the worker. {LESS_MEMORY}", log=str(error)
-            )
-            if not isinstance(error, ray.exceptions.OutOfMemoryError):
-                result.error, result.lost = "A worker died: the system ended it, or its node left.", True
+        slot = slot or turn.open[0]
+        for other in turn.open:
+            if other != slot:  # it has not begun, or its result was lost with the mailbox
+                self.dispatcher.again(other)
         recent = 0.9 * self._seconds if math.isfinite(self._seconds) else 0.0
         self._seconds = math.inf if result.state == "failed" else max(result.seconds, min(recent, TURN_SECONDS))
         if self.packing.release(
@@ -245,7 +242,16 @@ class _Callback(_Unsaved, TrialProgressCallback):
         pass
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._end(trial.trial_id, None, math.inf, trial.get_pickled_error())
+        # Tune's getters of the error look in its storage, to which the file is copied only later.
+        self._end(trial.trial_id, _lost_worker(Path(trial.error_file).read_text()))
+
+
+def _lost_worker(reason: str) -> TrialResult:
+    """Ray cannot tell whose trial took a node's memory, and ends all its workers; so each trial is tried again."""
+    fate = "the system ended it, or its node left."
+    if ray_private.LOW_MEMORY in reason:
+        fate = f"Ray ended it, since its node ran low on memory. {LESS_MEMORY}"
+    return TrialResult("failed", error=f"A worker died: {fate}", log=reason, lost=True)
 
 
 class _Scheduler(_Unsaved, FIFOScheduler):

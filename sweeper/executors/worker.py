@@ -117,7 +117,7 @@ class Worker(tune.Trainable):
             if spec is specs[-1] or result.state == "failed" or time.monotonic() > deadline:
                 break
             self.waiting.append((spec.slot, "result", result))  # it goes with the word that the next has started
-        return {"done": True, "parcel": Parcel((result, self.posted))}
+        return {"done": True, "parcel": Parcel((result, spec.slot, self.posted))}
 
     def _run(self, spec: TrialSpec, timeout: float | None) -> TrialResult:
         once = [path for path in (spec.weights, spec.checkpoint) if path and not self.beside_driver]

@@ -261,6 +261,36 @@ def test_brief_trials_that_travel_together_each_run_once_around_a_slow_one_a_fai
     assert len(calls()) in (201, 202)  # the result before the death may die with the worker
 
 
+def test_results_that_die_with_the_mailbox_are_made_again_and_go_to_no_other_trial(on_ray):
+    write(
+        "many.py",
+        """
+        import os, psutil
+
+        def train(params, trial):
+            if trial.seed in (40, 80, 120) and not os.path.exists(f"died{trial.seed}"):
+                os.mkdir(f"died{trial.seed}")
+                for process in psutil.Process(int(os.environ["SWEEPER_WORKER"])).parent().children():
+                    if process.name().startswith("ray::Mailbox"):
+                        process.kill()
+                        open("killed", "w").close()
+            return {"score": trial.seed}
+        """,
+    )
+    answer = on_ray("objective=many.py:train", "seeds=200", "resources.cpus=1")
+    assert Path("killed").exists()
+    assert sweeper.load(answer.dir).trials.score.tolist() == list(range(200))
+
+
+def test_a_node_that_ray_finds_low_on_memory_fails_its_trials_by_that_name(start, monkeypatch):
+    monkeypatch.setenv("RAY_memory_usage_threshold", "0.0001")
+    write("slow.py", "import time\ndef train(p, t):\n    time.sleep(600)\n")
+    answer = start("launch", "objective=slow.py:train", "seeds=1", "trial.retries=0").answer(expect=1)
+    assert "its node ran low on memory" in answer.text
+    assert "Traceback" not in answer.text
+    assert "memory" in next((answer.dir / "logs").iterdir()).read_text().split("\n\n", 1)[1]
+
+
 def test_a_library_that_a_function_imports_is_loaded_once_unless_the_environment_is_touched(on_ray):
     for name, line, expected in (("plain", "pass", 1), ("careful", "os.environ['X'] = '1'", 0)):
         body = f"    {line}\n    loaded = 'scipy.signal' in sys.modules\n    import scipy.signal\n"
