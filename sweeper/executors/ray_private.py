@@ -8,7 +8,7 @@ from typing import Any
 
 UNSTARTED = ("start_api_server", "start_monitor", "start_log_monitor")
 FORGOTTEN_AT = 20  # finished trials
-LOW_MEMORY = "running low on memory"  # Tune keeps only the text of the error that Ray's memory monitor causes
+LOW_MEMORY = "running low on memory"  # in the error of a worker that Ray's memory monitor ended
 
 
 def stay_on_loopback() -> None:
@@ -50,6 +50,16 @@ def known_trainable(trainable: type) -> AbstractContextManager[Any]:
     from unittest import mock
 
     return mock.patch("ray.tune.experiment.trial.Trial.get_trainable_cls", lambda trial: trainable, create=True)
+
+
+def memory_kills_as_deaths() -> AbstractContextManager[Any]:
+    """Tune goes on when an actor dies, but itself fails on the error that says Ray ended one for memory."""
+    from unittest import mock
+
+    from ray.exceptions import RayActorError
+
+    name = "ray._private.serialization.OutOfMemoryError"
+    return mock.patch(name, lambda message: RayActorError(error_msg=message), create=True)
 
 
 def forget_token() -> None:

@@ -152,7 +152,7 @@ class Coordinator:
         """Waits for the mailbox, and every idle worker waits with the driver; so it is asked ahead where it can be."""
         try:
             messages, self._collected = ray.get(self._asked.pop() if self._asked else self.mailbox.collect.remote())
-        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):  # Ray starts it again, empty
+        except ray.exceptions.RayActorError:  # Ray starts it again, empty
             self._asked = [self.mailbox.collect.remote()]
             return
         for slot, kind, payload in messages:
@@ -313,7 +313,12 @@ def run_on_ray(dispatcher: Dispatcher, machine: Node | None, interrupts: Interru
         ),
     )
     try:
-        with warnings.catch_warnings(), ray_private.untagged(), ray_private.known_trainable(Worker):
+        with (
+            warnings.catch_warnings(),
+            ray_private.untagged(),
+            ray_private.known_trainable(Worker),
+            ray_private.memory_kills_as_deaths(),
+        ):
             warnings.filterwarnings("ignore", module=r"ray\.")
             tuner.fit()
     except tune.TuneError:

@@ -34,6 +34,12 @@ def test_how_a_trial_finds_its_class():
     assert "trial.get_trainable_cls()" in inspect.getsource(tune_controller)
 
 
+def test_where_the_memory_monitors_error_is_made():
+    from ray._private import serialization
+
+    assert "return OutOfMemoryError(error_info.error_message)" in inspect.getsource(serialization)
+
+
 def test_the_token_cache():
     assert callable(ray._raylet.AuthenticationTokenLoader.instance().reset_cache)
 

@@ -284,6 +284,7 @@ def test_results_that_die_with_the_mailbox_are_made_again_and_go_to_no_other_tri
 
 def test_a_node_that_ray_finds_low_on_memory_fails_its_trials_by_that_name(start, monkeypatch):
     monkeypatch.setenv("RAY_memory_usage_threshold", "0.0001")
+    monkeypatch.setenv("RAY_memory_monitor_refresh_ms", "15000")  # by when the trial runs
     write("slow.py", "import time\ndef train(p, t):\n    time.sleep(600)\n")
     answer = start("launch", "objective=slow.py:train", "seeds=1", "trial.retries=0").answer(expect=1)
     assert "its node ran low on memory" in answer.text
