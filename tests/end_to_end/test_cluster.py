@@ -82,6 +82,7 @@ def test_two_nodes_fill_every_slot_and_one_may_leave(cluster, project, here):
     assert slots == sorted(2 * list(itertools.product(["127.0.0.2", "127.0.0.3"], "01"))), command.err.read_text()
     assert all(trial["sees_project"] == (trial["node"] == "127.0.0.2") for trial in started(here))
     lost = {trial["x"] for trial in started(here) if trial["node"] == "127.0.0.3"}
+    wait_for(lambda: len(list((here / "out/ledger/0/checkpoints").glob("[!.]*"))) == 8)  # `save` returns before that
     cluster.remove(node)
     (here / "hold").unlink()
     results = sweeper.load(command.answer().dir)
