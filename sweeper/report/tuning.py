@@ -1,6 +1,8 @@
 """How well the cells were tuned."""
 
+import itertools
 import math
+import statistics
 from collections import defaultdict
 
 from sweeper.plan.spec import Dimension
@@ -11,6 +13,8 @@ from sweeper.report.wording import choice, listed
 
 NEAR_BOUND = 0.03
 LATE = 0.75  # of the budget
+FAR = 10  # times the median gap between two seeds, which for normal noise is about its standard deviation
+FEWEST_GAPS = 6
 
 
 def best_so_far(summary: Summary, cell: CellSummary) -> list[tuple[float, float]]:
@@ -47,6 +51,28 @@ def on_bounds(summary: Summary) -> list[str]:
     return warnings
 
 
+def _not_repeated(summary: Summary, cells: list[CellSummary]) -> list[str]:
+    """A search scores a setting on one seed, so it can choose one that fails on others."""
+    metric, mode = str(summary.manifest.metric), summary.manifest.mode
+    number = formatter(summary, metric)
+    fresh = [[trial.metrics[metric] for trial in cell.finals if metric in trial.metrics] for cell in cells]
+    gaps = [abs(a - b) for scores in fresh for a, b in itertools.combinations(scores, 2)]
+    if len(gaps) < FEWEST_GAPS or not (noise := statistics.median(gaps)):
+        return []
+    found = []
+    for cell, scores in zip(cells, fresh):
+        searched = best_so_far(summary, cell)[-1][1]
+        if far := [score for score in scores if mode.sign * (searched - score) > FAR * noise]:
+            found.append(
+                f"{cell.info.label} ({number(searched)} in the search, about {number(statistics.median(far))} on "
+                f"{len(far)} of {len(scores)} seeds)"
+            )
+    return [
+        f"On fresh seeds, {metric} is far worse than in the search: {listed(found)}. The chosen setting may be "
+        "unstable; a range that leaves it out may do better."
+    ] * bool(found)
+
+
 def sentences(summary: Summary) -> list[str]:
     """Whether more tuning might change the answer."""
     metric, mode = str(summary.manifest.metric), summary.manifest.mode
@@ -56,7 +82,7 @@ def sentences(summary: Summary) -> list[str]:
     if not all(cell.finals for cell in cells):
         so_far = [f"{cell.info.label} {number(curves[cell.index][-1][1])}" for cell in cells]
         return [f"The best {metric} that the searches have found, on one seed: {listed(so_far)}."]
-    said, improving = [], []
+    said, improving = _not_repeated(summary, cells), []
     for cell in cells:
         before, noise = _at(curves[cell.index], LATE * cell.spent), cell.metrics.get(metric)
         gain = mode.sign * (curves[cell.index][-1][1] - before) if before is not None else 0.0
