@@ -16,7 +16,7 @@ STUDIES = {
     "huffpost": (9, 5, 0),
     "acd": (1, 3, 0),
     "independent": (4, 3, 0),
-    "support": (10, 3, 0),
+    "support": (20, 4, 10 * 14),
     "tuning": (2, 3, 16),
     "metrics_published": (15, 3, 0),
     "metrics_tuned": (15, 5, 15 * 12),
@@ -53,7 +53,7 @@ def stand_ins(tmp_path_factory, tiny):
 def test_a_study_runs(study, stand_ins, launch, monkeypatch):
     monkeypatch.setenv("SWEEPER_DATA", str(stand_ins))
     words = [f"ablation=study_{study}"] + [f"model.encoder={stand_ins / 'encoder'}"] * study.startswith(
-        ("huffpost", "heads", "encoder")
+        ("huffpost", "heads", "encoder", "support")
     )
     cells, seeds, searched = STUDIES[study]
     plan = plan_sweep(words)
