@@ -19,7 +19,7 @@ STUDIES = {
     "support": (20, 4, 10 * 14),
     "tuning": (2, 3, 16),
     "metrics_published": (15, 3, 0),
-    "metrics_tuned": (15, 5, 15 * 12),
+    "metrics_tuned": (15, 4, 15 * 22),
     "heads": (42, 4, 0),
     "lead": (6, 4, 6 * 18),
     "encoder_nway": (2, 5, 0),
