@@ -51,7 +51,7 @@ def on_bounds(summary: Summary) -> list[str]:
     return warnings
 
 
-def _not_repeated(summary: Summary, cells: list[CellSummary]) -> list[str]:
+def _not_repeated(summary: Summary, cells: list[CellSummary], best: list[float]) -> list[str]:
     """A search scores a setting on one seed, so it can choose one that fails on others."""
     metric, mode = str(summary.manifest.metric), summary.manifest.mode
     number = formatter(summary, metric)
@@ -60,8 +60,7 @@ def _not_repeated(summary: Summary, cells: list[CellSummary]) -> list[str]:
     if len(gaps) < FEWEST_GAPS or not (noise := statistics.median(gaps)):
         return []
     found = []
-    for cell, scores in zip(cells, fresh):
-        searched = best_so_far(summary, cell)[-1][1]
+    for cell, searched, scores in zip(cells, best, fresh):
         if far := [score for score in scores if mode.sign * (searched - score) > FAR * noise]:
             found.append(
                 f"{cell.info.label} ({number(searched)} in the search, about {number(statistics.median(far))} on "
@@ -82,7 +81,8 @@ def sentences(summary: Summary) -> list[str]:
     if not all(cell.finals for cell in cells):
         so_far = [f"{cell.info.label} {number(curves[cell.index][-1][1])}" for cell in cells]
         return [f"The best {metric} that the searches have found, on one seed: {listed(so_far)}."]
-    said, improving = _not_repeated(summary, cells), []
+    said = _not_repeated(summary, cells, [curve[-1][1] for curve in curves.values()])
+    improving = []
     for cell in cells:
         before, noise = _at(curves[cell.index], LATE * cell.spent), cell.metrics.get(metric)
         gain = mode.sign * (curves[cell.index][-1][1] - before) if before is not None else 0.0
