@@ -14,8 +14,8 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal
 
+from sweeper.config import spec
 from sweeper.fewshot import config, defaults
-from sweeper.plan import spec
 from sweeper.trial import Context
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sweeper.api.python import export, load, load_model, predict, run
+    from sweeper.api import export, load, load_model, predict, run
     from sweeper.errors import Refusal
     from sweeper.fewshot.learners.base import Learner
     from sweeper.fewshot.models.word_model import WordModel
@@ -22,5 +22,5 @@ _HOMES["Learner"] = "fewshot.learners.base"
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = _HOMES.get(name, "trial" if name[0].isupper() else "api.python")
+    home = _HOMES.get(name, "trial" if name[0].isupper() else "api")
     return getattr(importlib.import_module(f"{__name__}.{home}"), name)

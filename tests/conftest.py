@@ -11,16 +11,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sweeper.api.planning import plan_sweep
 from sweeper.cli.main import main
-from sweeper.executors import cluster
-from sweeper.executors.resources import Node
-from sweeper.executors.running import execute
+from sweeper.cluster import connection
+from sweeper.execution.resources import Node
+from sweeper.execution.running import execute
 from sweeper.objectives import own_mlflow
+from sweeper.planning import plan_sweep
 from sweeper.records import Listener
 from sweeper.report.summary import Summary
-from sweeper.schedule.memory import InMemory
-from sweeper.schedule.schedule import Schedule
+from sweeper.search.memory import InMemory
+from sweeper.search.schedule import Schedule
 from sweeper.store.folder import Recorded
 from sweeper.trial import Objective
 from tests.processes import Answer, Command, alive
@@ -105,7 +105,7 @@ def start():
 
 @pytest.fixture(scope="module")
 def shared_ray():
-    with cluster.connected(None, Node(2, 0, 8)):
+    with connection.connected(None, Node(2, 0, 8)):
         yield
 
 

@@ -16,7 +16,7 @@ from benchmarks import verdict as tuned
 from benchmarks.one_second import PARALLEL, TRIALS
 
 from sweeper import load, storage
-from sweeper.executors import cluster
+from sweeper.cluster import connection
 from sweeper.objectives import own_mlflow
 
 TRIAL = Path(__file__).with_name("one_second.py")
@@ -36,8 +36,8 @@ COMMANDS = {
 def environment(home: str) -> dict[str, str]:
     """Stock Ray and MLflow reach out to the network unless told not to. Their other settings stay stock."""
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    silent = {name: value for name, value in cluster.QUIET.items() if "USAGE_STATS" in name or "UV_RUN" in name}
-    places = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(cluster.PACKAGE.parent)}
+    silent = {name: value for name, value in connection.QUIET.items() if "USAGE_STATS" in name or "UV_RUN" in name}
+    places = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(connection.PACKAGE.parent)}
     places |= {"SWEEPER_CACHE": str(storage.cache_dir())}
     kept = {name: value for name, value in os.environ.items() if name not in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI")}
     return kept | silent | own_mlflow.QUIET | places | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

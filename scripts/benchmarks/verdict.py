@@ -17,7 +17,7 @@ def checked(params: dict) -> object:
 
 
 def train(config: dict) -> dict[str, float]:
-    from sweeper.executors.running import Running
+    from sweeper.execution.running import Running
     from sweeper.fewshot import objective
     from sweeper.records import Slot, TrialSpec
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from sweeper.api.planning import plan_sweep
-from sweeper.executors.running import Running
+from sweeper.execution.running import Running
+from sweeper.planning import plan_sweep
 from sweeper.records import Listener, TrialResult, TrialRow, TrialSpec
-from sweeper.schedule.memory import InMemory
-from sweeper.schedule.schedule import Schedule
-from sweeper.schedule.verdicts import Verdicts
+from sweeper.search.memory import InMemory
+from sweeper.search.schedule import Schedule
+from sweeper.search.verdicts import Verdicts
 from sweeper.trial import Params, Stop, Trial
 
 Train = Callable[[Params, Trial], dict[str, float]]

@@ -6,10 +6,10 @@ import itertools
 import random
 import time
 
-from sweeper.api.planning import plan_sweep
+from sweeper.planning import plan_sweep
 from sweeper.records import TrialResult
-from sweeper.schedule.memory import InMemory
-from sweeper.schedule.schedule import Schedule
+from sweeper.search.memory import InMemory
+from sweeper.search.schedule import Schedule
 
 DRIVER_SECONDS = 0.04  # for a trial in Tune, the ledger and MLflow: see the `workers` case of bench.py
 

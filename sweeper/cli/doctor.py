@@ -5,11 +5,11 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
-from sweeper.api.checkup import Finding
-from sweeper.api.doctor import examine
 from sweeper.cli.output import Outcome, say
+from sweeper.cluster.doctor import examine
+from sweeper.cluster.health_checks import Finding
+from sweeper.cluster.jobs import Jobs
 from sweeper.errors import Refusal, redact
-from sweeper.executors.jobs import Jobs
 
 
 def doctor_command(arguments: Namespace) -> Outcome:

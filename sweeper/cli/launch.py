@@ -5,16 +5,16 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
-from sweeper.api import finished, launching, planning
-from sweeper.api.design import power_of
-from sweeper.api.estimate import estimate
-from sweeper.api.progress import Progress, describe, preface
+from sweeper import finished, launch, planning
 from sweeper.cli.output import MOST_ROWS, Outcome, near, say, table
 from sweeper.errors import Refusal, redact
+from sweeper.execution.estimate import estimate
 from sweeper.plan.cells import Plan
+from sweeper.plan.power_analysis import power_of
 from sweeper.records import Slot, show
 from sweeper.report import findings, tables, tuning
 from sweeper.report.overall import overall
+from sweeper.report.progress import Progress, describe, preface
 from sweeper.report.summary import Summary
 from sweeper.report.tables import duration
 from sweeper.storage import expanded
@@ -43,7 +43,7 @@ def launch_command(arguments: Namespace) -> Outcome:
             (progress.note if arguments.json else say)(f"MLflow: {backend.runs_link(uri, experiment, plan.folder)}")
 
     arguments.afterwards.callback(link)
-    launched = arguments.afterwards.enter_context(launching.launch(plan, progress, arguments.fresh))
+    launched = arguments.afterwards.enter_context(launch.launch(plan, progress, arguments.fresh))
     progress.stop()
     summary = launched.summary or Summary(Recorded.read(plan.folder))
     counts = launched.counts

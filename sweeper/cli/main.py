@@ -15,7 +15,14 @@ from typing import Any
 from sweeper.errors import Refusal, nearest, redact
 
 REFUSED, INTERRUPTED = 2, 130
-_MODULES = {"data": "offer", "list": "offer", "logs": "status", "report": "sweeps", "ui": "sweeps", "export": "sweeps"}
+_MODULES = {
+    "data": "listing",
+    "list": "listing",
+    "logs": "status",
+    "report": "sweeps",
+    "ui": "sweeps",
+    "export": "sweeps",
+}
 EXAMPLES = """examples:
   sweeper launch ablation=heads                     a preview, in minutes
   sweeper launch ablation=heads preset=paper        the published protocol

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from dataclasses import asdict
 
-from sweeper.cli.offer import data_settings
+from sweeper.cli.listing import data_settings
 from sweeper.cli.output import Outcome, say
 from sweeper.errors import Refusal, printable
 from sweeper.fewshot.config import Config

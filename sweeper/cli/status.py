@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sweeper.api.pace import Pace
 from sweeper.cli.output import Outcome, console, near, say, table
 from sweeper.direction import Direction
 from sweeper.errors import Refusal, nearest
+from sweeper.report.time_left import Pace
 from sweeper.storage import local_workspace
 from sweeper.store.folder import Recorded, find_sweep
 from sweeper.store.formats import MANIFEST, log_name

@@ -5,11 +5,11 @@ import sys
 import time
 from argparse import Namespace
 
-from sweeper.api.planning import plan_sweep
 from sweeper.cli.output import Outcome, near, say, table
+from sweeper.cluster.jobs import Jobs
+from sweeper.config.overrides import parse
 from sweeper.errors import Refusal, printable, redact
-from sweeper.executors.jobs import Jobs
-from sweeper.plan.overrides import parse
+from sweeper.planning import plan_sweep
 from sweeper.storage import expanded, is_address
 
 

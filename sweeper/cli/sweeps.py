@@ -15,8 +15,8 @@ from sweeper.store.folder import find_sweep
 
 
 def report_command(arguments: Namespace) -> Outcome:
-    from sweeper.api.finished import write_report
     from sweeper.cli.launch import show_summary
+    from sweeper.finished import write_report
     from sweeper.report.layout import Wishes
     from sweeper.report.overall import overall
 
@@ -51,7 +51,7 @@ def ui_command(arguments: Namespace) -> Outcome:
 
 
 def export_command(arguments: Namespace) -> Outcome:
-    from sweeper.api.finished import export
+    from sweeper.finished import export
 
     target, about = export(find_sweep(arguments.sweep, arguments.out), arguments.to, arguments.cell)
     say(f"Exported {label(about['axes'])}, seed {about['seed']}{' (a preview)' * about['preview']}, to {near(target)}")

@@ -1,1 +1,1 @@
-"""From overrides and YAML to a checked spec, its cells and their trial keys."""
+"""Planning turns a spec and an objective into checked cells with their trial keys."""

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import storage
+from sweeper.config.compose import Composed
+from sweeper.config.layers import NO_SEARCH
+from sweeper.config.spec import ROW, Spec, same
 from sweeper.errors import Refusal, nearest
 from sweeper.objectives.inputs import Inputs
 from sweeper.objectives.source import Source
 from sweeper.plan import grid, space
-from sweeper.plan.compose import Composed
 from sweeper.plan.keys import Configuration, Resolver
-from sweeper.plan.layers import NO_SEARCH
 from sweeper.plan.scoring import Scoring
 from sweeper.plan.space import Fitted, StudyPlan
-from sweeper.plan.spec import ROW, Spec, same
 from sweeper.records import CellInfo, Manifest, label
 from sweeper.trial import Context, Objective
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from sweeper.config.spec import MAX_TRIALS, ROW, Spec, listed, same
 from sweeper.errors import Refusal, nearest
-from sweeper.plan.spec import MAX_TRIALS, ROW, Spec, listed, same
 
 
 def matches(rule: Mapping[str, Any], values: Mapping[str, Any], axes: Mapping[str, list[Any]] | None = None) -> bool:

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from sweeper.config.spec import Metric
 from sweeper.direction import Direction
 from sweeper.errors import Refusal, nearest
-from sweeper.plan.spec import Metric
 from sweeper.trial import Objective, Score
 
 

@@ -10,12 +10,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from sweeper import storage
+from sweeper.config.spec import Dimension, Search, Space, Spec, listed
 from sweeper.direction import Direction
 from sweeper.errors import Refusal, explain
 from sweeper.plan.grid import matches
 from sweeper.plan.keys import Configuration, Resolver
 from sweeper.plan.rounds import round_costs, rungs
-from sweeper.plan.spec import Dimension, Search, Space, Spec, listed
 
 # All of a study's trials share one seed, which no final trial has: a repeated suggestion is then the same trial.
 SEARCH_SEED = 2_000_000_000

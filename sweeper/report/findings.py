@@ -5,7 +5,7 @@ from sweeper.report import overall, tuning
 from sweeper.report.summary import Comparison, Group, Summary
 from sweeper.report.tables import formatter
 from sweeper.report.wording import choice, listed
-from sweeper.schedule.luck import tuned_apart
+from sweeper.search.luck import tuned_apart
 from sweeper.stats import effects
 
 MOST_GROUPS = 12

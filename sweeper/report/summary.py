@@ -11,8 +11,8 @@ import numpy as np
 from sweeper.direction import Direction
 from sweeper.records import CellInfo, Point, TrialRow, label, show
 from sweeper.report.names import Names
-from sweeper.schedule.luck import Check
-from sweeper.schedule.verdicts import Standing, Verdicts, Word
+from sweeper.search.luck import Check
+from sweeper.search.verdicts import Standing, Verdicts, Word
 from sweeper.stats import effects, intervals, ties
 from sweeper.stats.comparisons import Difference
 from sweeper.stats.intervals import Interval

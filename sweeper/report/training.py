@@ -12,7 +12,7 @@ from sweeper.plots import COLOURS, MARKERS, short
 from sweeper.records import label, show
 from sweeper.report import tuning
 from sweeper.report.summary import CellSummary, Summary
-from sweeper.schedule.pruning import new_study
+from sweeper.search.pruning import new_study
 from sweeper.stats import intervals
 from sweeper.trial import Plot
 

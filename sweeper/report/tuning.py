@@ -5,7 +5,7 @@ import math
 import statistics
 from collections import defaultdict
 
-from sweeper.plan.spec import Dimension
+from sweeper.config.spec import Dimension
 from sweeper.records import label
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.report.tables import formatter, setting

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from sweeper.schedule.pruning import new_study
-from sweeper.schedule.study import Study
+from sweeper.search.pruning import new_study
+from sweeper.search.study import Study
 
 
 def mirror(root: Path, studies: Iterable[tuple[str, Study]]) -> None:

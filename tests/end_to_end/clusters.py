@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sweeper.executors.cluster import QUIET
+from sweeper.cluster.connection import QUIET
 from tests.conftest import write
 from tests.processes import wait_for
 

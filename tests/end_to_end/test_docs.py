@@ -6,8 +6,8 @@ import shlex
 
 import pytest
 
+from sweeper.config.spec import OWN_KEYS
 from sweeper.fewshot.config import KEYS
-from sweeper.plan.spec import OWN_KEYS
 from tests.conftest import REPOSITORY, topic_rows, write
 
 DOCS = REPOSITORY / "docs"

@@ -13,8 +13,8 @@ import pytest
 import ray
 
 from sweeper import catalog
-from sweeper.api.planning import plan_sweep
-from sweeper.executors import autoscaler
+from sweeper.cluster import autoscaler
+from sweeper.planning import plan_sweep
 from tests.conftest import REPOSITORY
 
 CLUSTER = REPOSITORY / "scripts" / "cluster"

@@ -8,7 +8,7 @@ import string
 
 import pytest
 
-from sweeper.api.planning import plan_sweep
+from sweeper.planning import plan_sweep
 from tests.conftest import REPOSITORY, topic_rows, write
 
 # Cells, seeds and search trials, as the page states them.

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import sweeper
-from sweeper.api.planning import plan_sweep
 from sweeper.fewshot import learners
+from sweeper.planning import plan_sweep
 from tests.conftest import REPOSITORY, write
 from tests.fewshot.conftest import configured, gradients, mean, tiny_params
 

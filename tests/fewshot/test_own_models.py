@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from sweeper.api.planning import plan_sweep
+from sweeper.planning import plan_sweep
 from tests.conftest import write
 from tests.fewshot.conftest import mean
 

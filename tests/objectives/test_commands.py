@@ -12,9 +12,9 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 import sweeper
-from sweeper.api.planning import plan_sweep
 from sweeper.objectives.command.scores import Curves, printed
 from sweeper.objectives.command.template import hydra_text
+from sweeper.planning import plan_sweep
 from tests.conftest import write
 from tests.processes import alive
 from tests.tracking.test_mlflow import runs

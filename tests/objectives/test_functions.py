@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import sweeper
-from sweeper.api.planning import plan_sweep
-from sweeper.executors.resources import Node, Share, share_for, shortfall
+from sweeper.execution.resources import Node, Share, share_for, shortfall
+from sweeper.planning import plan_sweep
 from tests.conftest import calls, write
 
 STAGES = """
@@ -159,8 +159,8 @@ def test_the_estimate_on_ray_adds_its_start_and_the_drivers_share_of_a_full_mach
     write(
         "timed.py", "from sweeper import Objective\nobjective = Objective(dict, estimate=lambda p, t: (1000, 1000))\n"
     )
-    monkeypatch.setattr("sweeper.api.estimate._import_seconds", lambda: 5)
-    for module in ("api.estimate", "executors.resources"):
+    monkeypatch.setattr("sweeper.execution.estimate._import_seconds", lambda: 5)
+    for module in ("execution.estimate", "execution.resources"):
         monkeypatch.setattr(f"sweeper.{module}.this_machine", lambda: Node(2, 0, 8))
 
     def seconds(parallel):

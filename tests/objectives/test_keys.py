@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import sweeper
-from sweeper.api.planning import plan_sweep
 from sweeper.objectives.closure import Fingerprint
+from sweeper.planning import plan_sweep
 from tests.conftest import write
 
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from sweeper.api.planning import plan_sweep
 from sweeper.errors import Refusal
+from sweeper.planning import plan_sweep
 from tests.conftest import write
 
 ZIPPED = """

@@ -5,7 +5,7 @@ import ast
 import pytest
 
 import sweeper
-from sweeper.api.planning import plan_sweep
+from sweeper.planning import plan_sweep
 from tests.conftest import calls, write
 
 SYSTEM = "objective: system.py:train\nmetric: score\nseeds: 4\nparams: {dropout: 0.1, attention: true, opt: adam}\n"

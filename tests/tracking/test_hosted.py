@@ -79,7 +79,7 @@ def log_in(monkeypatch, url, name, password):
 
 
 def test_a_server_with_passwords(hosted, toy, launch, monkeypatch):
-    from sweeper.api.doctor import _mlflow
+    from sweeper.cluster.doctor import _mlflow
 
     log_in(monkeypatch, hosted, USER[0], "wrong-password")
     assert _mlflow("sweeps").status == "failed"

@@ -1,1 +1,0 @@
-"""The product's operations, for the commands and for Python alike."""

@@ -1,0 +1,1 @@
+"""Configuration merges overrides, YAML and W&B files into one typed, frozen spec."""

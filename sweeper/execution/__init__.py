@@ -1,0 +1,1 @@
+"""Execution turns a `TrialSpec` into a `TrialResult`, inline or on Ray Tune."""

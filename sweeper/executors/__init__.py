@@ -1,1 +1,0 @@
-"""From a `TrialSpec` to a `TrialResult`, inline or on Ray Tune; resources, clusters and jobs."""

@@ -1,0 +1,157 @@
+import itertools
+import math
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from sweeper.execution import cards
+from sweeper.execution.packing import Packing
+from sweeper.execution.resources import Node
+from sweeper.planning import plan_sweep
+from sweeper.records import Slot
+from sweeper.trial import Checked, Objective
+from tests.conftest import write
+
+SMALL, LARGE = Node(32, 2, 500, "T4", 16), Node(32, 1, 500, "A100", 80)
+
+
+class Trials:
+    """A cell for each size in GB, and as many trials of them as are asked for."""
+
+    def __init__(self, sizes, *words, present=(SMALL,), addable=(), left=1000, local=False, order=None):
+        objective = Objective(lambda *_: 0, check=lambda params, _: Checked(params, memory_gb=params["gb"]))
+        self.plan = plan_sweep(words, {"grid": {"gb": sizes}, "metric": "score"}, objective)
+        self.packing = Packing(self.plan, left, local)
+        self.packing.survey(present, addable)
+        cells = iter(order) if order else itertools.cycle(range(len(sizes)))
+        self.specs = (self.plan.cells[c].base.trial(Slot(c, "final", n), n, {}) for n, c in enumerate(cells))
+
+    def fill(self):
+        return list(iter(lambda: self.packing.next(lambda: next(self.specs, None)), None))
+
+    def shares(self):
+        return [(share.card, share.gpus) for _, share in self.fill()]
+
+
+@pytest.mark.parametrize(("gb", "part", "count"), [(0.7, 0.125, 16), (2, 0.25, 8), (5, 0.5, 4), (9, 1, 2), (99, 1, 2)])
+def test_cards_are_divided_by_what_a_trial_needs(gb, part, count):
+    assert Trials([gb]).shares() == [(None, part)] * count
+
+
+def test_no_card_idles_while_another_is_shared():
+    assert Trials([0.7], left=2).shares() == [(None, 1)] * 2
+    assert Trials([0.7], "resources.parallel=4").shares() == [(None, 0.5)] * 4
+    assert Trials([0.7], present=[Node(8, 4, 99, None, 16)]).shares() == [(None, 0.5)] * 8
+
+
+def test_on_one_machine_the_cores_follow_the_share():
+    assert [spec.threads for spec, _ in Trials([0.7, 9], local=True, order=[1, 0]).fill()] == [16, 2]
+
+
+def test_mixed_sizes_on_mixed_cards():
+    shares = Trials([0.7, 20], present=[SMALL, LARGE], order=[1] * 3 + [0] * 40).shares()
+    assert shares == [("A100", 0.5)] * 2 + [("T4", 0.125)] * 16
+
+
+def test_a_large_trial_is_not_starved_by_small_ones():
+    trials = Trials([0.7, 9], order=[0] * 12 + [1] + [0] * 40)
+    running = trials.fill()
+    assert len(running) == 12
+    for spec, _ in running[:3]:
+        trials.packing.release(spec.slot)
+        assert not trials.fill()
+    trials.packing.release(running[3][0].slot)
+    assert trials.shares() == [(None, 1)]
+
+
+def test_cards_without_a_kind_count_as_the_smallest():
+    assert set(Trials([5], present=[Node(32, 1, 99, None, 80), SMALL]).shares()) == {(None, 0.5)}
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ((), [("T4", 0.125), ("T4", 0.25), ("T4", 0.5), ("T4", 1), ("A100", 0.25), ("A100", 0.5), ("A100", 1)]),
+        (("resources.gpus=0.4",), [("T4", 0.4), ("T4", 0.5), ("T4", 1), ("A100", 0.4), ("A100", 0.5), ("A100", 1)]),
+        (("resources.gpus=1",), [("T4", 1), ("A100", 1)]),
+        (("resources.gpus=0",), [(None, 0)]),
+    ],
+)
+def test_running_out_of_memory_earns_a_larger_share_while_there_is_one(words, expected):
+    trials, given, again = Trials([0.7], *words, present=[SMALL, LARGE]), [], True
+    while again:
+        spec, share = trials.packing.next(lambda: next(trials.specs))
+        given.append((share.card, share.gpus))
+        again = trials.packing.release(spec.slot, out_of_memory=True)
+    assert given == expected
+
+
+def test_without_an_estimate_a_trial_has_a_card_until_its_cell_is_measured():
+    trials = Trials([0])
+    running = trials.fill()
+    assert [share.gpus for _, share in running] == [1, 1]
+    trials.packing.release(running[0][0].slot, peak_gb=2.0)
+    assert trials.shares() == [(None, 0.25)] * 4
+
+
+def test_trials_are_sized_from_what_the_cluster_can_have():
+    head, kind = Node(4, 0, 8), Node(48, 4, math.inf)
+    trials = Trials([0.7], present=[head], addable=[kind])
+    assert trials.shares() == [(None, 0.125)] * 32  # one node's worth, as a request
+    trials.packing.survey([head, Node(48, 4, 190, "A10G", 24)], [kind])
+    assert len(trials.fill()) == 32
+
+
+def test_a_trial_that_waits_for_what_is_gone_or_outdone_asks_again():
+    trials = Trials([0.7], "ray.wait=true", present=[Node(0, 0, 8)], order=[0] * 2)
+    ((spec, share), _) = trials.fill()
+    assert (share.gpus, trials.packing.outdated(spec.slot)) == (0, False)
+    trials.packing.survey([Node(0, 0, 8), SMALL])
+    assert trials.packing.outdated(spec.slot)
+    trials.packing.survey([Node(4, 0, 8)])
+    assert trials.packing.shares(0)[0].gpus > 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_cards_are_never_overbooked_and_every_trial_runs(seed):
+    rng = random.Random(seed)
+    order = rng.choices(range(4), k=60)
+    trials, running, ended = Trials([0.7, 3, 9, 30], present=[SMALL, LARGE], order=order), [], 0
+    while running := running + trials.fill():
+        for node in (SMALL, LARGE):
+            assert sum(share.gpus for _, share in running if share.card == node.card) <= node.gpus
+        assert all(share.card == "A100" for spec, share in running if spec.slot.cell == 3)
+        trials.packing.release(running.pop(rng.randrange(len(running)))[0].slot)
+        ended += 1
+    assert ended == 60
+
+
+@pytest.fixture
+def declared_card(here, monkeypatch):
+    listing = 'case $1 in -L) echo "GPU 0: Tesla T4 (UUID: GPU-1)";; *) echo 15360;; esac'
+    write("bin/nvidia-smi", f"#!/bin/sh\n{listing}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(here / "bin"), prepend=":")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+
+
+def test_a_card_that_torch_cannot_use_fails_the_trial_and_is_not_recorded(declared_card, launch, tiny):
+    assert (cards.names(), round(cards.smallest_gb(), 1)) == (["Tesla T4"], 16.1)
+    words = ("model=tfidf", f"data={tiny / 'topics.csv'}", "eval.batches=1", "seeds=1")
+    assert "given a GPU that it cannot use" in launch(*words, expect=1).text
+    assert launch(*words, "resources.gpus=0").counts == (1, 0)
+
+
+def test_a_driver_that_is_too_old_is_named(monkeypatch):
+    torch = SimpleNamespace(version=SimpleNamespace(cuda="13.0"), cuda=SimpleNamespace(is_available=lambda: False))
+    monkeypatch.setattr(cards, "sys", SimpleNamespace(modules={"torch": torch}))
+    assert cards.unusable(ask_driver=False) is None
+    assert "too old for CUDA 13.0" in cards.unusable(ask_driver=True)
+
+
+def test_no_gpus_hides_the_cards_inline(declared_card, launch):
+    write("o.py", "import os\ndef train(p, t):\n    return {'score': len(os.environ['CUDA_VISIBLE_DEVICES'])}\n")
+    assert (
+        launch("objective=o.py:train", "seeds=1", "resources.gpus=0").json["cells"][0]["metrics"]["score"]["mean"] == 0
+    )
