@@ -76,6 +76,8 @@ class DataConfig(Section):
     """The column; found if not given."""
     separator: str | None = None
     """What joins several labels."""
+    encoding: str | None = None
+    """The text encoding of your files, such as `cp1251`, where it is not UTF-8."""
     split_seed: Annotated[int, _Checked(lambda value: value, ge=0)] = 0
     """Splits the classes."""
     reference: Literal["single", "multi"] = "single"

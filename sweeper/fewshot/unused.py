@@ -89,6 +89,7 @@ def unused(config: Config, given: Mapping[str, Any], context: Context) -> dict[s
     drop(data != "acd", "only data=acd has two pools", "data.reference", "data.train_pool")
     drop(not one_class, "N-way episodes have no reference", "data.reference")
     drop(data in entries("data"), f"data={data} has no columns", "data.text", "data.label", "data.separator")
+    drop(data in entries("data") and not config.data.test, f"data={data} is not a file of yours", "data.encoding")
     drop(data in ("huffpost", "acd") and kind != "classify", f"data={data} comes with its splits", "data.split_seed")
     drop(kind != "classify", "it needs episode.kind=classify", "data.test")
     named = ("data.test_classes", "data.val_classes")
