@@ -28,6 +28,25 @@ from tests.processes import Answer, Command, alive
 REPOSITORY = Path(__file__).parent.parent
 PUBLIC_DATA = Path(os.environ.get("SWEEPER_DATA") or REPOSITORY.parent / "shared" / "data")
 TOPICS = 12
+# A test that uses one of these, directly or through another fixture, launches, starts a process or loads torch.
+INTEGRATION_FIXTURES = {"launch", "start", "shared_ray", "tiny", "public_data"}
+
+
+def pytest_addoption(parser):
+    """Add the `--slow` option."""
+    parser.addoption("--slow", action="store_true", help="also run the soaks and simulations")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by mark
+def pytest_collection_modifyitems(config, items):
+    """Give every test its tier, skip the slow ones unless they are asked for, and move the shared Ray's to the end."""
+    for item in items:
+        if not (item.get_closest_marker("unit") or item.get_closest_marker("integration")):
+            item.add_marker("integration" if INTEGRATION_FIXTURES & set(item.fixturenames) else "unit")
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="a soak or a simulation; run it with --slow"))
+    # Once the shared Ray is up, every launch from this process joins it, and subprocesses inherit its token.
+    items.sort(key=lambda item: "shared_ray" in item.fixturenames)
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -103,15 +122,16 @@ def start():
                 member.kill()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def shared_ray():
+    """Start one Ray with two CPUs for the rest of the session. The tests that use it run after all others."""
     with connection.connected(None, Node(2, 0, 8)):
         yield
 
 
 @pytest.fixture
 def on_ray(shared_ray, launch):
-    """Launches from this process, on one Ray for all of a file's tests."""
+    """Return a function that launches from this process on the shared Ray."""
     return lambda *words, **options: launch(*words, "runner=ray", **options)
 
 
