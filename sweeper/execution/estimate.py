@@ -92,7 +92,16 @@ def _makespan(seconds: list[float], slots: int) -> float:
     return max(ends)
 
 
-def estimate(schedule: Schedule, share: Share, slots: int) -> Estimate:
+def _cells_to_time(cells: list[int], most_timed: int) -> list[int]:
+    """Choose cells evenly from a list that is sorted by cost: the cheapest first, then the costliest, then others."""
+    count = min(most_timed, len(cells))
+    if count <= 1:
+        return cells[:1]
+    chosen = [cells[position * (len(cells) - 1) // (count - 1)] for position in range(count)]
+    return [chosen[0], chosen[-1], *chosen[1:-1]]
+
+
+def estimate(schedule: Schedule, share: Share, slots: int, most_timed: int = MOST_TIMED) -> Estimate:
     plan = schedule.plan
     # Each waiting trial: its cell, whether pruning may cut it short, and whether another trial trains for it.
     waiting, fits = [], set()
@@ -115,10 +124,10 @@ def estimate(schedule: Schedule, share: Share, slots: int) -> Estimate:
     timed: dict[int, tuple[float, float]] = {}
     warming = 0.0
     with limited_threads(share.threads), _peak_memory() as peak:
-        for index in dict.fromkeys([*cells[:1], *cells[-1:], *cells[:: -(len(cells) // -MOST_TIMED) or 1]]):
+        for index in _cells_to_time(cells, most_timed):
             # What the first call takes beyond a second one, each worker spends on imports and on reading data.
             walls, left = [], plan.cells[index].base.checked.work_left
-            for _ in range(2 if plan.objective.estimate and index in (cells[0], cells[-1]) else 1):
+            for _ in range(2 if plan.objective.estimate and most_timed > 1 and index in (cells[0], cells[-1]) else 1):
                 started = time.perf_counter()
                 timed[index] = _time(plan, plan.cells[index].base, share)
                 timed[index] = (timed[index][0] * left, timed[index][1] * left)
