@@ -6,10 +6,7 @@ grid:
   model.heads: [1, 2, 3, 4, 6, 8, 12]
 presets:
   quick:
-    - description: What DistilBERT's layers and heads carry before any training, read out by prototypes
-      unless: [learner, search*, train.*, "select.[!b]*", eval.lr, eval.steps, eval.optimizer, eval.adapt, model.dropout]
-      params: {learner: proto, train.epochs: 0, eval.tasks: 2, eval.batches: 5, select.batches: 1}
-      grid: {model.heads: [1, 4, 12]}
-      seeds: 9
-    # Whoever asks about training gets a few steps of it, on the cells where that is affordable.
-    - grid: {model.layers: [1, 2], model.heads: [1, 4, 12]}
+    description: What DistilBERT's layers and heads carry before any training, read out by prototypes
+    params: {learner: proto, train.epochs: 0, eval.tasks: 2, eval.batches: 5, select.batches: 1}
+    grid: {model.heads: [1, 4, 12]}
+    seeds: 9

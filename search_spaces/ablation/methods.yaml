@@ -12,8 +12,6 @@ presets:
     exclude: [*untuned, *prompt, {learner: maml, eval.adapt: batch}]
   quick:
     description: The classical models after a short training, and the transformers untrained, read out by prototypes
-    # Whoever asks about models or training gets a few steps of the grid above.
-    unless: [model, learner, search*, train.epochs]
     params: {model.layers: 6, train.lr: 3e-3, train.batches: 300, model.dropout: 0}
     grid: {learner: [naive, finetune, maml, proto], train.epochs: [0, 1]}
     exclude:

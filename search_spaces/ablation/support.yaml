@@ -7,8 +7,6 @@ grid:
 presets:
   quick:
     description: What each further support example is worth to untrained DistilBERT, read out by prototypes, and to TF-IDF
-    # Whoever asks about models or training gets a few steps of the grid above.
-    unless: [model, model.*, learner, search*, train.*, select.*, eval.lr, eval.steps, eval.optimizer, eval.adapt]
     params: {learner: proto, learner.unbiased: true, model.encoder: distilbert/distilbert-base-uncased, eval.batches: 100}
     grid: {model: [frozen, tfidf]}
     seeds: 8
