@@ -30,7 +30,7 @@ OwnFigures = Callable[[Sequence[CellResult]], Iterable[Plot]]
 def stamp(summary: Summary) -> str:
     """Changes whenever the report would."""
     trials = [replace(trial, reused=False).line() for trial in summary.recorded.trials]
-    code = [storage.content_digest(Path(__file__).parents[1] / part) for part in ("report", "stats", "schedule")]
+    code = [storage.content_digest(Path(__file__).parents[1] / part) for part in ("report", "stats", "search")]
     status = [
         summary.recorded.status.get("cut"),
         summary.manifest.checks_luck,
