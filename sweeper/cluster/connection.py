@@ -1,35 +1,26 @@
-"""Starting a private Ray on loopback, or joining a cluster."""
+"""Connect this process to Ray: to an existing cluster, or to a local Ray that is started for one launch."""
 
-import importlib
 import logging
 import os
-import secrets
 import shutil
-import site
 import socket
-import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sweeper import catalog
-from sweeper.cluster import orphan_reaper
+from sweeper.cluster import local
 from sweeper.errors import Refusal, cause, redact
-from sweeper.execution import ray_private
 from sweeper.execution.process import environment, uncollected
-
-if TYPE_CHECKING:  # every worker imports this module
-    from sweeper.execution.resources import Node
+from sweeper.execution.resources import Node
 
 PACKAGE = Path(__file__).parent.parent
-REAL_HOME = "SWEEPER_REAL_HOME"
-LONGEST_TEMP = 35  # socket paths under it end at 107 bytes
+LONGEST_TEMP_FOLDER = 15  # Ray puts its sockets some 90 characters below it, and a socket's path ends at 107 bytes
+CONNECT_SECONDS = 10
 
-# Ray reads most of these when it is imported.
+# These keep Ray from reporting, uploading, logging and handling signals by itself. It reads most when it is imported.
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -47,126 +38,134 @@ QUIET = {
 
 
 def address_of(given: str | None) -> str | None:
-    """The cluster to join, if any. A Ray that the calling program started counts as one."""
-    address = given or os.environ.get("RAY_ADDRESS") or None
-    if address and "://" in address:
+    """Return the address of the cluster to join, or None if a local Ray is to be started.
+
+    A Ray that the calling program has started counts as a cluster, with the address "auto".
+    """
+    address = given or os.environ.get("RAY_ADDRESS") or "local"
+    if "://" in address:
         raise Refusal(
             f"The Ray address {redact(address)} is not a head node's host:port. To reach a cluster from outside, use "
             "`sweeper submit --address URL`; to run here, set ray.address=local."
         )
-    if address in (None, "local"):
-        return "auto" if "ray" in sys.modules and sys.modules["ray"].is_initialized() else None
-    return address
+    if address != "local":
+        return address
+    return "auto" if _is_connected() else None
+
+
+def ray_import_settings() -> AbstractContextManager[None]:
+    """Return a context in which a user's code can import Ray, and still leave it fit for a local launch.
+
+    The settings do not keep this process from joining a cluster.
+    """
+    return environment(QUIET | local.LOOPBACK_ONLY)
+
+
+@contextmanager
+def connected(address: str | None, machine: Node) -> Iterator[Path]:
+    """Connect to the cluster at `address`, or start a local Ray on `machine`, and yield a scratch folder.
+
+    Afterwards Ray is as it was found: a connection that the calling program made stays open.
+    """
+    with ExitStack() as stack:
+        scratch = stack.enter_context(_scratch_folder())
+        stack.enter_context(environment(QUIET))
+        if address is None:
+            stack.enter_context(local.safeguards(scratch))
+            stack.enter_context(_shut_down_afterwards())
+            local.start(scratch, machine)
+        elif not _is_connected():
+            _require_listener(address)
+            stack.enter_context(_shut_down_afterwards())
+            _join(address, scratch)
+        stack.enter_context(_ray_logs_hidden())
+        yield scratch
 
 
 def copy_package(folder: Path) -> Path:
-    """This very sweeper, with its search spaces, for machines that lack it or have another."""
-    target = Path(shutil.copytree(PACKAGE, folder / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", ".*")))
+    """Copy this very sweeper, with its search spaces, into `folder`, for machines that lack it or have another."""
+    target = folder / PACKAGE.name
+    shutil.copytree(PACKAGE, target, ignore=shutil.ignore_patterns("__pycache__", ".*"))
     shutil.copytree(catalog.BUILT_IN, target / "search_spaces", dirs_exist_ok=True)
     return target
 
 
+def _is_connected() -> bool:
+    """Tell whether this process is connected to Ray, without importing Ray."""
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 @contextmanager
-def connected(address: str | None, machine: "Node") -> Iterator[Path]:
-    """Yields a scratch folder. Ray is left as it was found."""
-    base = tempfile.gettempdir()
-    scratch = Path(tempfile.mkdtemp(prefix="sweeper", dir=base if len(base) + 20 <= LONGEST_TEMP else "/tmp"))
-    with ExitStack() as stack:
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        stack.enter_context(environment(QUIET | ({} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})))
+def _scratch_folder() -> Iterator[Path]:
+    """Yield a temporary folder whose path is short enough for Ray's sockets."""
+    parent = tempfile.gettempdir()
+    if len(parent) > LONGEST_TEMP_FOLDER:
+        parent = "/tmp"
+    with tempfile.TemporaryDirectory(prefix="sweeper", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def _shut_down_afterwards() -> Iterator[None]:
+    """Disconnect from Ray on leaving, and undo the log level that `ray.init` sets."""
+    import ray
+
+    logger = logging.getLogger("ray")
+    level = logger.level
+    try:
+        yield
+    finally:
+        # Ray ends the whole process if another thread's garbage collection frees one of its references meanwhile.
         with uncollected():
-            import ray
+            ray.shutdown()
+        logger.setLevel(level)
 
-            logger = logging.getLogger("ray")
-            stack.callback(logger.setLevel, logger.level)
-            if address is None:
-                # Ray's start is mostly waiting.
-                importing = threading.Thread(target=importlib.import_module, args=["ray.tune"], daemon=True)
-                _start(stack, scratch, machine, importing.start)
-                importing.join()
-            elif not ray.is_initialized():
-                _join(stack, scratch, address)
-            import ray.tune
 
+@contextmanager
+def _ray_logs_hidden() -> Iterator[None]:
+    """Hide the log messages of Ray and its libraries, since sweeper reports each failure in its own words."""
+    import ray.tune  # noqa: F401  (importing it sets the levels of its loggers)
+
+    with ExitStack() as stack:
         for name in ("ray", "ray.tune", "ray.air", "ray.train"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
-        yield scratch
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
+
+
+def _require_listener(address: str) -> None:
+    """Refuse at once an address where nothing listens. Ray itself would keep trying for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=CONNECT_SECONDS).close()
+    except (OSError, ValueError, OverflowError) as error:
+        raise _cannot_join(address, error) from None
+
+
+def _join(address: str, scratch: Path) -> None:
+    """Connect to a running cluster, and send this copy of sweeper to its workers."""
+    import ray
+
+    runtime_env = {}
+    # Ray refuses `py_modules` from a driver whose Ray job already names some.
+    if "py_modules" not in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", ""):
+        runtime_env["py_modules"] = [str(copy_package(scratch))]
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.CRITICAL, runtime_env=runtime_env)
+    except Exception as error:  # Ray raises plain Exception, among others
+        raise _cannot_join(address, error) from None
+
+
+def _cannot_join(address: str, error: Exception) -> Refusal:
+    """Return the refusal for a cluster that could not be joined."""
+    return Refusal(
+        f"Cannot join the Ray cluster at {address} ({cause(error)}). Launch on one of its nodes, with its "
+        "host:port and token, or use `sweeper submit`."
+    )
 
 
 def restore_home() -> None:
-    """In a worker of a private Ray, which was started with another."""
-    if home := os.environ.pop(REAL_HOME, None):
-        os.environ["HOME"] = home
-
-
-def _disconnect() -> None:
-    """Ray ends the whole process if another thread's garbage collection frees one of its references meanwhile."""
-    import ray
-
-    with uncollected():
-        ray.shutdown()
-
-
-def _forget_token() -> None:
-    with suppress(ImportError, AttributeError):
-        ray_private.forget_token()
-
-
-def _start(stack: ExitStack, scratch: Path, machine: "Node", meanwhile: Callable[[], None]) -> None:
-    import ray
-
-    ray_private.stay_on_loopback()
-    watcher = subprocess.Popen(
-        [sys.executable, "-P", orphan_reaper.__file__, str(scratch)],
-        stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True,
-    )  # fmt: skip
-    stack.callback(watcher.communicate)
-    # Without this file in its home folder, Ray's head probes cloud metadata addresses, with statistics off too.
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    stack.callback(_forget_token)
-    stack.enter_context(environment({"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_AUTH_TOKEN_PATH": None}))
-    _forget_token()
-    stack.callback(_disconnect)
-    checkout = None if PACKAGE.parent.name.endswith("-packages") else str(PACKAGE.parent)
-    private = {
-        "HOME": str(scratch),
-        REAL_HOME: str(Path.home()),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), checkout])),
-        "RAY_ADDRESS": None,
-    }
-    try:
-        with environment(private), ray_private.lean():
-            meanwhile()
-            ray.init(
-                address="local",
-                num_cpus=int(machine.cpus),
-                num_gpus=int(machine.gpus),
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.CRITICAL,
-                **ray_private.private_options(scratch),
-            )
-    except Exception as error:  # Ray raises plain Exception, among others
-        raise Refusal(
-            f"Ray did not start ({cause(error)}). The machine may be too busy, or short of memory or of room in "
-            f"{scratch.parent}. Launch again, or use runner=inline."
-        ) from None
-
-
-def _join(stack: ExitStack, scratch: Path, address: str) -> None:
-    import ray
-
-    host, _, port = address.rpartition(":")
-    try:
-        if address != "auto":  # Ray itself would keep trying for minutes
-            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        stack.callback(_disconnect)
-        shipped = "py_modules" in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
-        modules = {} if shipped else {"py_modules": [str(copy_package(scratch))]}
-        ray.init(address=address, log_to_driver=False, logging_level=logging.CRITICAL, runtime_env=modules)
-    except Exception as error:
-        raise Refusal(
-            f"Cannot join the Ray cluster at {address} ({cause(error)}). Launch on one of its nodes, with its "
-            "host:port and token, or use `sweeper submit`."
-        ) from None
+    """Do nothing: a local Ray's runtime environment gives its workers the real home folder."""

@@ -1,4 +1,4 @@
-"""What `sweeper doctor` tries on one node."""
+"""The checks that `sweeper doctor` runs on one node."""
 
 import os
 import shutil
@@ -10,18 +10,22 @@ from typing import Literal
 from sweeper import storage
 from sweeper.errors import cause
 from sweeper.execution import cards
+from sweeper.execution.process import environment
 from sweeper.execution.resources import Node
 from sweeper.execution.running import execute
 from sweeper.fewshot.config import ModelConfig
 from sweeper.records import Slot, TrialSpec
 from sweeper.trial import Objective, Params, Trial
 
-LITTLE_GB, TOO_LITTLE_GB = 5.0, 0.5
+WARN_BELOW_GB = 5.0
+FAIL_BELOW_GB = 0.5
 HUB_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check."""
+
     check: str
     status: Literal["ok", "warning", "failed"]
     detail: str
@@ -29,25 +33,53 @@ class Finding:
     node: str = "driver"
 
 
-def _tiny(params: Params, trial: Trial) -> dict[str, float]:
-    """A second derivative through a matrix product, as MAML takes."""
-    import torch
+def check_node(node: Node) -> list[Finding]:
+    """Run every check on the node that this process is on. `node` holds what Ray declares of it."""
+    with environment({} if node.gpus else cards.HIDDEN):
+        return [
+            _check_trial(node),
+            _check_gpus(node),
+            _check_model_hub(),
+            check_disk(storage.cache_dir(), "SWEEPER_CACHE"),
+            check_disk(Path(tempfile.gettempdir()), "TMPDIR"),
+        ]
 
-    x = torch.eye(8, device="cuda" if trial.gpus else "cpu", requires_grad=True)
-    (slope,) = torch.autograd.grad((x @ x).trace(), x, create_graph=True)
-    return {"score": float(torch.autograd.grad(slope.sum(), x)[0].mean())}
+
+def check_disk(path: Path, setting: str) -> Finding:
+    """Check that `path` can be written to and has room. `setting` is how the user would choose another folder."""
+    existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        return Finding("disk", "failed", f"{path} cannot be written to", f"Choose another folder with {setting}.")
+    free_gb = shutil.disk_usage(existing).free / 1e9
+    if free_gb >= WARN_BELOW_GB:
+        return Finding("disk", "ok", f"{free_gb:.0f} GB free in {path}")
+    detail = f"{free_gb:.1f} GB free in {path}"
+    remedy = f"Make room, or choose another folder with {setting}."
+    return Finding("disk", "failed" if free_gb < FAIL_BELOW_GB else "warning", detail, remedy)
 
 
-def _trial(node: Node) -> Finding:
+def _check_trial(node: Node) -> Finding:
+    """Check that a tiny trial runs and computes the right value, on a GPU if the node has one."""
     spec = TrialSpec(Slot(0, "final", 0), 0, {}, "", "", None, {}, {}, {}, gpus=min(1, node.gpus))
-    result = execute(Objective(_tiny), spec, lambda *_: None, {})
+    result = execute(Objective(_second_derivative), spec, lambda *_: None, {})
     if result.metrics == {"score": 2}:
         return Finding("trial", "ok", f"ran on {result.environment.get('card', 'the CPU')}")
     remedy = "Install on this node the versions in constraints.txt, with a torch that suits its driver."
     return Finding("trial", "failed", result.error or "torch computed a wrong value", remedy)
 
 
-def _cards(node: Node) -> Finding:
+def _second_derivative(params: Params, trial: Trial) -> dict[str, float]:
+    """Take a second derivative through a matrix product, as MAML does. The score is 2."""
+    import torch
+
+    x = torch.eye(8, device="cuda" if trial.gpus else "cpu", requires_grad=True)
+    (first,) = torch.autograd.grad((x @ x).trace(), x, create_graph=True)
+    (second,) = torch.autograd.grad(first.sum(), x)
+    return {"score": float(second.mean())}
+
+
+def _check_gpus(node: Node) -> Finding:
+    """Check that the NVIDIA driver lists the GPUs that Ray declares."""
     names = cards.names()
     if len(names) < node.gpus:
         remedy = (
@@ -56,28 +88,17 @@ def _cards(node: Node) -> Finding:
         return Finding("cards", "failed", f"Ray declares {node.gpus:g}, but nvidia-smi lists {len(names)}", remedy)
     if not names:
         return Finding("cards", "ok", "none")
-    found = f"{len(names)} × {' or '.join(dict.fromkeys(names))}" + (
-        f", at least {size:.0f} GB each" if (size := cards.smallest_gb()) else ""
-    )
+    detail = f"{len(names)} × {' or '.join(dict.fromkeys(names))}"
+    if memory_gb := cards.smallest_gb():
+        detail += f", at least {memory_gb:.0f} GB each"
     if not node.gpus:
-        return Finding(
-            "cards", "warning", f"{found}, of which Ray has none", "See CUDA_VISIBLE_DEVICES and --num-gpus."
-        )
-    return Finding("cards", "ok", found)
+        remedy = "See CUDA_VISIBLE_DEVICES and --num-gpus."
+        return Finding("cards", "warning", f"{detail}, of which Ray has none", remedy)
+    return Finding("cards", "ok", detail)
 
 
-def disk(path: Path, setting: str) -> Finding:
-    existing = next(folder for folder in (path, *path.parents) if folder.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        return Finding("disk", "failed", f"{path} cannot be written to", f"Choose another folder with {setting}.")
-    free = shutil.disk_usage(existing).free / 1e9
-    if free >= LITTLE_GB:
-        return Finding("disk", "ok", f"{free:.0f} GB free in {path}")
-    remedy = f"Make room, or choose another folder with {setting}."
-    return Finding("disk", "failed" if free < TOO_LITTLE_GB else "warning", f"{free:.1f} GB free in {path}", remedy)
-
-
-def _hub() -> Finding:
+def _check_model_hub() -> Finding:
+    """Check that the model which the built-in trainer needs by default is cached, or can be fetched."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 
     name = ModelConfig().vectors
@@ -89,8 +110,3 @@ def _hub() -> Finding:
         remedy = "The built-in models need it. Point HF_HOME at a filled cache, or HF_ENDPOINT at a mirror."
         return Finding("hub", "warning", f"{name} is not cached, and cannot be fetched ({cause(error)})", remedy)
     return Finding("hub", "ok", f"{name} can be fetched")
-
-
-def of_node(node: Node) -> list[Finding]:
-    disks = disk(storage.cache_dir(), "SWEEPER_CACHE"), disk(Path(tempfile.gettempdir()), "TMPDIR")
-    return [_trial(node), _cards(node), _hub(), *disks]

@@ -1,9 +1,8 @@
-"""A cluster's nodes: what Ray says of them, and what each says of itself when it is first seen."""
+"""Keep track of a cluster's nodes: what Ray lists for each, and what each reports when it is first seen."""
 
 import math
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,92 +11,147 @@ from sweeper.execution import cards
 from sweeper.execution.process import versions
 from sweeper.execution.resources import Node
 
-CARD = "accelerator_type:"
-HEAD = "node:__internal_head__"
-FIRST_ANSWER_SECONDS = 60.0
+CARD = "accelerator_type:"  # Ray declares a node's type of GPU as a resource with this prefix
+HEAD_RESOURCE = "node:__internal_head__"  # only the head node has it
+REPORT_WAIT_SECONDS = 60.0
+
+RayNode = Mapping[str, Any]
+"""An entry of `ray.nodes()`."""
 
 
 @dataclass(frozen=True)
-class _Account:
-    card_gb: float | None
+class NodeReport:
+    """What only a node itself can tell."""
+
+    gpu_memory_gb: float | None
+    """This is the memory of the node's smallest GPU, if it has one."""
     versions: Mapping[str, str]
-    addable: list[Mapping[str, float]]
-
-
-def _account(gcs_address: str | None, gpus: float) -> _Account:
-    addable = autoscaler.addable(gcs_address) if gcs_address else []
-    return _Account(cards.smallest_gb() if gpus else None, versions(), addable)
-
-
-def node_of(held: Mapping[str, float], card_gb: float | None = None) -> Node:
-    card = next((name.removeprefix(CARD) for name in held if name.startswith(CARD)), None)
-    return Node(held.get("CPU", 0), held.get("GPU", 0), held.get("memory", math.inf) / 1e9, card, card_gb)
-
-
-def differing(theirs: Mapping[str, str]) -> str:
-    """From this process's versions. sweeper itself is sent along, and a build's suffix such as +cpu may differ."""
-    return ", ".join(
-        f"{f'{name} {theirs[name]}' if name in theirs else f'no {name}'} (the driver has {ours})"
-        for name, ours in versions().items()
-        if name != "sweeper" and theirs.get(name, "").partition("+")[0] != ours.partition("+")[0]
-    )
-
-
-def alive() -> list[dict[str, Any]]:
-    import ray
-
-    return [node for node in ray.nodes() if node["Alive"]]
-
-
-def name_of(node: Mapping[str, Any]) -> str:
-    return f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
-
-
-def pinned(node: Mapping[str, Any]) -> dict[str, Any]:
-    """Ray's options for a task on that node."""
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)}
+    """These are the versions of Python and of the libraries that affect results."""
+    autoscaler_node_types: list[Mapping[str, float]]
+    """The head node lists the resources of each node type that the autoscaler can add."""
 
 
 class Census:
+    """The nodes that a cluster has, and those that it can add. Every new node is asked for its report once."""
+
     def __init__(self, note: Callable[[str], None], check: Callable[[], None] = lambda: None) -> None:
+        """Wait for the present nodes' reports. `note` is told of nodes with other versions; `check` is as in `wait`."""
         self.note = note
-        self._accounts: dict[str, _Account] = {}
-        self._asked: dict[str, Any] = {}
+        self._reports: dict[str, NodeReport] = {}
+        self._seen: set[str] = set()
+        self._pending: dict[str, Any] = {}
         self.wait(check)
 
     def wait(self, check: Callable[[], None] = lambda: None) -> None:
-        """For the nodes that are there now, since trials are sized by them. `check` may end the wait."""
-        deadline = time.monotonic() + FIRST_ANSWER_SECONDS
-        while self.present() and any(self._asked.values()) and time.monotonic() < deadline:
+        """Wait until the present nodes have reported, since trials are sized by them. `check` may raise to stop."""
+        deadline = time.monotonic() + REPORT_WAIT_SECONDS
+        self._update(alive_nodes())
+        while self._pending and time.monotonic() < deadline:
             check()
             time.sleep(0.1)
-
-    def _learn(self, node: Mapping[str, Any]) -> None:
-        import ray
-
-        context, held, key = ray.get_runtime_context(), node["Resources"], node["NodeID"]
-        question = context.gcs_address if HEAD in held else None, held.get("GPU", 0)
-        if key == context.get_node_id():
-            self._accounts[key] = _account(*question)
-        elif key not in self._asked:
-            self._asked[key] = ray.remote(_account).options(**pinned(node)).remote(*question)
-        elif self._asked[key] and ray.wait([self._asked[key]], timeout=0)[0]:
-            answer, self._asked[key] = self._asked[key], None
-            with suppress(ray.exceptions.RayError):  # a trial there will say what is wrong
-                self._accounts[key] = account = ray.get(answer)
-                if held.get("CPU") and (other := differing(account.versions)):
-                    self.note(f"The node {name_of(node)} has {other}. Its results may differ from other nodes'.")
+            self._update(alive_nodes())
 
     def present(self) -> list[Node]:
-        found = []
-        for node in alive():
-            if node["NodeID"] not in self._accounts:
-                self._learn(node)
-            account = self._accounts.get(node["NodeID"])
-            found.append(node_of(node["Resources"], account.card_gb if account else None))
-        return found
+        """Return the nodes that are alive now, without waiting for those that have yet to report."""
+        ray_nodes = alive_nodes()
+        self._update(ray_nodes)
+        nodes = []
+        for ray_node in ray_nodes:
+            report = self._reports.get(ray_node["NodeID"])
+            nodes.append(node_with(ray_node["Resources"], report.gpu_memory_gb if report else None))
+        return nodes
 
     def addable(self) -> list[Node]:
-        return [node_of(held) for account in self._accounts.values() for held in account.addable]
+        """Return one node of each type that the autoscaler can add."""
+        return [node_with(resources) for report in self._reports.values() for resources in report.autoscaler_node_types]
+
+    def _update(self, ray_nodes: list[RayNode]) -> None:
+        """Ask new nodes for their reports, and take in those that have arrived."""
+        for ray_node in ray_nodes:
+            if ray_node["NodeID"] not in self._seen:
+                self._ask(ray_node)
+            elif ray_node["NodeID"] in self._pending:
+                self._receive(ray_node)
+
+    def _ask(self, ray_node: RayNode) -> None:
+        """Request a node's report. That of the driver's own node is made at once."""
+        import ray
+
+        node_id = ray_node["NodeID"]
+        resources = ray_node["Resources"]
+        self._seen.add(node_id)
+        if node_id == ray.get_runtime_context().get_node_id():
+            self._reports[node_id] = _report_on_this_node(resources)
+        else:
+            task = ray.remote(_report_on_this_node).options(**options_to_run_on(ray_node))
+            self._pending[node_id] = task.remote(resources)
+
+    def _receive(self, ray_node: RayNode) -> None:
+        """Take in a node's report if it has arrived, and tell the user if the node has other versions."""
+        import ray
+
+        node_id = ray_node["NodeID"]
+        ready, _ = ray.wait([self._pending[node_id]], timeout=0)
+        if not ready:
+            return
+        try:
+            report = ray.get(self._pending.pop(node_id))
+        except ray.exceptions.RayError:  # a trial on that node will say what is wrong
+            return
+        self._reports[node_id] = report
+        differences = version_differences(report.versions)
+        runs_trials = bool(ray_node["Resources"].get("CPU"))
+        if differences and runs_trials:
+            self.note(f"The node {name_of(ray_node)} has {differences}. Its results may differ from other nodes'.")
+
+
+def _report_on_this_node(resources: Mapping[str, float]) -> NodeReport:
+    """Return the report of the node that this runs on, given the resources that Ray lists for it."""
+    return NodeReport(
+        gpu_memory_gb=cards.smallest_gb() if resources.get("GPU") else None,
+        versions=versions(),
+        autoscaler_node_types=autoscaler.node_types() if HEAD_RESOURCE in resources else [],
+    )
+
+
+def node_with(resources: Mapping[str, float], gpu_memory_gb: float | None = None) -> Node:
+    """Return the node that has these Ray resources."""
+    gpu_types = [name.removeprefix(CARD) for name in resources if name.startswith(CARD)]
+    gpu_type = gpu_types[0] if gpu_types else None
+    memory_gb = resources.get("memory", math.inf) / 1e9
+    return Node(resources.get("CPU", 0), resources.get("GPU", 0), memory_gb, gpu_type, gpu_memory_gb)
+
+
+def version_differences(theirs: Mapping[str, str]) -> str:
+    """Describe how another node's versions differ from this process's, or return "" if they do not.
+
+    sweeper itself is left out, since it is sent along. So is a build's suffix, such as `+cpu`.
+    """
+    differences = []
+    for name, ours in versions().items():
+        if name == "sweeper":
+            continue
+        if name not in theirs:
+            differences.append(f"no {name} (the driver has {ours})")
+        elif theirs[name].partition("+")[0] != ours.partition("+")[0]:
+            differences.append(f"{name} {theirs[name]} (the driver has {ours})")
+    return ", ".join(differences)
+
+
+def alive_nodes() -> list[RayNode]:
+    """Return Ray's entries for the nodes that are alive."""
+    import ray
+
+    return [ray_node for ray_node in ray.nodes() if ray_node["Alive"]]
+
+
+def name_of(ray_node: RayNode) -> str:
+    """Return a node's host name and address, for messages."""
+    return f"{ray_node['NodeManagerHostname']} ({ray_node['NodeManagerAddress']})"
+
+
+def options_to_run_on(ray_node: RayNode) -> dict[str, Any]:
+    """Return Ray's options for a task that runs on this node, however busy its cores are."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(ray_node["NodeID"], soft=False)}

@@ -1,42 +1,91 @@
-"""Ends what is left of a private Ray once its driver is gone, even after SIGKILL. Run as a script, by path.
+"""Kill what is left of a local Ray once its driver is gone, even after SIGKILL.
 
-Usage: janitor.py FOLDER. It waits for standard input to close. Ray's daemons are told by that folder, made for this
-launch alone, in their command lines; their agents, which rename themselves and outlive them, by descent.
+The driver runs this file as a script and holds its standard input, which closes when the driver ends. Ray's daemons
+are recognised by the launch's own scratch folder in their command lines. Their agents rename themselves and outlive
+them, so those are noted as descendants while the driver is still alive.
 """
 
 import select
 import shutil
+import subprocess
 import sys
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
+STARTUP_SECONDS = 15.0
+POLL_SECONDS_AT_STARTUP = 0.25
+POLL_SECONDS = 5.0
 
-def _of_ray(candidates: Iterable[psutil.Process], folder: str) -> set[psutil.Process]:
-    found = set()
+
+@contextmanager
+def watching(scratch: Path) -> Iterator[None]:
+    """Run the reaper beside this process. On leaving, wait until it has cleaned up."""
+    reaper = subprocess.Popen(
+        [sys.executable, "-P", __file__, str(scratch)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C must not reach it
+    )
+    try:
+        yield
+    finally:
+        reaper.communicate()
+
+
+def reap(scratch: str) -> None:
+    """Wait for the driver to end, then kill the processes of its Ray and remove its scratch folder."""
+    noted = _note_processes_until_driver_ends(scratch)
+    for process in _with_descendants(noted) | _ray_processes(psutil.process_iter(), scratch):
+        with suppress(psutil.Error):
+            process.kill()  # psutil checks that the id has not gone to another process
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _note_processes_until_driver_ends(scratch: str) -> set[psutil.Process]:
+    """Return the processes of Ray that were seen below the driver, once the driver has ended."""
+    driver = psutil.Process().parent()
+    began = time.monotonic()
+    noted: set[psutil.Process] = set()
+    while driver is not None:
+        starting = time.monotonic() - began < STARTUP_SECONDS
+        if _input_closes_within(POLL_SECONDS_AT_STARTUP if starting else POLL_SECONDS):
+            break
+        with suppress(psutil.Error):
+            noted = {process for process in noted if process.is_running()}
+            noted |= _ray_processes(driver.children(), scratch)
+    return noted
+
+
+def _input_closes_within(seconds: float) -> bool:
+    """Wait for standard input to close, and tell whether it did. The driver writes nothing to it."""
+    readable, _, _ = select.select([sys.stdin], [], [], seconds)
+    return bool(readable)
+
+
+def _ray_processes(candidates: Iterable[psutil.Process], scratch: str) -> set[psutil.Process]:
+    """Return the candidates whose command line names a path in `scratch`, and their descendants."""
+    daemons = []
     for process in candidates:
         with suppress(psutil.Error):
-            if any(f"{folder}/" in part for part in process.cmdline()):
-                found |= {process, *process.children(recursive=True)}
+            if any(f"{scratch}/" in word for word in process.cmdline()):
+                daemons.append(process)
+    return _with_descendants(daemons)
+
+
+def _with_descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
+    """Return the processes together with all their living descendants."""
+    found = set()
+    for process in processes:
+        found.add(process)
+        with suppress(psutil.Error):
+            found.update(process.children(recursive=True))
     return found
 
 
-def watch(folder: str) -> None:
-    driver, began = psutil.Process().parent(), time.monotonic()
-    known: set[psutil.Process] = set()
-    while driver and not select.select([sys.stdin], [], [], 0.25 if time.monotonic() - began < 15 else 5)[0]:
-        with suppress(psutil.Error):
-            known = {process for process in known if process.is_running()} | _of_ray(driver.children(), folder)
-    for process in list(known):  # a keeper of trials that is killed here can no longer end its own
-        with suppress(psutil.Error):
-            known.update(process.children(recursive=True))
-    for process in known | _of_ray(psutil.process_iter(), folder):
-        with suppress(psutil.Error):
-            process.kill()  # psutil checks that the id has not gone to another process
-    shutil.rmtree(folder, ignore_errors=True)
-
-
 if __name__ == "__main__":
-    watch(sys.argv[1])
+    reap(sys.argv[1])

@@ -13,7 +13,7 @@ import pytest
 import ray
 
 from sweeper import catalog
-from sweeper.cluster import autoscaler
+from sweeper.cluster import autoscaler, kuberay
 from sweeper.planning import plan_sweep
 from tests.conftest import REPOSITORY
 
@@ -73,9 +73,9 @@ def test_the_rayjob_names_a_sweep_that_plans_and_the_pinned_ray(public_data):
 def test_the_autoscalers_node_kinds_are_read_from_both_files():
     spec = catalog.read_yaml(CLUSTER / "rayjob.yaml")["spec"]["rayClusterSpec"]
     resource = {"metadata": {"name": "heads", "namespace": "default"}, "spec": spec}
-    assert autoscaler.kinds_in(autoscaler.of_ray_cluster(resource)) == [{"CPU": 16, "GPU": 4, "memory": 64 * 2**30}]
-    assert not autoscaler.of_ray_cluster({"spec": spec | {"enableInTreeAutoscaling": False}})
-    assert autoscaler.kinds_in(catalog.read_yaml(CLUSTER / "ray-cluster.yaml")) == [{"CPU": 48, "GPU": 4}]
+    assert kuberay.node_types(resource) == [{"CPU": 16, "GPU": 4, "memory": 64 * 2**30}]
+    assert not kuberay.node_types({"spec": spec | {"enableInTreeAutoscaling": False}})
+    assert autoscaler.launcher_node_types(catalog.read_yaml(CLUSTER / "ray-cluster.yaml")) == [{"CPU": 48, "GPU": 4}]
 
 
 def test_the_slurm_script_starts_a_head_and_a_worker_and_launches(here):
