@@ -1,24 +1,42 @@
-"""The plain data that passes between the parts: a trial before and after it runs, and a sweep's cells."""
+"""The plain data that passes between the packages: a trial before and after it runs, and a sweep's cells.
+
+The field names of `Slot`, `TrialResult`, `TrialRow`, `CellInfo` and `Manifest` are the keys of stored JSON.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+import msgspec
 
 from sweeper.direction import Direction
 from sweeper.trial import Role, Score
 
-FOLDER_LINE = "Sweep folder: "  # how a job's log says where its results are
-LOGGED = "mlflow"  # the attachments that hold what the objective logged there itself
-UNFORESEEN = "imports"  # in a result's environment: the user's files that it read beyond its key, with their hashes
-
-DIVERGED, REFUSED = "Diverged: ", "Refused: "  # how such errors begin
+FOLDER_LINE = "Sweep folder: "
+"""A job's log names the sweep's folder in a line that starts with this."""
+LOGGED = "mlflow"
+"""What an objective logged to MLflow itself is attached to its trial under this name."""
+UNFORESEEN = "imports"
+"""Under this name, a result's `environment` has the hashes of the user's files that it imported beyond its key."""
+DIVERGED = "Diverged: "
+"""The error of a trial whose score was not finite starts with this."""
+REFUSED = "Refused: "
+"""The error of a trial whose parameters the objective refused starts with this."""
 
 State = Literal["complete", "pruned", "failed"]
+Record = TypeVar("Record")
+
+
+def decode(kind: type[Record], content: Any) -> Record:
+    """Return parsed JSON as a record of the given class. Raises `ValueError` if it does not fit."""
+    return msgspec.convert(content, kind, strict=False)
 
 
 class Point(NamedTuple):
+    """One report of a trial. Its time is in seconds since the epoch."""
+
     step: int
     metrics: dict[str, float]
     time: float
@@ -30,68 +48,82 @@ class Slot:
 
     cell: int
     role: Literal["search", "final", "check"]
+    """A check trial runs one cell with another's tuned values, to see whether a lead is only luck in tuning."""
     number: int
-    """The position in its study of a search trial; the seed of any other."""
+    """For a search trial this is its position in its study. For any other it is the seed."""
     lender: int | None = None
-    """Of a check: the cell whose settings it runs with."""
+    """A check trial runs with this cell's tuned values."""
 
     @property
     def name(self) -> str:
-        words = {"search": "search", "final": "seed", "check": f"check {self.lender} seed"}
-        return f"{words[self.role]} {self.number}"
+        """Return the trial's name within its cell, such as `search 3` or `seed 0`."""
+        if self.role == "search":
+            return f"search {self.number}"
+        if self.role == "check":
+            return f"check {self.lender} seed {self.number}"
+        return f"seed {self.number}"
 
     @property
     def id(self) -> str:
+        """Return a name that is unique in the sweep and fit for a file, such as `cell2-seed0`."""
         return f"cell{self.cell}-{self.name.replace(' ', '')}"
 
 
 class Pruning(Protocol):
+    """The rule that decides whether one running trial is stopped for good."""
+
     def prunes(self, point: Point) -> bool:
-        """Given each of one trial's points in turn."""
+        """Return whether to stop the trial at this point. It is called with each of the trial's points in turn."""
 
 
 @dataclass(slots=True)
 class TrialSpec:
-    """What to run."""
+    """Everything that is needed to run one trial."""
 
     slot: Slot
     seed: int
     values: dict[str, Any]
-    """What the search set."""
+    """These are the parameters that the search chose."""
     key: str
+    """The ledger keeps the trial's result under this key."""
     whole_key: str
-    """The same, but for a trial that pauses: there, the key of running it to its end. Checkpoints go by this."""
+    """This is the key that the trial would have if it never paused. Its checkpoints are kept under it."""
     fit_key: str | None
+    """For an objective of two stages, what `fit` returns is kept under this key."""
     params: dict[str, Any]
     fit_params: dict[str, Any]
+    """These are the parameters that `fit` receives."""
     files: dict[str, Path]
+    """These parameters stand for a file or a folder."""
     cost: float = 1.0
+    """This is the expected running time, relative to other trials'."""
     pruner: Pruning | None = None
     metric: str = ""
     pause_at: int | None = None
-    """It pauses after so many reports of `metric`."""
+    """The trial pauses after this many reports of `metric`."""
     earlier: Sequence[Point] = ()
-    """Its curve until an earlier pause."""
+    """This is the trial's curve up to an earlier pause."""
     shares_fit: bool = True
-    """Whether another trial may want what its `fit` returns."""
+    """This is true if another trial may want what this one's `fit` returns."""
     attempts: int = 0
-    """Those that were lost."""
-    # Filled in when it starts:
+    """This many attempts at the trial were lost, as to a crash."""
+
+    # These are filled in when the trial starts.
     weights: Path | None = None
-    """What an earlier trial's `fit` returned."""
+    """This file holds what an earlier trial's `fit` returned."""
     checkpoint: Path | None = None
     threads: int = 1
     gpus: float = 0.0
 
     @property
     def role(self) -> Role:
-        """As the objective sees it."""
+        """Return the role that the objective sees, to which a check is a final trial."""
         return "search" if self.slot.role == "search" else "final"
 
 
 @dataclass
 class TrialResult:
-    """What came of it."""
+    """What came of running one trial."""
 
     state: State
     metrics: dict[str, float] = field(default_factory=dict)
@@ -101,69 +133,85 @@ class TrialResult:
     started: float = 0.0
     seconds: float = 0.0
     environment: dict[str, Any] = field(default_factory=dict)
+    """This names the versions, the device and the code that the trial ran with."""
     attachments: str | None = None
-    """Their folder, relative to the workspace, once they are stored."""
+    """Once the attachments are stored, this is their folder, relative to the workspace."""
     attached: dict[str, bytes] = field(default_factory=dict)
-    """Their content, until then."""
+    """Until the attachments are stored, this holds them by name."""
     lost: bool = False
-    """It failed for a cause outside the objective's control, and is worth another attempt."""
+    """This is true if the trial failed for a cause outside the objective, and is worth another attempt."""
 
     def content(self) -> dict[str, Any]:
+        """Return the fields that are stored. `decode(TrialResult, content)` reads them back."""
         return {name: value for name, value in vars(self).items() if name not in ("attached", "lost")}
 
     @classmethod
-    def of(cls, content: Mapping[str, Any]) -> "TrialResult":
-        return cls(**{**content, "curve": [Point(*point) for point in content["curve"]]})
+    def of(cls, content: Mapping[str, Any]) -> "TrialResult":  # TRANSITION
+        return decode(cls, content)
 
 
 @dataclass(frozen=True, slots=True)
 class TrialRow:
-    """A settled trial, as its sweep lists it."""
+    """A trial that has ended, as a line of its sweep's `trials.jsonl`."""
 
     slot: Slot
     key: str
     seed: int
     values: dict[str, Any]
-    """What the search set."""
+    """These are the parameters that the search chose."""
     state: State
     reused: bool
+    """This is true if the result came from the ledger, and the trial did not run in this launch."""
     metrics: dict[str, float]
     error: str
     started: float
     seconds: float
     steps: int
     attachments: str | None
+    """This is the folder of the trial's attachments, relative to the workspace."""
     fit: str | None = None
+    """This is the trial's `TrialSpec.fit_key`."""
     spent: float | None = None
-    """What a study by rounds was charged for it, in full trainings."""
+    """A study by rounds was charged this many full trainings for the trial."""
 
     def line(self) -> str:
+        """Return the row as a line of JSON."""
         return json.dumps(asdict(self)) + "\n"
 
 
 @dataclass(frozen=True)
 class CellInfo:
+    """One cell, as its sweep's manifest describes it."""
+
     axes: dict[str, Any]
-    """Without those that do not apply to this cell."""
+    """This holds the cell's value on each axis that applies to it."""
     condition: dict[str, Any]
+    """Only cells that agree in this are compared."""
     params: dict[str, Any]
     fingerprint: str
+    """This is a hash of the cell's data."""
     published: dict[str, float]
+    """These are scores from the literature under the same protocol."""
     study: str | None = None
+    """This is the key of the study that tunes the cell."""
     tuned_on: int | None = None
-    """The cell whose search trials chose this one's values."""
+    """The search trials of this cell, which may be another, chose the cell's tuned values."""
     space: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """This holds the range or the choices of each parameter that is searched."""
     baseline: bool = False
     cost: float = 1.0
-    """Of a trial, relative to the other cells'."""
+    """This is the running time of one trial, relative to the other cells'."""
 
     @property
     def label(self) -> str:
+        """Return the cell's name, such as `depth=3, width=8`."""
         return label(self.axes)
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a report needs to know of a sweep besides its trials. It is stored as `sweep.json`."""
+
     id: str
     name: str
     description: str
@@ -174,72 +222,92 @@ class Manifest:
     cells: list[CellInfo]
     seeds: list[int]
     search_trials: int
+    """Each study runs this many trials. For a search by rounds it is an estimate."""
     metric: str | None
+    """A search selects on this score, in the direction `mode`."""
     mode: Direction
     compare: str | None
+    """Cells are compared on this score, in the direction `compare_mode`."""
     compare_mode: Direction
     scores: dict[str, Score]
     notes: list[str]
     has_figures: bool
     also_compare: dict[str, Direction] = field(default_factory=dict)
-    """The scores of `metric.compare` after the first."""
+    """These are the scores of `metric.compare` after the first."""
     caption: list[str] = field(default_factory=list)
+    """Every copy of the table carries these notes."""
     warnings: list[str] = field(default_factory=list)
-    """About the design, for whoever launches it."""
+    """These are shown to whoever launches the sweep."""
     labels: dict[str, str] = field(default_factory=dict)
+    """These are readable names for keys, scores and values."""
     sampler: str = "tpe"
     command: str | None = None
     budget: int | None = None
-    """Of a search by rounds; `search_trials` is then what a study is expected to take."""
+    """A study by rounds may spend this many full trainings."""
     looks: list[int] = field(default_factory=list)
-    """Of `seeds=auto`: the numbers of seeds at which it looks. `seeds` then holds all that it may use."""
+    """Under `seeds=auto`, an interim analysis follows each of these numbers of seeds. `seeds` lists all it may use."""
     margin: float | None = None
+    """Cells that differ by less than this count as equivalent."""
     checks_luck: bool = False
+    """This is true if leads are checked for luck in tuning."""
 
     @property
     def first_seeds(self) -> int:
+        """Return how many seeds every cell runs before any is given more."""
         return self.looks[0] if self.looks else len(self.seeds)
 
     @property
     def planned(self) -> int:
-        """Without the further seeds and the checks that results may call for."""
+        """Return the number of trials, without the further seeds and the checks that results may call for."""
         studies = sum(cell.tuned_on == index for index, cell in enumerate(self.cells))
         return len(self.cells) * self.first_seeds + studies * self.search_trials
 
     @property
     def compared(self) -> dict[str, Direction]:
-        """The leading score first."""
-        return {self.compare: self.compare_mode, **self.also_compare} if self.compare else {}
+        """Return the direction of each score that cells are compared on, the leading score first."""
+        if not self.compare:
+            return {}
+        return {self.compare: self.compare_mode, **self.also_compare}
 
     def score(self, name: str) -> Score:
+        """Return how a metric is read."""
         return self.scores.get(name, Score())
 
 
 def show(value: Any) -> str:
-    """A value as it would be typed."""
+    """Return a value as a user would type it. A float is rounded to ten digits."""
     if isinstance(value, str):
         return value
-    return repr(float(f"{value:.10g}")) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, float):
+        return repr(float(f"{value:.10g}"))
+    return json.dumps(value, ensure_ascii=False)
 
 
 def label(axes: Mapping[str, Any]) -> str:
+    """Return the name of the cell with these values, such as `depth=3, width=8`, or `all` if there are none."""
     return ", ".join(f"{name}={show(value)}" for name, value in axes.items()) or "all"
 
 
 class Listener:
-    """Told of a launch as it goes. Each method is optional."""
+    """Callbacks that follow a launch as it goes. Override those that you need."""
 
-    def planned(self, manifest: Manifest, folder: Path) -> None: ...
+    def planned(self, manifest: Manifest, folder: Path) -> None:
+        """Receive the sweep's manifest and folder, before any trial runs."""
 
-    def replanned(self, trials: int) -> None: ...
+    def replanned(self, trials: int) -> None:
+        """Receive the number of trials now planned, after results have changed it."""
 
-    def note(self, message: str) -> None: ...
+    def note(self, message: str) -> None:
+        """Receive a message for the user."""
 
-    def started(self, slot: Slot, params: Mapping[str, Any], seed: int) -> None: ...
+    def started(self, slot: Slot, params: Mapping[str, Any], seed: int) -> None:
+        """Receive a trial that has started."""
 
-    def reported(self, slot: Slot, points: Sequence[Point]) -> None: ...
+    def reported(self, slot: Slot, points: Sequence[Point]) -> None:
+        """Receive a running trial's new points."""
 
-    def settled(self, trial: TrialRow, result: TrialResult, params: Mapping[str, Any]) -> None: ...
+    def settled(self, trial: TrialRow, result: TrialResult, params: Mapping[str, Any]) -> None:
+        """Receive a trial that has ended, or whose result was found in the ledger."""
 
     def waiting(self) -> None:
-        """On Ray, several times a second while trials run, whether or not they report."""
+        """Do any periodic work. On Ray this is called several times a second, whether or not trials report."""

@@ -1,50 +1,79 @@
-"""The studies in `optuna.db`, where optuna-dashboard opens them. The journal in the ledger is the truth."""
+"""A copy of the studies in `optuna.db`, where optuna-dashboard opens them. The ledger's journal is the truth."""
 
 import sqlite3
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from sweeper.search.pruning import new_study
 from sweeper.search.study import Study
 
+if TYPE_CHECKING:
+    from optuna.storages import RDBStorage
+    from optuna.trial import FrozenTrial
+
+DATABASE = "optuna.db"
+
 
 def mirror(root: Path, studies: Iterable[tuple[str, Study]]) -> None:
-    """Add what is missing; rebuild a study that differs, or a file that is damaged."""
+    """Bring the workspace's `optuna.db` up to date with these studies, each given with its cell's label."""
+    from optuna.storages import RDBStorage
+
+    path = root / DATABASE
     with FileLock(root / ".optuna.lock"):
-        _mirror(root / "optuna.db", studies)
+        _delete_if_damaged(path)
+        database = RDBStorage("sqlite://", engine_kwargs={"creator": lambda: _connect(path)})
+        for label, study in studies:
+            _mirror_study(database, label, study)
+        database.engine.dispose()
 
 
-def _mirror(path: Path, studies: Iterable[tuple[str, Study]]) -> None:
+def _mirror_study(database: "RDBStorage", label: str, study: Study) -> None:
+    """Add the trials that a stored study lacks. If those that it has differ, store it anew."""
     import optuna
 
+    name = study.plan.key
+    stored = new_study(name, study.plan.direction, storage=database, load_if_exists=True)
+    wanted = _trials_before_first_gap(study)
+    present = stored.trials
+    if any(_differ(ours, theirs) for ours, theirs in zip(wanted, present)):
+        optuna.delete_study(study_name=name, storage=database)
+        stored = new_study(name, study.plan.direction, storage=database)
+        present = []
+    if not present:
+        stored.set_user_attr("cell", label)
+        stored.set_user_attr("metric", study.plan.metric)
+    stored.add_trials(wanted[len(present) :])
+
+
+def _trials_before_first_gap(study: Study) -> list["FrozenTrial"]:
+    """Return the study's trials up to the first that has not ended, since Optuna numbers them as they are added."""
+    trials: list[FrozenTrial] = []
+    while len(trials) in study.observed:
+        trials.append(study.frozen(len(trials)))
+    return trials
+
+
+def _differ(first: "FrozenTrial", second: "FrozenTrial") -> bool:
+    """Return whether two trials have different states, parameters or values."""
+    return (first.state, first.params, first.values) != (second.state, second.params, second.values)
+
+
+def _delete_if_damaged(path: Path) -> None:
+    """Delete a file that SQLite cannot make sense of. One that is only locked stays."""
     try:
-        connection = sqlite3.connect(path)
-        connection.execute("PRAGMA schema_version")
+        with closing(sqlite3.connect(path)) as connection:
+            connection.execute("PRAGMA schema_version")
     except sqlite3.DatabaseError as error:
-        if "not a database" in str(error) or "malformed" in str(error):
+        if error.sqlite_errorname in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
             path.unlink()
-    finally:
-        connection.close()
-    options = {"creator": lambda: _connect(path)}
-    storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs=options)
-    for label, study in studies:
-        name, direction = study.plan.key, study.plan.direction
-        stored = new_study(name, direction, storage=storage, load_if_exists=True)
-        count = next(number for number in range(len(study.observed) + 1) if number not in study.observed)
-        wanted, found = [study.frozen(number) for number in range(count)], stored.trials
-        if any((a.state, a.params, a.values) != (b.state, b.params, b.values) for a, b in zip(wanted, found)):
-            optuna.delete_study(study_name=name, storage=storage)
-            stored, found = new_study(name, direction, storage=storage), []
-        if not found:
-            stored.set_user_attr("cell", label)
-            stored.set_user_attr("metric", study.plan.metric)
-        stored.add_trials(wanted[len(found) :])
-    storage.engine.dispose()
 
 
 def _connect(path: Path) -> sqlite3.Connection:
+    """Open the database without waiting for the disk at each commit, since it can be rebuilt."""
     connection = sqlite3.connect(path, check_same_thread=False)
-    connection.execute("PRAGMA synchronous = OFF")  # it can be rebuilt
+    connection.execute("PRAGMA synchronous = OFF")
     return connection
