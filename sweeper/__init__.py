@@ -1,4 +1,4 @@
-"""Fair, resumable ablations that say which differences are real. Names are imported when first used."""
+"""Fair, resumable ablations that say which differences are real."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -12,15 +12,44 @@ if TYPE_CHECKING:
     from sweeper.trial import Checked, Context, Objective, Plot, Score, Trial
 
 __all__ = [
-    "Checked", "Context", "Learner", "Objective", "Plot", "Refusal", "Results", "Score", "Trial", "WordModel",
-    "export", "load", "load_model", "predict", "run",
-]  # fmt: skip
-_HOMES = {"Results": "report.frames", "Refusal": "errors", "WordModel": "fewshot.models.word_model"}
-_HOMES["Learner"] = "fewshot.learners.base"
+    "Checked",
+    "Context",
+    "Learner",
+    "Objective",
+    "Plot",
+    "Refusal",
+    "Results",
+    "Score",
+    "Trial",
+    "WordModel",
+    "export",
+    "load",
+    "load_model",
+    "predict",
+    "run",
+]
+
+_MODULE_OF = {
+    "Checked": "sweeper.trial",
+    "Context": "sweeper.trial",
+    "Learner": "sweeper.fewshot.learners.base",
+    "Objective": "sweeper.trial",
+    "Plot": "sweeper.trial",
+    "Refusal": "sweeper.errors",
+    "Results": "sweeper.report.frames",
+    "Score": "sweeper.trial",
+    "Trial": "sweeper.trial",
+    "WordModel": "sweeper.fewshot.models.word_model",
+    "export": "sweeper.api",
+    "load": "sweeper.api",
+    "load_model": "sweeper.api",
+    "predict": "sweeper.api",
+    "run": "sweeper.api",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    """Import a public name when it is first used, so that `import sweeper` loads neither torch nor pandas."""
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = _HOMES.get(name, "trial" if name[0].isupper() else "api")
-    return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    return getattr(importlib.import_module(_MODULE_OF[name]), name)

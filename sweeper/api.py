@@ -1,4 +1,4 @@
-"""The functions that `import sweeper` offers."""
+"""The functions that `import sweeper` offers: run a sweep, load its results, export its best model, and predict."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweeper import finished, launch, planning
+from sweeper.config.python_values import as_file_content
+from sweeper.plan.cells import Plan
 from sweeper.report.frames import Results
 from sweeper.report.progress import Progress
 from sweeper.report.summary import Summary
@@ -15,44 +17,22 @@ from sweeper.trial import Objective
 if TYPE_CHECKING:
     from sweeper.fewshot.predictor import Prediction, Predictor
 
-
-def _plain(value: Any) -> Any:
-    """Python's ways to write what YAML has lists and strings for."""
-    if isinstance(value, Mapping):
-        return {key: _plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple | range):
-        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
-    return str(value) if isinstance(value, Path) else value.tolist() if hasattr(value, "tolist") else value
-
-
-def _settings(value: Any, path: tuple[Any, ...] = ()) -> Any:
-    """A tuple stays one where it is a parameter's value. Elsewhere it lists things, such as an axis's values."""
-    if path[:1] in (("params",), ("rows",), ("without",)) and len(path) > 1:
-        return value
-    if isinstance(value, Mapping):
-        return {key: _settings(part, (*path, key)) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        of_values = path[:1] == ("grid",) or path[-1] == "choices"
-        return list(value) if of_values else [_settings(part, path) for part in value]
-    return value
+DEFAULT_WORKSPACE = "sweeps"
 
 
 def run(*arguments: Any, fresh: bool = False, **settings: Any) -> Results:
-    """Launch a sweep, as the command does.
+    """Launch a sweep, as `sweeper launch` does, and return its results.
 
-    Positional arguments are the command's `key=value` overrides, and the objective: a function or an `Objective`.
-    Keyword arguments are an ablation file's keys. Raises `Refusal` for bad input.
+    Args:
+        arguments: The command's `key=value` overrides, and the objective as a function or an `Objective`.
+        fresh: Whether to run every trial again, even if its result is known.
+        settings: The keys of an ablation file, such as `grid={"lr": [0.01, 0.1]}`.
+
+    Raises:
+        Refusal: If the input is wrong. Nothing has run then.
+        KeyboardInterrupt: If the sweep was interrupted. The same call resumes it.
     """
-    function: Callable[..., Any] | Objective | None = None
-    if not isinstance(settings.get("objective", ""), str):
-        function = settings.pop("objective")
-    typed = [f"ablation={settings.pop('ablation')}"] if "ablation" in settings else []
-    for argument in arguments:
-        if callable(argument) or isinstance(argument, Objective):
-            function = argument
-        else:
-            typed += argument if isinstance(argument, list | tuple) else [str(argument)]
-    plan = planning.plan_sweep(typed, _settings(_plain(settings)), function)
+    plan = _plan(arguments, settings)
     with Progress(animated=plan.spec.runner == "ray") as progress, launch.launch(plan, progress, fresh) as launched:
         progress.stop()
         if launched.stopped:
@@ -62,19 +42,21 @@ def run(*arguments: Any, fresh: bool = False, **settings: Any) -> Results:
     return Results(launched.summary, asdict(launched.counts))
 
 
-def load(folder: str | Path = "sweeps") -> Results:
-    """A sweep's cells, trials and comparisons as DataFrames. For a workspace, those of its latest sweep."""
-    return Results(Summary(Recorded.read(find_sweep(folder, Path("sweeps")))))
+def load(folder: str | Path = DEFAULT_WORKSPACE) -> Results:
+    """Return a sweep's cells, trials and comparisons as DataFrames. For a workspace, return its latest sweep's."""
+    return Results(Summary(Recorded.read(find_sweep(folder, DEFAULT_WORKSPACE))))
 
 
 def export(sweep: str | Path | Results, to: str | Path | None = None, cell: str | Sequence[str] = ()) -> Path:
-    """Write the model that was best on validation, or that of a cell such as `"model=bica"`. Returns its folder."""
-    folder = sweep.dir if isinstance(sweep, Results) else find_sweep(sweep, Path("sweeps"))
-    return finished.export(folder, Path(to) if to else None, [cell] if isinstance(cell, str) else list(cell))[0]
+    """Write the model that was best on validation, or that of a cell such as `"model=bica"`, and return its folder."""
+    folder = sweep.dir if isinstance(sweep, Results) else find_sweep(sweep, DEFAULT_WORKSPACE)
+    axis_values = [cell] if isinstance(cell, str) else list(cell)
+    model_folder, _ = finished.export(folder, Path(to) if to else None, axis_values)
+    return model_folder
 
 
 def load_model(folder: str | Path) -> "Predictor":
-    """An exported model; or a hub encoder or its folder, as it is."""
+    """Load an exported model, or an encoder as it is, by its name on the hub or from its folder."""
     from sweeper.fewshot.predictor import Predictor
 
     return Predictor(folder)
@@ -83,3 +65,22 @@ def load_model(folder: str | Path) -> "Predictor":
 def predict(model: str | Path, support: Any, texts: Any) -> list["Prediction"]:
     """Adapt a model to `support` (a file, `{label: texts}` or `(text, label)` pairs), and label `texts`."""
     return load_model(model).predict(support, texts)
+
+
+def _plan(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Plan:
+    """Sort the arguments of `run` into overrides, settings and an objective, and plan the sweep that they describe."""
+    settings = dict(keywords)
+    overrides: list[str] = []
+    objective: Callable[..., Any] | Objective | None = None
+    if "objective" in settings and not isinstance(settings["objective"], str):
+        objective = settings.pop("objective")
+    if "ablation" in settings:
+        overrides.append(f"ablation={settings.pop('ablation')}")
+    for argument in arguments:
+        if callable(argument) or isinstance(argument, Objective):
+            objective = argument
+        elif isinstance(argument, list | tuple):
+            overrides.extend(argument)
+        else:
+            overrides.append(str(argument))
+    return planning.plan_sweep(overrides, as_file_content(settings), objective)

@@ -1,59 +1,84 @@
-"""`sweeper compare`."""
+"""`sweeper compare` pairs two sweeps by cell and seed, and says what moved."""
 
 from argparse import Namespace
 from collections import Counter
+from dataclasses import asdict
+from typing import Any
 
 from sweeper.cli.output import MOST_ROWS, Outcome, say, table
 from sweeper.report import change, tables
+from sweeper.report.change import Change, Changes
+from sweeper.report.change_warnings import change_warnings
 from sweeper.report.summary import Summary
 from sweeper.report.wording import listed
 from sweeper.store.folder import Recorded, find_sweep
 
-WORDS = {"better": "better", "worse": "worse", "open": "within noise", "same": "the same runs"}
+VERDICT_WORDS = {"better": "better", "worse": "worse", "open": "within noise", "same": "the same runs"}
+CAPTION = "Δ is the second minus the first, paired by seed, ± half a 95% interval; the intervals hold all at once."
 
 
 def compare_command(arguments: Namespace) -> Outcome:
+    """Print each cell's score in both sweeps, its difference, and whether that is real."""
     before, after = (Summary(Recorded.read(find_sweep(name, arguments.out))) for name in arguments.sweeps)
-    found = change.between(before, after, arguments.metric)
-    metric, number = found.metric, tables.formatter(after, found.metric)
-    rows = [
-        [
-            one.after.info.label,
-            *(number(cell.metrics[metric].mean) for cell in (one.before, one.after)),
-            tables.delta(one.difference, number),
-            str(one.difference.seeds),
-            WORDS[one.verdict] if one.difference.low is not None or one.verdict == "same" else "not tested",
-        ]
-        for one in found.cells
-    ]
-    names = [summary.recorded.folder.name for summary in (before, after)]
-    table(["cell", *names, f"Δ {after.titled(metric)}", "seeds", ""], rows[:MOST_ROWS], 1)
-    counts = Counter(one.verdict for one in found.cells)
-    moved = [f"{one.after.info.label} ({one.verdict})" for one in found.cells if one.difference.resolved]
-    say("Δ is the second minus the first, paired by seed, ± half a 95% interval; the intervals hold all at once.", True)
-    say(f"{len(moved)} of {len(rows)} cells really moved{f': {listed(moved)}' * bool(moved)}.", prose=True)
-    notes = ["No score moves with the seed, so no significance is claimed."] * found.seedless
-    if any(one.before.chosen != one.after.chosen for one in found.cells):
-        notes.append("The sweeps were tuned apart, so a change may be luck of the tuning.")
-    if before.manifest.looks or after.manifest.looks:
-        notes.append("seeds=auto chose how many seeds there are, which these intervals take no account of.")
-    notes += [f"{name} is not finished." for name, summary in zip(names, (before, after)) if not summary.complete]
-    for name, cells in zip(names, (found.only_before, found.only_after)):
-        notes += [f"Only in {name}: {listed([cell.info.label for cell in cells])}."] * bool(cells)
-    for note in notes:
-        say(note, prose=True)
-    comparisons = [
-        {"metric": metric, "axes": one.after.info.axes, "verdict": one.verdict}
-        | {side: cell.metrics[metric].mean for side, cell in (("before", one.before), ("after", one.after))}
-        | {name: value for name, value in vars(one.difference).items() if name != "cell"}
-        for one in found.cells
-    ]
+    changes = change.between(before, after, arguments.metric)
+    warnings = change_warnings(before, after, changes)
+
+    _show_table(before, after, changes)
+    for sentence in (CAPTION, _what_moved(changes), *warnings):
+        say(sentence, prose=True)
     return 0, {
         "before": str(before.recorded.folder),
         "after": str(after.recorded.folder),
-        "comparisons": comparisons,
-        "counts": dict(counts),
-        "only_before": [cell.info.axes for cell in found.only_before],
-        "only_after": [cell.info.axes for cell in found.only_after],
-        "warnings": notes,
+        "comparisons": [_as_json(cell, changes.metric) for cell in changes.cells],
+        "counts": dict(Counter(cell.verdict for cell in changes.cells)),
+        "only_before": [cell.info.axes for cell in changes.only_before],
+        "only_after": [cell.info.axes for cell in changes.only_after],
+        "warnings": warnings,
+    }
+
+
+def _show_table(before: Summary, after: Summary, changes: Changes) -> None:
+    """Print a row for each cell that both sweeps have."""
+    metric = changes.metric
+    format_score = tables.formatter(after, metric)
+    header = ["cell", before.recorded.folder.name, after.recorded.folder.name, f"Δ {after.titled(metric)}", "seeds", ""]
+    rows = [
+        [
+            cell.after.info.label,
+            format_score(cell.before.metrics[metric].mean),
+            format_score(cell.after.metrics[metric].mean),
+            tables.delta(cell.difference, format_score),
+            str(cell.difference.seeds),
+            _verdict_in_words(cell),
+        ]
+        for cell in changes.cells[:MOST_ROWS]
+    ]
+    table(header, rows, numbers_from=1)
+
+
+def _verdict_in_words(cell: Change) -> str:
+    """Return the last column of a cell's row."""
+    if cell.difference.low is None and cell.verdict != "same":
+        return "not tested"
+    return VERDICT_WORDS[cell.verdict]
+
+
+def _what_moved(changes: Changes) -> str:
+    """Return the sentence that names the cells whose difference is real."""
+    moved = [f"{cell.after.info.label} ({cell.verdict})" for cell in changes.cells if cell.difference.resolved]
+    sentence = f"{len(moved)} of {len(changes.cells)} cells really moved"
+    return f"{sentence}: {listed(moved)}." if moved else f"{sentence}."
+
+
+def _as_json(cell: Change, metric: str) -> dict[str, Any]:
+    """Return a cell's entry in `comparisons`."""
+    difference = asdict(cell.difference)
+    del difference["cell"]
+    return {
+        "metric": metric,
+        "axes": cell.after.info.axes,
+        "verdict": cell.verdict,
+        "before": cell.before.metrics[metric].mean,
+        "after": cell.after.metrics[metric].mean,
+        **difference,
     }

@@ -1,4 +1,4 @@
-"""The folder that a job is given: sweeper, the spec, and exactly the files that the spec needs."""
+"""Fill the folder that a Ray job is given: sweeper, the spec, and exactly the files that the spec needs."""
 
 import os
 import re
@@ -13,61 +13,113 @@ from sweeper.errors import Refusal
 from sweeper.plan.cells import Plan
 from sweeper.store.formats import MARKER
 
-MAX_UPLOAD = 100 * 1024**2  # the Jobs API's
-
-
-def _copy(source: Path, target: Path) -> None:
-    """Hidden files, such as .env and .git, and workspaces stay behind."""
-    if source.name == ".env":
-        raise Refusal(f"{source} is never sent to a cluster. Pass what the job needs with --env NAME.")
-    workspaces = [marker.parent for marker in source.rglob(MARKER)] if source.is_dir() else []
-    for file in storage.members(source) if source.is_dir() else [source]:
-        if not any(file.is_relative_to(workspace) for workspace in workspaces):
-            (copy := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+MIB = 1024**2
+MAX_UPLOAD_MIB = 100  # the limit of Ray's Jobs API
 
 
 def stage(plan: Plan, folder: Path) -> None:
-    """Writes `spec.yaml` there, with paths that point into the folder."""
+    """Copy what the sweep needs into `folder`, and write a `spec.yaml` there whose paths point into it."""
     copy_package(folder)
-    if (own := Path.cwd() / "search_spaces").is_dir() and own != catalog.BUILT_IN:
-        _copy(own, folder / "search_spaces")
-    moved: dict[str, str] = {}
+    _copy_search_spaces(folder)
+    spec = _InputFiles(plan, folder).relocated("", plan.spec_content())
+    spec |= _stage_command(plan, folder)
+    spec |= _stage_code(plan, folder)
+    (folder / "spec.yaml").write_text(catalog.dump_yaml(spec), encoding="utf-8")
+    _check_size(folder)
 
-    def relocate(key: str, value: Any) -> Any:
+
+class _InputFiles:
+    """Copies the files that a spec names to `files/` in the job's folder, each one once."""
+
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        self._plan = plan
+        self._folder = folder
+        self._copies: dict[Path, str] = {}
+
+    def relocated(self, key: str, value: Any) -> Any:
+        """Return the value of the spec's `key`, with every path in it replaced by that of its copy."""
         if isinstance(value, dict):
-            return {name: relocate(name, part) for name, part in value.items()}
+            return {name: self.relocated(name, part) for name, part in value.items()}
         if isinstance(value, list):
-            return [relocate(key, part) for part in value]
-        if not isinstance(value, str) or not (key in plan.spec.files or plan.objective.may_name_file(key, value)):
-            return value
-        path = Path(re.sub(r"(?<=\.py):\w+$", "", value))
-        if not path.is_absolute() or not path.exists():
-            return value
-        if str(path) not in moved:
-            moved[str(path)] = f"files/{len(moved)}/{path.name}"
-            _copy(path, folder / moved[str(path)])
-        return moved[str(path)] + value[len(str(path)) :]
+            return [self.relocated(key, part) for part in value]
+        if isinstance(value, str) and (key in self._plan.spec.files or self._plan.objective.may_name_file(key, value)):
+            return self._relocated_path(value)
+        return value
 
-    content = relocate("", plan.spec_content())
-    if command := plan.source.command:
-        top = Path(os.path.commonpath([command.folder, *(path.parent for path in command.keyed.values())]))
-        for path in command.keyed.values():
-            _copy(path, folder / "project" / path.relative_to(top))
-        content["command.cwd"] = str("project" / command.folder.relative_to(top))
-        storage.write(folder / content["command.cwd"] / ".here", "", durable=False)  # an empty folder is not sent
-        content["command"] = shlex.join(command.portable())
-        named = [name for name in plan.spec.files if name in plan.cells[0].given]
-        content["files"] = [*named, *(name for name in command.keyed if name not in named)]
+    def _relocated_path(self, text: str) -> str:
+        """Copy the file that `text` names, as in `/data/a.csv` or `/code/model.py:Class`, and return its new name.
+
+        Text that names no file on this machine is returned as it is.
+        """
+        path = Path(re.sub(r"(?<=\.py):\w+$", "", text))
+        if not (path.is_absolute() and path.exists()):
+            return text
+        if path not in self._copies:
+            self._copies[path] = f"files/{len(self._copies)}/{path.name}"
+            _copy(path, self._folder / self._copies[path])
+        after_path = text[len(str(path)) :]
+        return self._copies[path] + after_path
+
+
+def _copy_search_spaces(folder: Path) -> None:
+    """Copy the user's own `./search_spaces`, if there is one."""
+    own = Path.cwd() / "search_spaces"
+    if own.is_dir() and own != catalog.BUILT_IN:
+        _copy(own, folder / "search_spaces")
+
+
+def _stage_command(plan: Plan, folder: Path) -> dict[str, Any]:
+    """Copy the files that a command is keyed by to `project/`, and return the spec's keys that change with that."""
+    command = plan.source.command
+    if command is None:
+        return {}
+    top = Path(os.path.commonpath([command.folder, *(path.parent for path in command.keyed.values())]))
+    for path in command.keyed.values():
+        _copy(path, folder / "project" / path.relative_to(top))
+    working_folder = "project" / command.folder.relative_to(top)
+    storage.write(folder / working_folder / ".here", "", durable=False)  # Ray does not send an empty folder
+    file_parameters = [name for name in plan.spec.files if name in plan.cells[0].given]
+    other_files = [name for name in command.keyed if name not in file_parameters]
+    return {
+        "command.cwd": str(working_folder),
+        "command": shlex.join(command.portable()),
+        "files": file_parameters + other_files,
+    }
+
+
+def _stage_code(plan: Plan, folder: Path) -> dict[str, Any]:
+    """Write the user's Python files as they were keyed, and return the spec's keys that change with that."""
     source = plan.source
-    for file, name in reversed(source.code.names().items()):
+    for file, name in reversed(source.code.names().items()):  # of two files with one name, the first is written last
         storage.write(folder / name, source.code.read(file), durable=False)
     if source.path and not source.module:
-        content["objective"] = source.name
-    (folder / "spec.yaml").write_text(catalog.dump_yaml(content), encoding="utf-8")
-    size = sum(file.stat().st_size for file in storage.members(folder))
-    if size > MAX_UPLOAD:
+        return {"objective": source.name}
+    return {}
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Copy a file or a folder. Hidden files in a folder, such as `.env` and `.git`, and workspaces stay behind."""
+    if source.name == ".env":
+        raise Refusal(f"{source} is never sent to a cluster. Pass what the job needs with --env NAME.")
+    for file in _files_to_send(source):
+        copy = target / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+
+
+def _files_to_send(source: Path) -> list[Path]:
+    """Return `source` if it is a file, or else the files below it that are neither hidden nor in a workspace."""
+    if not source.is_dir():
+        return [source]
+    workspaces = [marker.parent for marker in source.rglob(MARKER)]
+    return [file for file in storage.members(source) if not any(map(file.is_relative_to, workspaces))]
+
+
+def _check_size(folder: Path) -> None:
+    """Refuse a job's folder that is too large for Ray to upload."""
+    size_mib = sum(file.stat().st_size for file in storage.members(folder)) / MIB
+    if size_mib > MAX_UPLOAD_MIB:
         raise Refusal(
-            f"The job's files are {size / 1024**2:.0f} MiB, and Ray takes {MAX_UPLOAD // 1024**2}. Put the data on the "
+            f"The job's files are {size_mib:.0f} MiB, and Ray takes {MAX_UPLOAD_MIB}. Put the data on the "
             "head node, and launch there or through `ray job submit`."
         )

@@ -1,0 +1,48 @@
+"""`sweeper report` writes a sweep's report and its table for a paper."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from sweeper.cli.launch import show_summary
+from sweeper.cli.output import Outcome, near, say
+from sweeper.errors import Refusal
+from sweeper.finished import write_report
+from sweeper.report.layout import Wishes
+from sweeper.report.overall import overall
+from sweeper.report.status import read_status
+from sweeper.store.folder import find_sweep
+
+MOST_DIGITS = 12
+
+
+def report_command(arguments: Namespace) -> Outcome:
+    """Write the report with the table's layout as asked, and print the results and where the files are."""
+    folder = find_sweep(arguments.sweep, arguments.out)
+    if arguments.digits is not None and not 0 <= arguments.digits <= MOST_DIGITS:
+        raise Refusal(f"--digits {arguments.digits}: give 0 to {MOST_DIGITS}.")
+    layout = Wishes(_names(arguments.rows), _names(arguments.columns), _names(arguments.scores), arguments.digits)
+    summary = write_report(folder, layout, _labels(arguments.label))
+
+    show_summary(summary)
+    say(f"Table:  {near(folder / 'table.tex')}")
+    say(f"Report: {near(folder / 'report.html')}")
+    answer = asdict(read_status(folder)) | summary.as_json()
+    answer["overall"] = [asdict(entry) for entry in overall(summary)]
+    return 0, answer
+
+
+def _names(option: str | None) -> list[str] | None:
+    """Return the names in an option such as `a,b`, or None if the option was not given."""
+    if option is None:
+        return None
+    return [name for name in option.split(",") if name]
+
+
+def _labels(options: Sequence[str]) -> dict[str, str]:
+    """Return the names to print, given as `KEY=NAME` or `KEY=VALUE=NAME`, by what they stand for."""
+    labels = {}
+    for option in options:
+        subject, _, name = option.rpartition("=")
+        labels[subject] = name
+    return labels
