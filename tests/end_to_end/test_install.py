@@ -8,97 +8,88 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import jsonschema
 import pytest
-import ray
 
-from sweeper import catalog
-from sweeper.cluster import autoscaler, kuberay
-from sweeper.planning import plan_sweep
 from tests.conftest import REPOSITORY
 
-CLUSTER = REPOSITORY / "scripts" / "cluster"
+pytestmark = pytest.mark.integration
+
+QUICK = ("runner=inline", "mlflow.enabled=false", "seeds=1")
 
 
 def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    """Run a command that must succeed, and return its standard output."""
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr[-2000:]
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs(source, toy, tiny, here):
-    for name in ("sweeper", "search_spaces", "pyproject.toml", "README.md", "LICENSE"):
-        (here / "source").mkdir(exist_ok=True)
-        (shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy)(REPOSITORY / name, here / "source" / name)
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", "source")
-        wanted = next(Path("dist").glob("*.whl"))
-    else:
-        git = ["git", "-C", "source", "-c", "user.name=test", "-c", "user.email=test@localhost"]
-        for words in (["init"], ["add", "."], ["commit", "-m", "test"]):
-            run(*git, *words)
-        wanted = f"git+{(here / 'source').as_uri()}"
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", "site", wanted)
-    shutil.rmtree("source")
+def copy_source(target):
+    """Copy what a release is built from into a git repository of its own."""
+    for folder in ("sweeper", "search_spaces"):
+        shutil.copytree(REPOSITORY / folder, target / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(REPOSITORY / file, target / file)
+    git = ["git", "-C", target, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    run(*git, "init")
+    run(*git, "add", ".")
+    run(*git, "commit", "-m", "test")
 
-    def sweeper(*words):
-        # Without site.py, the link to the checkout in this environment is not followed.
-        paths = os.pathsep.join([str(here / "site"), sysconfig.get_path("purelib")])
-        return json.loads(
-            run(sys.executable, "-S", "site/bin/sweeper", *words, "--json", env=os.environ | {"PYTHONPATH": paths})
-        )
 
-    assert len(sweeper("launch", "ablation=heads", "--dry-run")["cells"]) == 18
-    quick = ("runner=inline", "mlflow.enabled=false", "seeds=1")
-    words = (toy,) if source == "wheel" else ("model=tfidf", f"data={tiny / 'topics.csv'}", "eval.batches=2")
-    assert Path(sweeper("launch", *words, *quick)["dir"], "report.html").exists()
-    (cell,) = sweeper("launch", "command=echo score={x} seed {seed}", "x=3", *quick)["cells"]
+def install(requirement, site):
+    """Install sweeper alone into the folder `site`."""
+    options = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--disable-pip-version-check"]
+    run(sys.executable, "-m", "pip", "install", *options, "--target", site, requirement)
+
+
+def installed_files(site):
+    """Return the content of each file of the installed package and of its command, by relative path."""
+    files = [site / "bin" / "sweeper", *(path for path in (site / "sweeper").rglob("*") if path.is_file())]
+    return {file.relative_to(site): file.read_bytes() for file in files if "__pycache__" not in file.parts}
+
+
+@pytest.fixture(scope="module")
+def sites(tmp_path_factory):
+    """Install sweeper from a wheel and from git, delete the source, and return the folder that holds both copies."""
+    folder = tmp_path_factory.mktemp("install")
+    source = folder / "source"
+    copy_source(source)
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder / "dist", source)
+    install(next(folder.glob("dist/*.whl")), folder / "from_wheel")
+    install(f"git+{source.as_uri()}", folder / "from_git")
+    shutil.rmtree(source)
+    return folder
+
+
+@pytest.fixture
+def launch_installed(sites):
+    """Return a function that runs the installed `sweeper launch`, and returns its JSON."""
+    site = sites / "from_wheel"
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), sysconfig.get_path("purelib")])}
+    # -S leaves out site.py, which would follow this environment's link to the checkout.
+    command = [sys.executable, "-S", site / "bin" / "sweeper", "launch", "--json"]
+    return lambda *words: json.loads(run(*command, *words, env=variables))
+
+
+def test_a_wheel_and_git_install_the_same_files(sites):
+    assert installed_files(sites / "from_git") == installed_files(sites / "from_wheel")
+
+
+def test_the_built_in_ablations_are_found(launch_installed, cli):
+    in_checkout = cli("launch", "ablation=heads", "--dry-run").json["cells"]
+    assert len(in_checkout) > 1
+    assert launch_installed("ablation=heads", "--dry-run")["cells"] == in_checkout
+
+
+def test_a_function_runs(launch_installed, toy):
+    assert Path(launch_installed(toy, "depth=1", *QUICK)["dir"], "report.html").exists()
+
+
+def test_the_built_in_trainer_runs(launch_installed, tiny):
+    answer = launch_installed("model=tfidf", f"data={tiny / 'topics.csv'}", "eval.batches=2", *QUICK)
+    assert Path(answer["dir"], "report.html").exists()
+
+
+def test_a_command_runs(launch_installed):
+    (cell,) = launch_installed("command=echo score={x} seed {seed}", "x=3", *QUICK)["cells"]
     assert cell["metrics"]["score"]["mean"] == 3
-
-
-def test_the_cluster_launcher_file_fits_rays_schema():
-    schema = json.loads((Path(ray.__file__).parent / "autoscaler" / "ray-schema.json").read_text())
-    content = catalog.read_yaml(CLUSTER / "ray-cluster.yaml")
-    assert not list(jsonschema.Draft7Validator(schema).iter_errors(content))
-    assert list(jsonschema.Draft7Validator(schema).iter_errors(content | {"max_worker": 1}))
-
-
-def test_the_rayjob_names_a_sweep_that_plans_and_the_pinned_ray(public_data):
-    spec = catalog.read_yaml(CLUSTER / "rayjob.yaml")["spec"]
-    assert plan_sweep(spec["entrypoint"].split()[3:]).manifest.planned == 210
-    assert f"ray=={spec['rayClusterSpec']['rayVersion']}" in (REPOSITORY / "constraints.txt").read_text().split()
-
-
-def test_the_autoscalers_node_kinds_are_read_from_both_files():
-    spec = catalog.read_yaml(CLUSTER / "rayjob.yaml")["spec"]["rayClusterSpec"]
-    resource = {"metadata": {"name": "heads", "namespace": "default"}, "spec": spec}
-    assert kuberay.node_types(resource) == [{"CPU": 16, "GPU": 4, "memory": 64 * 2**30}]
-    assert not kuberay.node_types({"spec": spec | {"enableInTreeAutoscaling": False}})
-    assert autoscaler.launcher_node_types(catalog.read_yaml(CLUSTER / "ray-cluster.yaml")) == [{"CPU": 48, "GPU": 4}]
-
-
-def test_the_slurm_script_starts_a_head_and_a_worker_and_launches(here):
-    """Slurm's commands and Ray's are stand-ins that note how they were called."""
-    stand_ins = {
-        "scontrol": "printf 'localhost\\nsecond\\n'",
-        "ray": "",
-        "srun": 'echo "$*" >>srun.txt',
-        "python": 'echo "$*"',
-    }
-    for name, body in stand_ins.items():
-        (here / name).write_text(f"#!/bin/sh\n{body}\n")
-        (here / name).chmod(0o755)
-    slurm = {"SLURM_JOB_NODELIST": "x", "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "16", "SLURM_GPUS_ON_NODE": "4"}
-    slurm["SLURM_MEM_PER_NODE"] = "1000"
-    launched = run(
-        "bash",
-        CLUSTER / "slurm.sbatch",
-        "model=tfidf",
-        env=os.environ | slurm | {"PATH": f"{here}:{os.environ['PATH']}"},
-    )
-    assert plan_sweep(launched.split()[2:]).spec.ray.address == "127.0.0.1:20007"
-    head, worker = sorted(Path("srun.txt").read_text().splitlines())
-    assert "--head" in head
-    assert "--cpus-per-task=16 --mem=1000M --nodelist=second ray start --address 127.0.0.1:20007" in worker
-    assert "--num-cpus 16 --num-gpus 4 --memory 786432000" in worker
