@@ -1,4 +1,4 @@
-"""Operations on a sweep that has run: its report, and its best model."""
+"""Operations on a sweep that has run: write its report again, rerun one trial, and export its best model."""
 
 import json
 import shutil
@@ -10,15 +10,15 @@ from typing import Any
 
 from sweeper.errors import Refusal, nearest
 from sweeper.execution import resources
-from sweeper.execution.inline import Inline
+from sweeper.execution.inline import inline_runner, wait_for_result
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.process import limited_threads
-from sweeper.execution.running import Running
+from sweeper.execution.running import Running, send_nowhere
 from sweeper.objectives.snapshot import Snapshot
 from sweeper.objectives.source import Source
 from sweeper.plan.cells import Plan
 from sweeper.planning import plan_sweep
-from sweeper.records import TrialResult, label, show
+from sweeper.records import TrialResult, TrialRow, TrialSpec, label, show
 from sweeper.report import page
 from sweeper.report.layout import Wishes
 from sweeper.report.summary import CellSummary, Summary
@@ -27,12 +27,17 @@ from sweeper.store.folder import Recorded
 from sweeper.store.weights import Weights
 from sweeper.store.workspace import Workspace
 
+ABOUT_FILE = "trial.json"  # in an exported model's folder
+
 
 def write_report(folder: Path, wishes: Wishes, labels: dict[str, str]) -> Summary:
+    """Write a sweep's report again, with the given layout and labels, and return its summary."""
     recorded = Recorded.read(folder)
     recorded.manifest.labels.update(labels)
     summary = Summary(recorded)
-    own_figures, problems, code = None, [], Snapshot()
+    own_figures = None
+    problems = []
+    code = Snapshot()
     with code.active():
         if summary.manifest.has_figures:
             try:
@@ -44,86 +49,115 @@ def write_report(folder: Path, wishes: Wishes, labels: dict[str, str]) -> Summar
 
 
 def rerun(plan: Plan, name: str, folder: Path) -> TrialResult:
-    """One trial that `folder` lists, in this process and with the code as it is now. Nothing is recorded."""
+    """Run one trial that `folder` lists again, inline and with the code as it is now. Nothing is recorded."""
     trials = {trial.slot.id: trial for trial in Recorded.read(folder).trials if trial.slot.cell < len(plan.cells)}
     if name not in trials:
         raise Refusal(f"--trial {name}: this sweep has no such trial. {nearest(name, trials)}")
-    trial, cell = trials[name], plan.cells[trials[name].slot.cell]
-    share = resources.share_for(plan, [resources.this_machine()], local=True)
-    with plan.source.code.active(), limited_threads(share.threads), Interrupts().installed() as interrupts:
-        spec = plan.resolve(cell.given | cell.fitted.restored(trial.values)).trial(trial.slot, trial.seed, {})
-        spec.threads, spec.gpus, spec.shares_fit = share.threads, share.gpus, False
-        return Inline(plan, interrupts).run(spec, lambda *_: None, None)
-
-
-def _choose(summary: Summary, wanted: list[str]) -> CellSummary:
-    """The cell that is best on the selection metric, among those that have the wanted axis values."""
-    metric = summary.manifest.metric or summary.metric
-    pairs = [text.strip().partition("=")[::2] for argument in wanted for text in argument.split(",") if text.strip()]
-    groups = [
-        found
-        for cells in summary.by_condition(metric)
-        if (
-            found := [
-                c
-                for c in cells
-                if all(
-                    name in c.info.axes and show(c.info.axes[name]) in (value, f"{value}.0") for name, value in pairs
-                )
-            ]
-        )
-    ]
-    if not groups:
-        finished = "; ".join(cell.info.label for cell in summary.cells if cell.finals)[:400] or "none"
-        raise Refusal(f"No finished cell matches {' '.join(wanted) or 'this sweep'}. Finished cells: {finished}.")
-    if len(groups) > 1:
-        conditions = "; ".join(label(cells[0].info.condition) for cells in groups[:12])
-        raise Refusal(f"A cell is best only within a condition. Choose one with --cell: {conditions}.")
-    return summary.best_of(groups[0], metric, summary.manifest.mode)
+    request = resources.share_for(plan, [resources.this_machine()], local=True)
+    with plan.source.code.active(), Interrupts().installed() as interrupts, inline_runner(plan, request) as runner:
+        spec = _spec_of(plan, trials[name], trials[name].values)
+        spec.threads = request.threads
+        spec.gpus = request.gpus
+        runner.start(spec, timeout=None)
+        return wait_for_result(runner, send_nowhere, interrupts)
 
 
 def export(folder: Path, target: Path | None, wanted: list[str]) -> tuple[Path, dict[str, Any]]:
-    """Write the best cell's best seed, both by validation. Weights that were not kept are trained again."""
+    """Write the model of the best cell's best seed, both by validation, and return its folder and its description.
+
+    `wanted` narrows the cells, as in `["model=bica"]`. Weights that were not kept are trained again.
+    """
     summary = Summary(Recorded.read(folder))
-    cell, manifest = _choose(summary, wanted), summary.manifest
-    best = manifest.mode.ranked(cell.finals, lambda trial: trial.metrics[manifest.metric or summary.metric])[0]
+    metric = summary.manifest.metric or summary.metric
+    cell = _best_cell(summary, metric, wanted)
+    best = summary.manifest.mode.ranked(cell.finals, lambda trial: trial.metrics[metric])[0]
     target = expanded(target or folder / "model").resolve()
-    if target.exists() and not (target / "trial.json").exists() and (target.is_file() or any(target.iterdir())):
-        raise Refusal(f"{target} exists and is not an exported model. Choose another place with --to.")
+    _refuse_occupied(target)
     plan = plan_sweep([f"ablation={folder / 'spec.yaml'}"])
     if plan.objective.export is None or plan.objective.fit is None:
         raise Refusal("This objective does not export models; give its Objective fit, evaluate and export.")
-    with plan.source.code.active():
-        planned = plan.cells[cell.index]
-        spec = plan.resolve(planned.given | planned.fitted.restored(cell.chosen)).trial(best.slot, best.seed, {})
-    if spec.key != best.key:
-        raise Refusal("The data or the objective has changed since this sweep ran. Launch it again, then export.")
-    ledger = Workspace(folder.parent).ledger(folder)
-    spec.weights, result = Weights(ledger).find("weights", str(best.fit)), ledger.trial(best.key)
-    spec.threads, spec.shares_fit = result.environment.get("threads", 1) if result else 1, False
+    spec = _spec_with_weights(plan, folder, cell, best)
     if spec.weights is None:
         print(f"The weights of {cell.info.label} were not kept; training them again.", file=sys.stderr)
-    about: dict[str, Any] = {
+    about = {
         "format": 1,
         "sweep": folder.name,
-        "preview": manifest.preview,
+        "preview": summary.manifest.preview,
         "axes": cell.info.axes,
         "seed": best.seed,
+        "metrics": best.metrics,
     }
-    about["metrics"] = best.metrics
+    _write_model(plan, spec, about, target)
+    return target, about
+
+
+def _spec_of(plan: Plan, trial: TrialRow, values: dict[str, Any]) -> TrialSpec:
+    """Return the spec that runs a recorded trial with the given searched values, and stores no weights."""
+    cell = plan.cells[trial.slot.cell]
+    spec = plan.resolve(cell.given | cell.fitted.restored(values)).trial(trial.slot, trial.seed, {})
+    spec.shares_fit = False
+    return spec
+
+
+def _spec_with_weights(plan: Plan, folder: Path, cell: CellSummary, trial: TrialRow) -> TrialSpec:
+    """Return a final trial's spec, with the threads that it ran on and with its weights if they were kept."""
+    with plan.source.code.active():
+        spec = _spec_of(plan, trial, cell.chosen)
+    if spec.key != trial.key:
+        raise Refusal("The data or the objective has changed since this sweep ran. Launch it again, then export.")
+    ledger = Workspace(folder.parent).ledger(folder)
+    spec.weights = Weights(ledger).find("weights", str(trial.fit))
+    if result := ledger.trial(trial.key):
+        spec.threads = result.environment.get("threads", 1)
+    return spec
+
+
+def _best_cell(summary: Summary, metric: str, wanted: list[str]) -> CellSummary:
+    """Return the cell that is best on a metric, among those that have the wanted axis values."""
+    conditions = []
+    for cells in summary.by_condition(metric):
+        if matching := [cell for cell in cells if _has_values(cell, wanted)]:
+            conditions.append(matching)
+    if not conditions:
+        finished = "; ".join(cell.info.label for cell in summary.cells if cell.finals)[:400] or "none"
+        raise Refusal(f"No finished cell matches {' '.join(wanted) or 'this sweep'}. Finished cells: {finished}.")
+    if len(conditions) > 1:
+        names = "; ".join(label(cells[0].info.condition) for cells in conditions[:12])
+        raise Refusal(f"A cell is best only within a condition. Choose one with --cell: {names}.")
+    return summary.best_of(conditions[0], metric, summary.manifest.mode)
+
+
+def _has_values(cell: CellSummary, wanted: list[str]) -> bool:
+    """Return whether a cell has every axis value in texts such as "model=bica, shots=5"."""
+    for text in ",".join(wanted).split(","):
+        if not text.strip():
+            continue
+        name, _, value = text.strip().partition("=")
+        if name not in cell.info.axes or show(cell.info.axes[name]) not in (value, f"{value}.0"):
+            return False
+    return True
+
+
+def _refuse_occupied(target: Path) -> None:
+    """Refuse a place that holds anything but an earlier export."""
+    if not target.exists() or (target / ABOUT_FILE).exists():
+        return
+    if target.is_file() or any(target.iterdir()):
+        raise Refusal(f"{target} exists and is not an exported model. Choose another place with --to.")
+
+
+def _write_model(plan: Plan, spec: TrialSpec, about: dict[str, Any], target: Path) -> None:
+    """Have the objective export a trial's model, and move the files into `target` once all are written."""
+    assert plan.objective.export is not None
     target.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(dir=target.parent) as scratch,
-        limited_threads(spec.threads),
-        redirect_stdout(sys.stderr),
-        plan.source.code.active(),
-    ):
-        (staged := Path(scratch) / "model").mkdir()
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        staged = Path(scratch) / "model"
+        staged.mkdir()
         trial = Running(spec)
-        plan.objective.export(trial.params(spec.params), trial.fitted(plan.objective), trial, staged)
-        (staged / "trial.json").write_text(json.dumps(about, indent=2))
+        with limited_threads(spec.threads), redirect_stdout(sys.stderr), plan.source.code.active():
+            plan.objective.export(trial.params(spec.params), trial.fitted(plan.objective), trial, staged)
+        (staged / ABOUT_FILE).write_text(json.dumps(about, indent=2))
         target.mkdir(exist_ok=True)
         for item in staged.iterdir():  # whatever else the user keeps there stays
             shutil.rmtree(target / item.name, ignore_errors=True)
             item.replace(target / item.name)
-    return target, about

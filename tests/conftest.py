@@ -1,5 +1,6 @@
-"""Every test runs in a folder of its own, with a cache that no other test run has seen."""
+"""The fixtures that all tests share. Every test runs in a folder of its own, with a cache that is new to this run."""
 
+import dataclasses
 import json
 import os
 import random
@@ -14,7 +15,7 @@ import pytest
 from sweeper.cli.main import main
 from sweeper.cluster import connection
 from sweeper.execution.resources import Node
-from sweeper.execution.running import execute
+from sweeper.execution.running import execute, send_nowhere
 from sweeper.objectives import own_mlflow
 from sweeper.planning import plan_sweep
 from sweeper.records import Listener
@@ -24,6 +25,9 @@ from sweeper.search.schedule import Schedule
 from sweeper.store.folder import Recorded
 from sweeper.trial import Objective
 from tests.processes import Answer, Command, alive
+
+# Ray reads this when it is imported, which a test module may do. Only then does a local Ray stay on loopback.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 
 REPOSITORY = Path(__file__).parent.parent
 PUBLIC_DATA = Path(os.environ.get("SWEEPER_DATA") or REPOSITORY.parent / "shared" / "data")
@@ -50,12 +54,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_make_parametrize_id(val, argname):
-    """Workers must collect the same names, and bytes can differ between them: a gzip header holds the time."""
+    """Leave bytes out of test names, which must be the same on all xdist workers: a gzip header holds the time."""
     return argname if isinstance(val, bytes) else None
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """Keep the tests away from the user's cache, data, Ray cluster and MLflow server."""
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SWEEPER_DATA"):
         os.environ.pop(name, None)
     os.environ.update(
@@ -67,12 +72,14 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
+    """Make the test's temporary folder the working folder, and return it."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
 @pytest.fixture
 def public_data(monkeypatch):
+    """Point sweeper at the public data sets, or skip the test if they are missing."""
     if not (PUBLIC_DATA / "huffpost").is_dir():
         pytest.skip("needs the public data sets; point SWEEPER_DATA at them")
     monkeypatch.setenv("SWEEPER_DATA", str(PUBLIC_DATA))
@@ -80,6 +87,7 @@ def public_data(monkeypatch):
 
 
 def write(name, text):
+    """Write a dedented text to a file, and return the file's absolute path."""
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
@@ -88,7 +96,7 @@ def write(name, text):
 
 @pytest.fixture
 def cli(capfd):
-    """Runs a command in this process."""
+    """Return a function that runs a command in this process, checks its exit status, and returns its `Answer`."""
 
     def run(*words, expect=0):
         capfd.readouterr()
@@ -102,13 +110,14 @@ def cli(capfd):
 
 @pytest.fixture
 def launch(cli, monkeypatch):
-    """Launches inline. Figures, which take most of a small sweep's time, and MLflow have tests of their own."""
+    """Return a function that launches inline, without figures or MLflow: they are slow, and have their own tests."""
     monkeypatch.setattr("sweeper.report.page._figures", lambda *_: [])
     return lambda *words, expect=0: cli("launch", "runner=inline", "mlflow.enabled=false", *words, expect=expect)
 
 
 @pytest.fixture
 def start():
+    """Return a function that starts a `Command`. Those that still run when the test ends are killed."""
     started = []
 
     def run(*words, **options):
@@ -137,20 +146,27 @@ def on_ray(shared_ray, launch):
 
 @pytest.fixture
 def sweep():
-    """Drives the schedule with no disk. `workers` trials run at once, and end in a random order."""
+    """Return a function that runs a sweep in this process with no disk, and returns its summary.
+
+    `workers` trials run at once and end in a random order. The sweep is cut off after `at_most` trials.
+    """
 
     def run(train, *words, ledger=None, workers=1, at_most=None, **settings):
         objective = train if isinstance(train, Objective) else Objective(train)
-        stages = {name: getattr(objective, name) and (lambda *_: 0) for name in ("train", "fit", "evaluate")}
-        plan = plan_sweep(words, {"metric": "score", **settings}, Objective(**vars(objective) | stages))
-        rows, listener, running, rng = [], Listener(), [], random.Random(workers)
+        # The plan is made of stand-ins, so that what the test's functions close over does not enter the keys.
+        stand_ins = {name: lambda *_: 0 for name in ("train", "fit", "evaluate") if getattr(objective, name)}
+        plan = plan_sweep(words, {"metric": "score", **settings}, dataclasses.replace(objective, **stand_ins))
+        rows = []
+        running = []
+        rng = random.Random(workers)
+        listener = Listener()
         listener.settled = lambda row, *_: rows.append(row)
         schedule = Schedule(plan, ledger or InMemory(), [listener])
         while not schedule.done and schedule.counts.ran != at_most:
             while len(running) < workers and (spec := schedule.next()):
                 running.append(spec)
             spec = running.pop(rng.randrange(len(running)))
-            schedule.finish(spec.slot, execute(objective, spec, lambda *_: None, {}))
+            schedule.finish(spec.slot, execute(objective, spec, send_nowhere, {}))
         rows.sort(key=lambda row: (row.slot.cell, row.slot.role, row.slot.lender or 0, row.slot.number))
         summary = Summary(Recorded(plan.folder, plan.manifest, rows, {}))
         summary.counts, summary.planned = schedule.counts, schedule.planned
@@ -162,11 +178,12 @@ def sweep():
 
 @pytest.fixture
 def toy():
+    """Write the toy objective and its ablation, and return the argument that names them."""
     return write_toy()
 
 
 def write_toy():
-    """An objective whose best rate is 10^-depth. It notes each call in calls.txt."""
+    """Write an objective whose best rate is 10^-depth, and which notes each call in calls.txt."""
     write(
         "toy.py",
         """
@@ -196,29 +213,25 @@ def write_toy():
 
 
 def calls():
+    """Return the lines that an objective has written to calls.txt."""
     return Path("calls.txt").read_text().splitlines()
 
 
 def topic_rows(topics=TOPICS, each=30):
-    """Generated texts, in which two words of seven give the topic away."""
+    """Return generated `(text, label)` pairs, in which two words of each text give its topic away."""
     rng = random.Random(0)
-    return [
-        (
-            " ".join(
-                rng.sample([f"t{topic}w{i}" for i in range(4)], 2)
-                + [f"w{i}" for i in rng.sample(range(40), rng.randint(1, 7))]
-                + [f"n{row}"]
-            ),
-            f"topic{topic}",
-        )
-        for topic in range(topics)
-        for row in range(each)
-    ]
+    rows = []
+    for topic in range(topics):
+        for row in range(each):
+            telling = rng.sample([f"t{topic}w{i}" for i in range(4)], 2)
+            common = [f"w{i}" for i in rng.sample(range(40), rng.randint(1, 7))]
+            rows.append((" ".join([*telling, *common, f"n{row}"]), f"topic{topic}"))
+    return rows
 
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """A labelled file, word vectors for it, and small untrained encoders of several architectures, and a decoder."""
+    """Return a folder with a labelled file, word vectors for it, and small untrained models of several kinds."""
     import torch
     import transformers as hf
 

@@ -1,19 +1,17 @@
-"""`time=`, the power check, and the keys that came after the first release."""
+"""The bounds of a sweep: `time=`, `seeds` and `search.budget`, and the warning about a design that is too small."""
 
 from types import SimpleNamespace
 
 import pytest
 
-import sweeper
+from sweeper.execution.dispatch import Dispatcher
 from sweeper.planning import plan_sweep
 from tests.conftest import calls, write
 
 COSTLY = """
-import sys
 from sweeper import Checked, Objective
 
 def train(params, trial):
-    sys.modules["sweeper.launch"].time.now += 60
     return {"score": params["size"] + params.get("x", 0) + trial.seed % 5 / 100}
 
 objective = Objective(train, check=lambda params, context: Checked(params, cost=params["size"]), metric="score")
@@ -22,9 +20,16 @@ objective = Objective(train, check=lambda params, context: Checked(params, cost=
 
 @pytest.fixture
 def minutes(monkeypatch):
-    """Each trial takes one, on a clock that it moves."""
+    """Make each trial take a minute on the launch's clock, and return the arguments of a sweep of three cells."""
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    for module in ("launch", "execution.dispatch"):
+    finish = Dispatcher.finish
+
+    def finish_a_minute_later(*arguments):
+        clock.now += 60
+        finish(*arguments)
+
+    monkeypatch.setattr(Dispatcher, "finish", finish_a_minute_later)
+    for module in ("opening", "execution.dispatch"):
         monkeypatch.setattr(f"sweeper.{module}.time", clock)
     write("costly.py", COSTLY)
     return "objective=costly.py:objective", "size=1,2,3"
@@ -93,13 +98,5 @@ def test_a_parameter_named_like_a_new_key_stays_a_parameter(toy, launch):
     write("own.yaml", "defaults: [toy.yaml]\nparams: {time: 1h, seeds: {max: 1}}")
     launch("ablation=own.yaml", "time=2h", "seeds.max=3", "depth=1", "seeds=1")
     launch("objective=toy.py:train", "time=5", "depth=1", "lr=1", "noise=0", "seeds=1")
-    assert ["'time': '2h', 'seeds.max': 3" in calls()[0], "'time': 5" in calls()[1]] == [True, True]
-
-
-def test_a_command_of_the_first_release_goes_on_meaning_its_sweep(toy, launch):
-    write("search_spaces/search/rates.yaml", "space: {lr: {low: 1e-4, high: 1, log: true}}")
-    old = launch(toy, "search=rates", "format=1")
-    assert len(sweeper.load(old.dir).trials) == 2 * (20 + 2)
-    again = launch(toy, "search=rates")
-    assert (again.dir, again.counts[0]) == (old.dir, 0)
-    assert launch(toy, "search=rates", "search.budget=10", "--dry-run").dir != old.dir
+    assert "'time': '2h', 'seeds.max': 3" in calls()[0]
+    assert "'time': 5" in calls()[1]

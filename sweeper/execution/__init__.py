@@ -1,1 +1,10 @@
-"""Execution turns a `TrialSpec` into a `TrialResult`, inline or on Ray Tune."""
+"""Execution turns a `TrialSpec` into a `TrialResult`, inline or on Ray Tune.
+
+Read the modules in this order:
+
+    dispatch                       hands out the schedule's trials, and takes back what they send
+    inline                         runs them one after another
+    tune, coordinator, worker      run them on Ray Tune; `packing` and `resources` say what each one gets
+    isolation                      gives each trial a process of its own, in both cases
+    running                        calls the objective in that process
+"""

@@ -2,80 +2,94 @@
 
 import ctypes
 import os
+import pickle
 import sys
+import traceback
 import types
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from multiprocessing import reduction, spawn
-from typing import Any
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+from typing import Any, NoReturn
 
 import cloudpickle
 import psutil
 
 from sweeper.objectives.snapshot import Snapshot
 
-GRACE_SECONDS = 1.0
+GRACE_SECONDS = 1.0  # between asking a process to end and killing it
+MOST_ROUNDS = 10  # of killing, since a process may start others while it is being ended
+CODE_VARIABLE = "SWEEPER_CODE"
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def adopt_orphans(adopting: bool = True) -> None:
-    """On Linux, a process whose parent ends then becomes this one's child, where `end` finds it."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopting), 0, 0, 0)
-
-
-def living() -> list[psutil.Process]:
+def run_and_exit(work: Callable[[], None]) -> NoReturn:
+    """Do the work of a forked process and end it, so that it never returns into the code that forked it."""
+    status = 1
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # far quicker than listing every process
+        work()
+        status = 0
+    except KeyboardInterrupt:
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def adopt_orphans() -> None:
+    """Make a descendant whose parent ends a child of this process, where `end_descendants` finds it (Linux only)."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _descendants() -> list[psutil.Process]:
+    """Return this process's children, their children, and so on."""
+    try:
+        os.waitpid(-1, os.WNOHANG)  # far quicker than listing every process of the machine
     except ChildProcessError:
         return []
     return psutil.Process().children(recursive=True)
 
 
-def end(sparing: Collection[psutil.Process] = ()) -> None:
-    """Every descendant, also those that are started meanwhile."""
-    for attempt in range(10):
-        if not (found := [process for process in living() if process not in sparing]):
+def end_descendants() -> None:
+    """Terminate every descendant of this process, and kill those that remain."""
+    for attempt in range(MOST_ROUNDS):
+        descendants = _descendants()
+        if not descendants:
             return
-        for process in found:
+        for process in descendants:
             with suppress(psutil.Error):
-                process.kill() if attempt else process.terminate()
-        psutil.wait_procs(found, GRACE_SECONDS)
+                if attempt == 0:
+                    process.terminate()
+                else:
+                    process.kill()
+        psutil.wait_procs(descendants, GRACE_SECONDS)
 
 
-class _Activating:
-    """Unpickled in a spawned process, before that imports any of the user's code."""
-
-    def __init__(self, code: Snapshot) -> None:
-        self.code = code
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot.activate, (self.code,)
-
-
-@contextmanager
-def spawning(code: Snapshot, with_main: bool) -> Iterator[None]:
-    """For `multiprocessing`. Unless `with_main`, this process's main script is not the user's, and is not run again."""
-    original = spawn.get_preparation_data
-
-    def prepared(name: str) -> dict[str, Any]:
-        found = {key: value for key, value in original(name).items() if with_main or "init_main" not in key}
-        return found | {"sweeper": _Activating(code)}
-
-    spawn.get_preparation_data = prepared
-    try:
-        yield
-    finally:
-        spawn.get_preparation_data = original
+def use_code(code: Snapshot, code_file: Path) -> None:
+    """Import the user's modules from a snapshot, here and in the processes that `multiprocessing` spawns from here."""
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, Snapshot)]
+    code.activate()
+    code_file.write_bytes(pickle.dumps(code))
+    os.environ[CODE_VARIABLE] = str(code_file)
+    _pickle_by_value({"__main__", *code.in_memory})
 
 
-def pickle_by_value(modules: Collection[str]) -> None:
-    """Functions and classes that came from a notebook cannot be imported by a spawned process either."""
+def use_parents_code() -> None:
+    """Activate, in a spawned process, the snapshot that its parent gave to `use_code`."""
+    if CODE_VARIABLE in os.environ:
+        pickle.loads(Path(os.environ[CODE_VARIABLE]).read_bytes()).activate()
 
-    def reduce(_pickler: Any, item: Any) -> Any:
-        if isinstance(item, type | types.FunctionType) and item.__module__ in modules:
-            held = getattr(sys.modules.get(item.__module__), item.__qualname__, None)
-            return NotImplemented if held is item else (cloudpickle.loads, (cloudpickle.dumps(item),))
-        return NotImplemented
 
-    reduction.ForkingPickler.reducer_override = reduce  # type: ignore[method-assign]
+def _pickle_by_value(modules: Collection[str]) -> None:
+    """Let `multiprocessing` send the functions and classes of a notebook, which no other process can import."""
+
+    def reducer_override(_pickler: Any, item: Any) -> Any:
+        if not isinstance(item, type | types.FunctionType) or item.__module__ not in modules:
+            return NotImplemented
+        if getattr(sys.modules.get(item.__module__), item.__qualname__, None) is item:
+            return NotImplemented
+        return cloudpickle.loads, (cloudpickle.dumps(item),)
+
+    ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign]

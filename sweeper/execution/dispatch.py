@@ -1,6 +1,5 @@
 """What an executor talks to. It hands out the schedule's trials with their files, and takes back what they send."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,101 +10,100 @@ from sweeper.records import UNFORESEEN, Slot, TrialResult, TrialSpec
 from sweeper.search.schedule import Schedule
 from sweeper.store.weights import Weights
 
+TRIM_FRACTION = 0.05  # of `keep.gb`; the store is trimmed whenever this much has been added
+
 
 class OutOfTime(Exception):
-    pass
+    """Raised when the launch's `time=` is up and trials are left."""
 
 
 class Dispatcher:
-    def __init__(
-        self, schedule: Schedule, weights: Weights, origin: dict[str, str], tick: Callable[[], None] = lambda: None
-    ) -> None:
-        """`origin` goes into each record. An executor calls `tick` whenever the driver has time."""
-        self.schedule, self.plan, self.weights, self.origin, self.tick = schedule, schedule.plan, weights, origin, tick
-        self.running: dict[Slot, TrialSpec] = {}
-        self.inputs = self.plan.resolve.inputs
-        self._stored = 0
-        self.deadline = math.inf
-        """On the monotonic clock."""
+    """Stands between the schedule, which knows no disk or clock, and an executor."""
 
-    def seconds_left(self) -> float:
-        """Raises `OutOfTime` where there are none, and trials are."""
-        if (left := self.deadline - time.monotonic()) <= 0 and not self.done:
-            raise OutOfTime
-        return left
+    def __init__(
+        self, schedule: Schedule, weights: Weights, origin: dict[str, str], tick: Callable[[], None], deadline: float
+    ) -> None:
+        """Set up a dispatcher that lets no trial run past `deadline`, a time on the monotonic clock.
+
+        `origin` goes into each trial's record. An executor calls `tick` whenever the driver has time.
+        """
+        self.schedule = schedule
+        self.plan = schedule.plan
+        self.tick = tick
+        self._deadline = deadline
+        self._weights = weights
+        self._origin = origin
+        self._inputs = self.plan.resolve.inputs
+        self._running: dict[Slot, TrialSpec] = {}
+        self._bytes_since_trim = 0
 
     @property
     def done(self) -> bool:
+        """Whether no trial is running and none will follow."""
         return self.schedule.done
 
+    def check_deadline(self) -> None:
+        """Raise `OutOfTime` if the deadline has passed and trials are left."""
+        if time.monotonic() >= self._deadline and not self.done:
+            raise OutOfTime
+
     def note(self, message: str) -> None:
+        """Tell the user something, once."""
         self.schedule.note(message)
 
     def next(self) -> TrialSpec | None:
-        """A trial that can start now."""
-        self.seconds_left()
-        if (planned := self.schedule.next()) is None:
+        """Return a trial that can start now, with the paths of its files, or None if there is none."""
+        self.check_deadline()
+        planned = self.schedule.next()
+        if planned is None:
             return None
-        self._intact(planned)
-        files = {name: self.inputs.current(path) for name, path in planned.files.items()}
-        spec = replace(planned, files=files)
-        spec.checkpoint = self.weights.find("checkpoints", spec.whole_key)
-        spec.weights = self.weights.find("weights", spec.fit_key) if spec.fit_key and not spec.pause_at else None
-        spec.shares_fit = bool(spec.fit_key and spec.shares_fit and spec.weights is None)
-        if spec.shares_fit:
-            self.schedule.queue.hold(str(spec.fit_key))
-        self.running[spec.slot] = spec
+        self._inputs_are_unchanged(planned)
+        spec = replace(planned, files={name: self._inputs.current(path) for name, path in planned.files.items()})
+        spec.checkpoint = self._weights.find("checkpoints", spec.whole_key)
+        spec.weights = None
+        if spec.fit_key and not spec.pause_at:
+            spec.weights = self._weights.find("weights", spec.fit_key)
+        if spec.fit_key and spec.shares_fit and spec.weights is None:
+            self.schedule.queue.hold(spec.fit_key)
+        else:
+            spec.shares_fit = False
+        self._running[spec.slot] = spec
         return spec
 
-    def _intact(self, spec: TrialSpec) -> bool:
-        changed = self.inputs.changed(spec.files.values())
-        for path in changed:
-            self.note(f"{path} has changed. This sweep goes on with the content that it began with.")
-        return not changed
-
     def receive(self, slot: Slot, kind: str, payload: Any) -> None:
-        """A message from a running trial."""
-        if (spec := self.running.get(slot)) is None:
+        """Act on a message from a running trial. `running.Send` lists the kinds."""
+        spec = self._running.get(slot)
+        if spec is None:
             return
         if kind == "warning":
             self.note(payload)
-        elif kind in ("checkpoint", "weights"):
-            self._store(spec, kind, payload)
-        else:
+        elif kind == "checkpoint":
+            self._store(spec, "checkpoints", spec.whole_key, payload)
+        elif kind == "weights":
+            self._store(spec, "weights", str(spec.fit_key), payload)
+            self.schedule.queue.release(spec.fit_key)
+        elif kind == "started":
             for listener in self.schedule.listeners:
-                if kind == "started":
-                    listener.started(slot, spec.params, spec.seed)
-                else:
-                    listener.reported(slot, [payload] if kind == "point" else payload)
-
-    def _store(self, spec: TrialSpec, kind: str, content: bytes) -> None:
-        folder, key = ("weights", str(spec.fit_key)) if kind == "weights" else ("checkpoints", spec.whole_key)
-        try:
-            if self._intact(spec):
-                self.weights.store(folder, key, content)
-        except OSError as error:
-            self.note(f"Weights and checkpoints cannot be kept ({error.strerror}); trials go on without.")
-        self._stored += len(content)
-        if self._stored > self.plan.spec.keep.gb * 1e9 / 20:
-            self.trim()
-        if kind == "weights":
-            self.schedule.queue.release(key)
-
-    def trim(self) -> None:
-        self._stored = 0
-        self.weights.trim(self.plan.spec.keep.gb * 1e9, self.schedule.needed(), self.schedule.best_fits)
+                listener.started(slot, spec.params, spec.seed)
+        else:
+            points = [payload] if kind == "point" else payload
+            for listener in self.schedule.listeners:
+                listener.reported(slot, points)
 
     def again(self, slot: Slot) -> None:
-        del self.running[slot]
+        """Put a trial back into the queue, without counting an attempt."""
+        del self._running[slot]
         self.schedule.again(slot)
 
     def finish(self, slot: Slot, result: TrialResult) -> None:
-        if not self._intact(self.running[slot]):
+        """Record a trial's result. If an input file changed while it ran, run it again on the file's copy."""
+        if not self._inputs_are_unchanged(self._running[slot]):
             self.again(slot)
             return
-        spec = self.running.pop(slot)
-        result.error, result.log = redact(result.error), redact(result.log)
-        result.environment |= self.origin
+        spec = self._running.pop(slot)
+        result.error = redact(result.error)
+        result.log = redact(result.log)
+        result.environment |= self._origin
         for path in result.environment.get(UNFORESEEN, ()):
             self.note(
                 f"{path} is imported by a computed name, so it is not in the key or sent to other nodes. Results are "
@@ -113,6 +111,29 @@ class Dispatcher:
             )
         self.schedule.finish(slot, result)
         if result.state == "complete" or (result.state == "pruned" and not spec.pause_at):
-            self.weights.discard("checkpoints", spec.whole_key)
+            self._weights.discard("checkpoints", spec.whole_key)
         while self.schedule.spare_checkpoints:
-            self.weights.discard("checkpoints", self.schedule.spare_checkpoints.pop())
+            self._weights.discard("checkpoints", self.schedule.spare_checkpoints.pop())
+
+    def trim(self) -> None:
+        """Delete stored weights until they fit into `keep.gb`, sparing those that are still needed."""
+        self._bytes_since_trim = 0
+        self._weights.trim(self.plan.spec.keep.gb * 1e9, self.schedule.needed(), self.schedule.best_fits)
+
+    def _inputs_are_unchanged(self, spec: TrialSpec) -> bool:
+        """Return whether a trial's input files are as they were keyed, and tell the user of each that is not."""
+        changed = self._inputs.changed(spec.files.values())
+        for path in changed:
+            self.note(f"{path} has changed. This sweep goes on with the content that it began with.")
+        return not changed
+
+    def _store(self, spec: TrialSpec, folder: str, key: str, content: bytes) -> None:
+        """Store a trial's checkpoint or weights, unless they come from inputs that have changed."""
+        try:
+            if self._inputs_are_unchanged(spec):
+                self._weights.store(folder, key, content)
+        except OSError as error:
+            self.note(f"Weights and checkpoints cannot be kept ({error.strerror}); trials go on without.")
+        self._bytes_since_trim += len(content)
+        if self._bytes_since_trim > TRIM_FRACTION * self.plan.spec.keep.gb * 1e9:
+            self.trim()

@@ -1,29 +1,28 @@
 """`--dry-run --estimate`: time a few real steps of each distinct cell, and predict the sweep's time and memory."""
 
 import heapq
+import itertools
 import math
 import subprocess
 import sys
-import threading
 import time
 import timeit
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import psutil
 
 from sweeper.errors import Refusal
-from sweeper.execution import restoring
-from sweeper.execution.inline import time_limit
-from sweeper.execution.process import limited_threads
+from sweeper.execution.inline import inline_runner, wait_for_result
+from sweeper.execution.interrupts import Interrupts
+from sweeper.execution.isolation import TIMED_OUT, IsolatedRunner
 from sweeper.execution.resources import Share, this_machine
-from sweeper.execution.running import Running, TimedOut
-from sweeper.objectives import output
 from sweeper.plan.cells import Plan
-from sweeper.plan.keys import Configuration
 from sweeper.records import Slot
 from sweeper.search.schedule import Schedule
+from sweeper.trial import Objective, Params, Trial
 
 MOST_TIMED = 48
 PATIENCE = 20.0  # seconds that an objective without an estimate of its own may run
@@ -31,65 +30,96 @@ PATIENCE = 20.0  # seconds that an objective without an estimate of its own may 
 RAY_IMPORTS = 8  # a launch of empty trials, from start to report
 FIGURE_IMPORTS = 2  # an objective's own figures
 DRIVER_CORES = 0.15  # what the driver and Ray take while trials run
-TRIAL_SECONDS = 0.05
+TRIAL_SECONDS = 0.05  # what a trial costs beyond its objective
+SHORTENED = 0.25  # of a whole trial: the least that a pruned one, or one that shares a fit, is assumed to take
 RAY_GB = 1.0  # Ray and the driver
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """The least and the most seconds that the rest of a sweep will take, and its peak memory."""
+
     low: float
     high: float | None
-    """None where a trial did not end within the time it was given."""
+    """This is None if a trial did not end within the time that it was given."""
     memory_gb: float
     cells: dict[int, tuple[float, float]]
+    """These are the least and the most seconds of one trial of each cell."""
 
 
-@contextmanager
-def _peak_memory() -> Iterator[list[int]]:
-    process, peak, stop = psutil.Process(), [0], threading.Event()
+class _WaitingTrial(NamedTuple):
+    """A trial that is still to run."""
 
-    def watch() -> None:
-        while not stop.wait(0.02):
-            peak[0] = max(peak[0], process.memory_info().rss)
-
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
-    try:
-        yield peak
-    finally:
-        stop.set()
-        thread.join()
-        peak[0] = max(peak[0], process.memory_info().rss)
+    cell: int
+    may_be_shorter: bool
+    """Pruning may cut it short, or another trial does its training."""
 
 
-def _time(plan: Plan, configuration: Configuration, share: Share) -> tuple[float, float]:
-    spec = configuration.trial(Slot(0, "search", 0), plan.seeds[0], {})
-    spec.threads, spec.gpus = share.threads, share.gpus
-    trial, started = Running(spec), time.perf_counter()
-    try:
-        with output.captured(), plan.source.as_script(), restoring.restored():
-            if plan.objective.estimate:
-                return plan.objective.estimate(trial.params(spec.params), trial)
-            with time_limit(PATIENCE):
-                trial.run(plan.objective)
-    except TimedOut:
-        return PATIENCE, math.inf
-    except Exception as error:
-        raise Refusal(f"The objective failed while it was timed: {type(error).__name__}: {error}") from None
-    return (time.perf_counter() - started,) * 2
+def estimate(schedule: Schedule, request: Share, slots: int, most_timed: int = MOST_TIMED) -> Estimate:
+    """Predict the time and memory of the trials that a schedule has left, if `slots` of them run at once here.
+
+    At most `most_timed` cells are really timed, and the others are scaled by their `cost`. With 1, the cheapest is
+    timed once. With 2, the cheapest and the costliest are timed.
+    """
+    plan = schedule.plan
+    waiting = _waiting_trials(schedule)
+    possible = _cells_of_possible_trials(plan) if waiting else []
+    every_trial = [trial.cell for trial in waiting] + possible
+    cells = sorted(set(every_trial), key=lambda cell: _cost(plan, cell))
+    with inline_runner(plan, request, echoes=False) as runner:
+        timer = _Timer(plan, request, runner)
+        for cell in _cells_to_time(cells, most_timed):
+            timer.time_cell(cell, twice=most_timed > 1 and cell in (cells[0], cells[-1]))
+    seconds = _scaled_by_cost(plan, cells, timer.seconds)
+
+    at_once = min(slots, len(waiting))
+    start_up = timer.warm_up_seconds
+    crowding = 1.0
+    if plan.spec.runner == "ray" and waiting:
+        imports = RAY_IMPORTS + FIGURE_IMPORTS if plan.objective.figures else RAY_IMPORTS
+        start_up += imports * _import_seconds()
+        crowding = max(1.0, (at_once * request.cpus + DRIVER_CORES) / this_machine().cpus)
+    least = [seconds[cell][0] * (SHORTENED if may_be_shorter else 1) for cell, may_be_shorter in waiting]
+    most = [seconds[cell][1] for cell in every_trial]
+    low = start_up + crowding * _makespan(least, slots)
+    high = start_up + crowding * _makespan(most, slots)
+    memory_gb = at_once * timer.peak_bytes / 1e9 + RAY_GB
+    return Estimate(low, high if math.isfinite(high) else None, memory_gb, seconds)
 
 
-def _import_seconds() -> float:
-    """The better of two, since the first may wait for the disk."""
-    command = [sys.executable, "-P", "-c", "import ray.tune"]
-    return min(timeit.repeat(lambda: subprocess.run(command, capture_output=True, check=False), number=1, repeat=2))
+def _waiting_trials(schedule: Schedule) -> list[_WaitingTrial]:
+    """Return the final trials in the queue, and the trials that unfinished studies are expected to bring."""
+    plan = schedule.plan
+    waiting = []
+    fit_keys = set()
+    for spec in schedule.queue:
+        if spec.slot.role != "search":
+            waiting.append(_WaitingTrial(spec.slot.cell, may_be_shorter=spec.fit_key in fit_keys))
+            if spec.fit_key:
+                fit_keys.add(spec.fit_key)
+    for index, cell in enumerate(plan.cells):
+        if not cell.study:
+            continue
+        study = schedule.studies[cell.study.cell]
+        if study.finished:
+            continue
+        if cell.study.cell == index:  # other cells may take their settings from this one's study
+            part_left = 1 - len(study.observed) / study.expected
+            searches = round(part_left * (study.search.budget or study.search.trials))
+            waiting += [_WaitingTrial(index, may_be_shorter=study.plan.prunes and not study.search.budget)] * searches
+        waiting += [_WaitingTrial(index, may_be_shorter=False)] * plan.manifest.first_seeds
+    return waiting
 
 
-def _makespan(seconds: list[float], slots: int) -> float:
-    ends = [0.0] * slots
-    for length in sorted(seconds, reverse=True):
-        heapq.heapreplace(ends, ends[0] + length + TRIAL_SECONDS)
-    return max(ends)
+def _cells_of_possible_trials(plan: Plan) -> list[int]:
+    """Return the cell of each trial that results may yet call for: every further seed, and a check of every seed."""
+    most_trials = 2 * len(plan.seeds) if plan.manifest.checks_luck else len(plan.seeds)
+    return list(range(len(plan.cells))) * (most_trials - plan.manifest.first_seeds)
+
+
+def _cost(plan: Plan, cell: int) -> float:
+    """Return the relative running time that the objective states for a cell."""
+    return plan.cells[cell].base.checked.cost
 
 
 def _cells_to_time(cells: list[int], most_timed: int) -> list[int]:
@@ -101,46 +131,94 @@ def _cells_to_time(cells: list[int], most_timed: int) -> list[int]:
     return [chosen[0], chosen[-1], *chosen[1:-1]]
 
 
-def estimate(schedule: Schedule, share: Share, slots: int, most_timed: int = MOST_TIMED) -> Estimate:
-    plan = schedule.plan
-    # Each waiting trial: its cell, whether pruning may cut it short, and whether another trial trains for it.
-    waiting, fits = [], set()
-    for spec in schedule.queue:
-        if spec.slot.role != "search":
-            waiting.append((spec.slot.cell, spec.fit_key in fits))
-            fits |= {spec.fit_key} - {None}
-    for index, cell in enumerate(plan.cells):
-        if cell.study and not (study := schedule.studies[cell.study.cell]).finished:
-            share_left = 1 - len(study.observed) / study.expected if cell.study.cell == index else 0
-            searches = round(share_left * (study.search.budget or study.search.trials))
-            waiting += [(index, study.plan.prunes and not study.search.budget)] * searches
-            waiting += [(index, False)] * plan.manifest.first_seeds
-    # What the results may yet call for: every seed in every cell, and a check of each.
-    seeds, growing = len(plan.seeds), range(len(plan.cells) if waiting else 0)
-    perhaps = [
-        cell for cell in growing for _ in range(seeds * (1 + plan.manifest.checks_luck) - plan.manifest.first_seeds)
-    ]
-    cells = sorted({*(cell for cell, _ in waiting), *perhaps}, key=lambda index: plan.cells[index].base.checked.cost)
-    timed: dict[int, tuple[float, float]] = {}
-    warming = 0.0
-    with limited_threads(share.threads), _peak_memory() as peak:
-        for index in _cells_to_time(cells, most_timed):
-            # What the first call takes beyond a second one, each worker spends on imports and on reading data.
-            walls, left = [], plan.cells[index].base.checked.work_left
-            for _ in range(2 if plan.objective.estimate and most_timed > 1 and index in (cells[0], cells[-1]) else 1):
-                started = time.perf_counter()
-                timed[index] = _time(plan, plan.cells[index].base, share)
-                timed[index] = (timed[index][0] * left, timed[index][1] * left)
-                walls.append(time.perf_counter() - started)
-            warming += max(0.0, walls[0] - walls[-1])
-    for before, index in zip(cells, cells[1:]):  # noqa: RUF007
-        ratio = plan.cells[index].base.checked.cost / plan.cells[before].base.checked.cost
-        timed.setdefault(index, (timed[before][0] * ratio, timed[before][1] * ratio))
-    fixed, crowding = warming, 1.0
-    if plan.spec.runner == "ray" and waiting:
-        fixed += _import_seconds() * (RAY_IMPORTS + FIGURE_IMPORTS * bool(plan.objective.figures))
-        crowding = max(1.0, (min(slots, len(waiting)) * share.cpus + DRIVER_CORES) / this_machine().cpus)
-    low = fixed + crowding * _makespan([timed[cell][0] / (4 if shorter else 1) for cell, shorter in waiting], slots)
-    high = fixed + crowding * _makespan([timed[cell][1] for cell in (*(c for c, _ in waiting), *perhaps)], slots)
-    memory = min(slots, len(waiting)) * peak[0] / 1e9 + RAY_GB
-    return Estimate(low, high if math.isfinite(high) else None, memory, timed)
+def _scaled_by_cost(
+    plan: Plan, cells: list[int], timed: dict[int, tuple[float, float]]
+) -> dict[int, tuple[float, float]]:
+    """Give each cell that was not timed the seconds of the next cheaper one, times the ratio of their costs."""
+    seconds = dict(timed)
+    for cheaper, cell in itertools.pairwise(cells):
+        if cell not in seconds:
+            ratio = _cost(plan, cell) / _cost(plan, cheaper)
+            low, high = seconds[cheaper]
+            seconds[cell] = (low * ratio, high * ratio)
+    return seconds
+
+
+def _makespan(trial_seconds: Iterable[float], slots: int) -> float:
+    """Return when the last trial ends, if each in turn, longest first, takes the slot that is free first."""
+    ends = [0.0] * slots
+    for seconds in sorted(trial_seconds, reverse=True):
+        heapq.heapreplace(ends, ends[0] + seconds + TRIAL_SECONDS)
+    return max(ends)
+
+
+def _import_seconds() -> float:
+    """Return how long importing Ray Tune takes: the better of two tries, since the first may wait for the disk."""
+    command = [sys.executable, "-P", "-c", "import ray.tune"]
+    return min(timeit.repeat(lambda: subprocess.run(command, capture_output=True, check=False), number=1, repeat=2))
+
+
+def _estimating(objective: Objective) -> Objective:
+    """Return an objective whose trials call the given one's `estimate`, and score its `low` and `high` seconds."""
+
+    def train(params: Params, trial: Trial) -> dict[str, float]:
+        assert objective.estimate is not None
+        low, high = objective.estimate(params, trial)
+        return {"low": low, "high": high}
+
+    return Objective(train)
+
+
+class _Timer:
+    """Times cells in a trial process, and watches that process's memory."""
+
+    def __init__(self, plan: Plan, request: Share, runner: IsolatedRunner) -> None:
+        self.seconds: dict[int, tuple[float, float]] = {}
+        """These are the least and the most seconds of one trial of each timed cell."""
+        self.warm_up_seconds = 0.0
+        """Each worker spends this long, once, on imports and on reading data."""
+        self.peak_bytes = 0
+        self._plan = plan
+        self._request = request
+        self._runner = runner
+        self._process_id: int | None = None
+
+    def time_cell(self, cell: int, twice: bool) -> None:
+        """Time a cell. With `twice`, what an objective's first estimate takes beyond a second counts as warming up."""
+        began = time.perf_counter()
+        low, high = self._time_once(cell)
+        if twice and self._plan.objective.estimate:
+            between = time.perf_counter()
+            low, high = self._time_once(cell)
+            self.warm_up_seconds += max(0.0, (between - began) - (time.perf_counter() - between))
+        work_left = self._plan.cells[cell].base.checked.work_left
+        self.seconds[cell] = (low * work_left, high * work_left)
+
+    def _time_once(self, cell: int) -> tuple[float, float]:
+        """Return a trial's least and most seconds, from the objective's `estimate` or else by running one."""
+        spec = self._plan.cells[cell].base.trial(Slot(0, "search", 0), self._plan.seeds[0], {})
+        spec.threads = self._request.threads
+        spec.gpus = self._request.gpus
+        if self._plan.objective.estimate:
+            self._runner.start(spec, timeout=None, wrap=_estimating)
+        else:
+            self._runner.start(spec, timeout=PATIENCE)
+        result = wait_for_result(self._runner, self._on_message, Interrupts(), self._sample_memory)
+        if result.error.startswith(TIMED_OUT):
+            return PATIENCE, math.inf
+        if result.error:
+            raise Refusal(f"The objective failed while it was timed: {result.error}")
+        if self._plan.objective.estimate:
+            return result.metrics["low"], result.metrics["high"]
+        return result.seconds, result.seconds
+
+    def _on_message(self, kind: str, payload: Any) -> None:
+        """Learn which process runs the trial, and drop all other messages."""
+        if kind == "started":
+            self._process_id = payload
+
+    def _sample_memory(self) -> None:
+        """Raise the peak to the memory that the trial process holds now."""
+        if self._process_id:
+            with suppress(psutil.Error):
+                self.peak_bytes = max(self.peak_bytes, psutil.Process(self._process_id).memory_info().rss)

@@ -1,303 +1,280 @@
 """Trials in processes of their own, so that none can change the next, and a crash or a hang costs only itself.
 
-    worker ── keeper ── runner ── whatever the trial starts
+    caller ── template ── fork server ── trial process ── whatever the trial starts
 
-The keeper imports the objective once, and forks a runner for each trial. It is no child of the worker, so nothing that
-ends the worker ends it; it notices, and ends all that is below it.
+The caller is the driver of an inline launch, or a Ray worker. It is never forked itself, because it may hold threads,
+locks or a GPU context, none of which survives a fork. Instead it starts one fresh interpreter, the template, and keeps
+it. For each launch the template forks a fork server, which imports the objective and then forks a process for each
+trial. This module is the caller's side.
 """
 
-import atexit
-import faulthandler
-import gc
-import importlib
-import io
+import codecs
+import functools
 import math
 import os
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
-import threading
 import time
-import traceback
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection, wait
-from typing import Any, NoReturn
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
 
-from threadpoolctl import ThreadpoolController, threadpool_limits
-
-from sweeper.errors import Refusal
-from sweeper.execution import children, restoring
-from sweeper.execution.process import environment, thread_variables, uncollected, versions
-from sweeper.execution.running import Send, execute, timed_out, with_logged
+from sweeper.execution.process import thread_variables
+from sweeper.execution.settings import ProcessState, TrialSettings
+from sweeper.execution.trial_process import TrialRequest
 from sweeper.objectives import output, own_mlflow
-from sweeper.objectives.source import Source
 from sweeper.records import TrialResult, TrialSpec
+from sweeper.trial import Objective
 
-GRACE_SECONDS = 0.3
-POLL_SECONDS = 0.5
-_NOT_FORKABLE = ("jax", "tensorflow")
+Message = tuple[str, Any]
+"""A kind and a payload. The kinds are those of `running.Send`, and `input` and `result`."""
 
-
-@dataclass(frozen=True)
-class Setting:
-    source: Source
-    tracked: bool
-    lasting: bool
-    """One runner takes trial after trial, until one fails."""
-    libraries: Sequence[str] = ()
-    """Imported once, for all runners."""
-    preloads: bool = True
-    """Whether the keeper imports the objective too."""
-    threads: int = 1
+TIMED_OUT = "Ran past trial.timeout"  # how such errors begin
+URGENT_KINDS = ("checkpoint", "weights", "input", "result")
 
 
-class Apart:
-    """The worker's side."""
+class _Template:
+    """The caller's handle on its template process."""
 
-    def __init__(self, setting: Setting, forked: Callable[[], None] = lambda: None) -> None:
-        """`forked` is called in the keeper."""
-        self.setting, self.forked = replace(setting, preloads=not setting.lasting), forked
-        self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        self.lifeline: Connection | None = None
-        """To the keeper. Each pipe sent down it ends the present runner and starts another; it answers with how each
-        runner ended."""
-        self.pipe: Connection | None = None
-        self._unread = 0
+    def __init__(self) -> None:
+        variables = os.environ | thread_variables(1)
+        checkout = Path(__file__).parents[2]
+        if not checkout.name.endswith("-packages"):  # so that it imports this very sweeper
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(checkout), variables.get("PYTHONPATH")]))
+        self.socket, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "sweeper.execution.template", str(theirs.fileno())],
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
 
-    def _start_keeper(self) -> Connection:
-        while True:
-            near, far = Pipe()
-            versions()
-            with own_mlflow.redirected(self.setting.source.reference, self.setting.tracked):
-                if (middle := os.fork()) == 0:
-                    if os.fork() == 0:
-                        near.close()
-                        _ending(partial(_keep, self.setting, far, self.log.fileno(), self.forked))
-                    os._exit(0)
-            os.waitpid(middle, 0)
-            far.close()
-            try:
-                near.recv()
-                return near
-            except EOFError:
-                if not self.setting.preloads:
-                    raise
-                self.setting = replace(self.setting, preloads=False)
-                self.log.truncate(0)
 
-    def _next_runner(self) -> None:
-        self.lifeline = self.lifeline or self._start_keeper()
-        self.pipe, far = Pipe()
-        with far:
-            _send_pipe(self.lifeline, far)
-        self._unread += 1
+@functools.cache
+def _template() -> _Template:
+    """Return this process's template, starting it on the first call."""
+    return _Template()
 
-    def _ended(self, leaving: int) -> int | None:
-        """Wait until all runners but the newest few have ended, with all that they started. Returns the last status."""
-        status = None
-        while self.lifeline and self._unread > leaving:
-            status, self._unread = self.lifeline.recv(), self._unread - 1
-        return status
 
-    def run(self, spec: TrialSpec, send: Send, timeout: float | None) -> TrialResult:
-        started, result, status = time.time(), None, None
-        with suppress(EOFError, ConnectionError):
-            if self.pipe is None:
-                self._next_runner()
-            result = self._follow(spec, send, timeout)
-        try:
-            if result is None or result.state == "failed" or not self.setting.lasting:
-                self._next_runner()
-                status = self._ended(leaving=2 if result and result.state != "failed" else 1)
-        except (EOFError, ConnectionError):
-            self.close()
-        if result is None:
-            error = f"A worker died: {_fate(status)}."
-            result = TrialResult("failed", error=error, started=started, seconds=time.time() - started, lost=True)
-        self.log.seek(max(0, os.fstat(self.log.fileno()).st_size - output.LOG_BYTES))
-        result.log = output.as_log(self.log.read()) + result.log
-        self.log.truncate(0)
-        return with_logged(result, send) if self.setting.tracked else result
+def _start_fork_server(log: "_Log") -> Connection:
+    """Have the template fork a fork server, and return the lifeline to it."""
+    if _template().process.poll() is not None:
+        _template.cache_clear()
+    lifeline, theirs = Pipe()
+    with theirs:
+        socket.send_fds(_template().socket, [b"."], [theirs.fileno(), log.file.fileno()])
+    return lifeline
 
-    def _follow(self, spec: TrialSpec, send: Send, timeout: float | None) -> TrialResult:
-        assert self.pipe is not None
-        self.pipe.send(spec)
-        deadline = math.inf
-        while (left := deadline - time.monotonic()) > 0:
-            if self.pipe.poll(min(POLL_SECONDS, left)):
-                try:
-                    kind, payload = self.pipe.recv()
-                except OSError:  # it died in the middle of a message
-                    raise EOFError from None
-                if kind == "result":
-                    result: TrialResult = payload
-                    return result
-                if kind == "started" and timeout:
-                    deadline = time.monotonic() + timeout
-                send(kind, payload)
-            if self.setting.tracked and (points := own_mlflow.receiver().new_points()):
-                send("logged", points)
-        return timed_out(timeout or 0)
+
+class _Log:
+    """The file to which a fork server and its trial processes print."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._echoed = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def _read_from(self, offset: int) -> bytes:
+        """Return the file's content from an offset on, without moving the position that its writers share."""
+        size = os.fstat(self.file.fileno()).st_size
+        return os.pread(self.file.fileno(), max(0, size - offset), offset)
+
+    def echo(self) -> None:
+        """Copy what is new to this process's standard error."""
+        content = self._read_from(self._echoed)
+        if content:
+            self._echoed += len(content)
+            print(self._decoder.decode(content), end="", file=sys.stderr, flush=True)
+
+    def take(self) -> str:
+        """Return the end of what was printed, and empty the file."""
+        size = os.fstat(self.file.fileno()).st_size
+        content = self._read_from(max(0, size - output.LOG_BYTES))
+        self.file.truncate(0)
+        self._echoed = 0
+        return output.as_log(content)
+
+
+class IsolatedRunner:
+    """Runs one trial at a time in a trial process. Call `start`, then `poll` until it returns the result."""
+
+    def __init__(self, settings: TrialSettings) -> None:
+        self.use_settings(settings)
+        self.echoes = False
+        """If true, what trials print also appears on this process's standard error."""
+        self._log = _Log()
+        self._server_imports_objective = not settings.reuses_process
+        self._lifeline: Connection | None = None
+        self._connection: Connection | None = None
+        self._request: TrialRequest | None = None
+        self._timeout = math.inf
+        self._started: float | None = None
+
+    def use_settings(self, settings: TrialSettings) -> None:
+        """Run the next trials with these settings, and with this process's present folder and variables.
+
+        Once a trial has run, this has an effect only with `reuses_process`.
+        """
+        self._settings = settings
+        self._state = ProcessState.for_trials(settings)
+        self._process_has_settings = False
+
+    @property
+    def busy(self) -> bool:
+        """Whether a trial has been started whose result `poll` has not yet returned."""
+        return self._request is not None
+
+    def start(
+        self, spec: TrialSpec, timeout: float | None, wrap: Callable[[Objective], Objective] | None = None
+    ) -> None:
+        """Start a trial. Its `timeout`, in seconds, does not count the time to import the objective."""
+        new_settings = None
+        if self._settings.reuses_process and not self._process_has_settings:
+            new_settings = (self._settings, self._state)
+        self._request = TrialRequest(spec, wrap, new_settings)
+        self._process_has_settings = True
+        self._timeout = timeout or math.inf
+        self._started = None
+        self._send_request()
+
+    def poll(self, seconds: float) -> list[Message]:
+        """Collect the trial's messages for so many seconds, or up to one that should not wait, such as its result."""
+        messages = self._receive(seconds)
+        if self.echoes:
+            self._log.echo()
+        if self._settings.captures_mlflow and self.busy:
+            points = own_mlflow.receiver().new_points()
+            if points:
+                messages.insert(0, ("logged", points))
+        return messages
+
+    def answer(self, line: str) -> None:
+        """Answer the trial's `input` message with a line, or with "" for the end of the input."""
+        assert self._connection is not None
+        with suppress(ConnectionError):  # `poll` will say how it died
+            self._connection.send(line)
 
     def close(self) -> None:
-        """The keeper then ends, with all that is below it."""
-        for connection in filter(None, (self.lifeline, self.pipe)):
-            connection.close()
-        self.lifeline, self.pipe, self._unread = None, None, 0
+        """End the fork server, and with it the trial that is running and all that it started."""
+        if self._connection and self._started is not None:  # before that, the server may be deep in an import
+            self._stop_process()
+        self._disconnect()
+        self._request = None
+
+    def _send_request(self) -> None:
+        """Send the request to the trial process, starting that and the fork server if need be."""
+        with suppress(ConnectionError):  # `poll` will say how it died
+            connection = self._connection or self._start_process()
+            connection.send(self._request)
+
+    def _start_process(self) -> Connection:
+        """Have the fork server fork a trial process, and return the connection to it."""
+        self._connection, theirs = Pipe()
+        with theirs:
+            if self._lifeline is None:
+                self._lifeline = _start_fork_server(self._log)
+                self._lifeline.send((self._settings, self._state, self._server_imports_objective))
+            with socket.fromfd(self._lifeline.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as line:
+                socket.send_fds(line, [b"."], [theirs.fileno()])
+        return self._connection
+
+    def _stop_process(self) -> int | None:
+        """End the trial process with all that it started, and return its exit status if that is known."""
+        status: int | None = None
+        try:
+            if self._lifeline:
+                self._lifeline.send("stop")
+                status = self._lifeline.recv()
+        except (EOFError, ConnectionError):
+            self._disconnect()
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+        self._process_has_settings = False
+        return status
+
+    def _disconnect(self) -> None:
+        """Close the connections, whereupon the fork server ends everything below it."""
+        for connection in (self._lifeline, self._connection):
+            if connection:
+                connection.close()
+        self._lifeline = None
+        self._connection = None
+        self._process_has_settings = False
+
+    def _receive(self, seconds: float) -> list[Message]:
+        """Read messages as `poll` describes, and end the trial if it has died or run out of time."""
+        assert self._connection is not None
+        messages: list[Message] = []
+        until = time.monotonic() + seconds
+        while self._connection.poll(max(0, min(until - time.monotonic(), self._seconds_to_timeout()))):
+            try:
+                kind, payload = self._connection.recv()
+            except (EOFError, OSError):
+                return messages + self._after_death()
+            if kind == "result":
+                return messages + self._finish(payload)
+            messages.append((kind, payload))
+            if kind == "started":
+                self._started = time.monotonic()
+            if kind in URGENT_KINDS or time.monotonic() > until:
+                break
+        if self._seconds_to_timeout() <= 0:
+            error = f"{TIMED_OUT}={self._timeout:g} seconds. Raise the limit, or train for less."
+            messages += self._finish(self._failure(error))
+        return messages
+
+    def _seconds_to_timeout(self) -> float:
+        """Return how much longer the trial may run."""
+        if self._started is None:
+            return math.inf
+        return self._started + self._timeout - time.monotonic()
+
+    def _after_death(self) -> list[Message]:
+        """Deal with a trial process that has gone without a result, and return the messages that follow from it."""
+        status = self._stop_process()
+        if self._lifeline is None and self._server_imports_objective and self._started is None:
+            # The fork server gave up, since the objective does not survive a fork. Each trial now imports it.
+            self._server_imports_objective = False
+            self._log.take()
+            self._send_request()
+            return []
+        return self._finish(self._failure(f"A worker died: {_cause_of_death(status)}.", lost=True))
+
+    def _failure(self, error: str, lost: bool = False) -> TrialResult:
+        """Return the result of a trial that could not send its own."""
+        seconds = 0.0 if self._started is None else time.monotonic() - self._started
+        return TrialResult("failed", error=error, started=time.time() - seconds, seconds=seconds, lost=lost)
+
+    def _finish(self, result: TrialResult) -> list[Message]:
+        """Complete a result with what the trial printed and logged, and return the trial's last messages."""
+        self._request = None
+        if self._connection and (result.state == "failed" or not self._settings.reuses_process):
+            self._stop_process()
+        if self.echoes:
+            self._log.echo()
+        result.log = self._log.take() + result.log
+        messages: list[Message] = []
+        if self._settings.captures_mlflow:
+            attachments, warnings = own_mlflow.receiver().take()
+            result.attached |= attachments
+            messages = [("warning", warning) for warning in warnings]
+        return [*messages, ("result", result)]
 
 
-def _send_pipe(lifeline: Connection, pipe: Connection) -> None:
-    """Not by `multiprocessing.reduction`, which from Python 3.14 on waits for an answer on the same line."""
-    with socket.fromfd(lifeline.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as line:
-        socket.send_fds(line, [b"."], [pipe.fileno()])
-
-
-def _receive_pipe(lifeline: Connection) -> Connection:
-    with socket.fromfd(lifeline.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as line:
-        if not (handles := socket.recv_fds(line, 1, 1)[1]):
-            raise EOFError
-    return Connection(handles[0])
-
-
-def _fate(status: int | None) -> str:
+def _cause_of_death(status: int | None) -> str:
+    """Put a trial process's exit status into words."""
     if status is None or status == -signal.SIGKILL:
         return "the trial's process was killed, perhaps by the system for memory"
     if status < 0:
         return f"the trial's process crashed ({signal.strsignal(-status)})"
     return f"the trial's process exited with status {status}"
-
-
-def _ending(work: Callable[[], None]) -> NoReturn:
-    """A forked process must never return into the code that forked it."""
-    try:
-        work()
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
-
-
-def _keep(setting: Setting, lifeline: Connection, log: int, forked: Callable[[], None]) -> None:
-    gc.freeze()  # the worker's objects are not this process's to finalise
-    os.setsid()
-    faulthandler.disable()
-    for number in (signal.SIGTERM, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
-        signal.signal(number, signal.SIG_DFL)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
-    sys.stdout, sys.stderr = (
-        io.TextIOWrapper(io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
-        for fd in (1, 2)
-    )
-    faulthandler.enable()
-    forked()
-    children.adopt_orphans()
-    setting.source.code.activate()
-    try:
-        pools, objective = _preload(setting)
-    except SystemExit:
-        children.end()
-        return
-    with suppress(EOFError, OSError):
-        lifeline.send("ready")
-        while True:
-            pipe = _receive_pipe(lifeline)
-            if (runner := os.fork()) == 0:
-                lifeline.close()
-                _ending(partial(_serve, setting, objective, pools, pipe))
-            pipe.close()
-            status = _wait(runner, lifeline)
-            children.end()
-            lifeline.send(status)
-
-
-def _wait(runner: int, lifeline: Connection) -> int | None:
-    """Its exit status; or None if the worker speaks or goes first."""
-    ended, signalled = os.pipe()
-    os.set_blocking(signalled, False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.set_wakeup_fd(signalled)
-    try:
-        deadline = None
-        while not (found := os.waitpid(runner, os.WNOHANG))[0]:
-            ready = wait([ended], max(0, deadline - time.monotonic())) if deadline else wait([ended, lifeline])
-            if ended in ready:
-                os.read(ended, 4096)
-            if deadline and time.monotonic() > deadline:
-                return None
-            if lifeline in ready:  # one that is on its way out is given a moment, so that its status is known
-                deadline = time.monotonic() + GRACE_SECONDS
-        return os.waitstatus_to_exitcode(found[1])
-    finally:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        os.close(ended)
-        os.close(signalled)
-
-
-def _held() -> tuple[int, int]:
-    return len(os.listdir("/dev/fd")), threading.active_count()  # noqa: PTH208
-
-
-def _preload(setting: Setting) -> tuple[ThreadpoolController | None, Any]:
-    """On one thread, since a pool of them does not survive a fork. Nor do a card's context or an open connection:
-    where importing the objective leaves such things, the keeper gives up, and each runner imports it."""
-    objective = None
-    threadpool_limits(1)
-    with environment(thread_variables(1)), uncollected():
-        for name in setting.libraries:
-            with suppress(ImportError):  # the trial that needs it will say so
-                importlib.import_module(name)
-        if setting.preloads:
-            before = _held()
-            with suppress(Refusal):
-                objective = setting.source.load()
-            torch = sys.modules.get("torch")
-            busy = torch and (torch.cuda.is_initialized() or torch.get_num_threads() > 1)
-            if not objective or busy or _held() != before or any(name in sys.modules for name in _NOT_FORKABLE):
-                raise SystemExit
-    os.environ.update(thread_variables(setting.threads))
-    pools = ThreadpoolController() if setting.threads > 1 else None
-    gc.freeze()
-    return pools, objective
-
-
-def _serve(setting: Setting, objective: Any, pools: ThreadpoolController | None, pipe: Connection) -> None:
-    atexit._clear()
-    source, lock = setting.source, threading.Lock()
-
-    def send(kind: str, payload: Any) -> None:
-        with lock:
-            pipe.send((kind, payload))
-
-    if pools:
-        pools.limit(limits=setting.threads)
-    children.pickle_by_value({"__main__", *source.code.in_memory})
-    done = False
-    while not done:
-        try:
-            spec = pipe.recv()
-            objective = objective or source.load()
-        except EOFError:
-            return
-        except Refusal as refusal:
-            result = TrialResult("failed", error=f"On a worker, {refusal}", started=time.time())
-        else:
-            with ExitStack() as stack:
-                for context in (source.as_script(), children.spawning(source.code, with_main=False)):
-                    stack.enter_context(context)
-                stack.enter_context(restoring.restored()) if setting.lasting else None
-                send("started", None)
-                result = execute(objective, spec, send, source.code.unforeseen)
-        if done := not setting.lasting or result.state == "failed":
-            restoring.end_mlflow_runs()
-            atexit._run_exitfuncs()
-            gc.collect()  # files that the trial left open are written out
-        with suppress(ValueError, OSError):
-            sys.stdout.flush()
-        send("result", result)

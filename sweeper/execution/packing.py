@@ -1,4 +1,4 @@
-"""Which part of which card each trial gets, and whether there is room for it now. It only keeps count; Ray places."""
+"""Which part of which GPU each trial gets, and whether there is room for it now. This keeps count; Ray places."""
 
 import math
 from collections import Counter, deque
@@ -6,135 +6,203 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from sweeper.execution import resources
-from sweeper.execution.resources import Node, Share
+from sweeper.execution.resources import ROUNDING, Node, Share
 from sweeper.plan.cells import Plan
 from sweeper.records import Slot, TrialSpec
 
-FRACTIONS = (0.125, 0.25, 0.5, 1.0)  # few, since an actor is reused only for an equal share
-ASSUMED_CARD_GB = 16.0  # until a node has said
-MARGIN, CONTEXT_GB = 1.25, 1.0  # for the allocator's slack, and for CUDA's own state in each process
+FRACTIONS = (0.125, 0.25, 0.5, 1.0)  # few, since an actor is reused only for an equal request
+ASSUMED_GPU_GB = 16.0  # until a node has said
+ALLOCATOR_MARGIN = 1.25
+CONTEXT_GB = 1.0  # CUDA's own state in each process
+JUST_ABOVE = 1 + 1e-6
 LEAST_AWAITED = 16  # trials left pending beyond today's slots, as a request to the autoscaler
-MOST_WAITING = 64  # trials that are passed over for one that suits another kind of card
-_ROUNDING = 1e-9
+MOST_PASSED_OVER = 64  # trials that may wait while a later one, which suits another type of GPU, starts
+
+GpuType = str | None
+"""Ray's name for a type of GPU, or None where all nodes count as alike."""
 
 
 @dataclass
 class _Pool:
-    """Nodes whose cards count as alike."""
+    """Nodes whose GPUs count as alike."""
 
-    card_gb: float
+    gpu_gb: float
     present: list[Node]
     addable: list[Node]
-    least: float = 0.0
-    """A smaller fraction would crowd some cards while others stay idle."""
+    least_fraction: float
+    """A smaller fraction would crowd some GPUs while others stay idle."""
     slots: dict[tuple[Share, bool], int] = field(default_factory=dict)
+    """This caches `Packing._slots`."""
 
 
 class Packing:
+    """Sizes each trial's resource request, and lets a trial start only when its pool of nodes has room."""
+
     def __init__(self, plan: Plan, trials: int, local: bool) -> None:
-        """`trials` are still to run."""
-        self.plan, self.local, self.asked = plan, local, plan.spec.resources
-        self.most = self.asked.parallel or math.inf
-        self.at_once = max(1, min(trials, self.most))
+        """`trials` is the number that are still to run, and `local` says that this machine is the only node."""
         self.whole = Share(1, 0, 0)
-        self.pools: dict[str | None, _Pool] = {}
-        self.placed: dict[Slot, Share] = {}
-        self.waiting: deque[TrialSpec] = deque()
-        self._held: Counter[Share] = Counter()
-        self._needed_gb = {index: cell.base.checked.memory_gb for index, cell in enumerate(plan.cells)}
-        self._too_little_gb: dict[int, float] = {}
+        """This is a trial's request before GPUs are divided."""
+        self._plan = plan
+        self._local = local
+        self._asked = plan.spec.resources
+        self._most_parallel = self._asked.parallel or math.inf
+        self._expected_parallel = max(1, min(trials, self._most_parallel))
+        self._pools: dict[GpuType, _Pool] = {}
+        self._waiting: deque[TrialSpec] = deque()
+        self._placed: dict[Slot, Share] = {}
+        self._placed_counts: Counter[Share] = Counter()
         self._given_gb: dict[Slot, float] = {}
+        self._needed_gb = {index: cell.base.checked.memory_gb for index, cell in enumerate(plan.cells)}
+        """This is each cell's GPU memory, as estimated or measured, and 0 while it is unknown."""
+        self._too_little_gb: dict[int, float] = {}
+        """This is the most GPU memory with which a cell's trial has run out."""
 
     def survey(self, present: Sequence[Node], addable: Sequence[Node] = ()) -> None:
-        """A sweep that has once had GPUs waits for them, and does not go on without."""
-        whole = resources.share_for(self.plan, [*present, *addable], self.local)
-        self.whole = whole = whole if whole.gpus >= self.whole.gpus else self.whole
-        present, addable = ([node for node in nodes if whole.slots(node)] for nodes in (present, addable))
-        kinds = {node.card for node in (*present, *addable)}
-        by_kind = bool(whole.gpus) and len(kinds) > 1 and None not in kinds
-        pools = {}
-        for kind in kinds if by_kind else [None]:
-            here, later = ([node for node in nodes if kind in (None, node.card)] for nodes in (present, addable))
-            known = min((node.card_gb for node in here if node.card_gb), default=None)
-            earlier = self.pools[kind].card_gb if kind in self.pools else ASSUMED_CARD_GB
-            by_cores = min((node.gpus * (self.asked.cpus or 1) / node.cpus for node in (*here, *later)), default=0)
-            by_trials = sum(node.gpus for node in present) / self.at_once
-            least = max(f for f in (0, *FRACTIONS) if f <= max(by_cores, by_trials) + _ROUNDING)
-            pools[kind] = _Pool(known or earlier, here, later, least)
-        self.pools = dict(sorted(pools.items(), key=lambda item: (item[1].card_gb, str(item[0]))))
+        """Take note of the nodes that are up, and of the kinds that the autoscaler may add."""
+        whole = resources.share_for(self._plan, [*present, *addable], self._local)
+        if whole.gpus >= self.whole.gpus:  # a sweep that has once had GPUs waits for them, and does not go on without
+            self.whole = whole
+        present = [node for node in present if self.whole.slots(node)]
+        addable = [node for node in addable if self.whole.slots(node)]
+        gpu_types = {node.card for node in (*present, *addable)}
+        if not self.whole.gpus or len(gpu_types) <= 1 or None in gpu_types:
+            gpu_types = {None}
+        pools = {gpu_type: self._make_pool(gpu_type, present, addable) for gpu_type in gpu_types}
+        self._pools = dict(sorted(pools.items(), key=lambda item: (item[1].gpu_gb, str(item[0]))))
 
     def shares(self, cell: int) -> list[Share]:
-        """On each kind of card that is large enough, the smallest first; or else on the largest."""
-        measured = self._needed_gb[cell]
-        needed = max(measured and MARGIN * measured + CONTEXT_GB, self._too_little_gb.get(cell, 0) * (1 + 1e-6))
-        suited = [kind for kind, pool in self.pools.items() if pool.card_gb >= needed] or list(self.pools)[-1:]
-        return [self._share(kind, cell, needed) for kind in suited]
+        """Return a cell's request on each type of GPU that is large enough, smallest first, or else on the largest."""
+        needed_gb = self._too_little_gb.get(cell, 0) * JUST_ABOVE
+        if self._needed_gb[cell]:
+            needed_gb = max(needed_gb, ALLOCATOR_MARGIN * self._needed_gb[cell] + CONTEXT_GB)
+        large_enough = [gpu_type for gpu_type, pool in self._pools.items() if pool.gpu_gb >= needed_gb]
+        largest = list(self._pools)[-1:]
+        return [self._request(gpu_type, cell, needed_gb) for gpu_type in large_enough or largest]
 
-    def _share(self, kind: str | None, cell: int, needed_gb: float) -> Share:
-        whole, pool = replace(self.whole, card=kind), self.pools[kind]
-        if self.asked.gpus is not None:
-            least, needed_gb = self.asked.gpus, self._too_little_gb.get(cell, 0) * (1 + 1e-6)
-            if not 0 < least < 1 or least * pool.card_gb >= needed_gb:
-                return whole
-        elif whole.gpus and self._needed_gb[cell]:
-            least = pool.least
-        else:
-            return whole
-        part = next((f for f in FRACTIONS if f >= least and f * pool.card_gb >= needed_gb), 1.0)
-        cpus = self.asked.cpus or max(1, int(whole.cpus * min(1, part / whole.gpus)))
-        memory = min(whole.memory_gb, part * pool.card_gb) if self.asked.memory_gb is None else whole.memory_gb
-        return Share(cpus, part, memory, kind)
+    def has_waiting(self, next_ready: Callable[[], TrialSpec | None]) -> bool:
+        """Return whether any trial is ready to start, with or without room for it."""
+        return self._waiting_trial(0, next_ready) is not None
 
-    def slots(self, share: Share, awaited: bool = True) -> int:
-        """`awaited` counts in those that the cluster is asked to add: as many again, and at least one node's."""
-        if (pool := self.pools.get(share.card)) is None:
-            return 0
-        if (share, awaited) not in pool.slots:
-            present, added = sum(map(share.slots, pool.present)), max(map(share.slots, pool.addable), default=0)
-            grows = awaited and bool(added or self.plan.spec.ray.wait)
-            pool.slots[share, awaited] = max(present + grows * max(LEAST_AWAITED, present, added), awaited)
-        return pool.slots[share, awaited]
+    def next(self, next_ready: Callable[[], TrialSpec | None]) -> tuple[TrialSpec, Share] | None:
+        """Place the first ready trial for which there is room, and return it with its request.
 
-    def _load(self, kind: str | None, awaited: bool) -> float:
-        held = self._held.items()
-        return sum(n / max(1, self.slots(share, awaited)) for share, n in held if kind in (None, share.card))
-
-    def _room(self, share: Share, awaited: bool) -> bool:
-        slots = self.slots(share, awaited)
-        return bool(slots) and self._load(share.card, awaited) + 1 / slots <= 1 + _ROUNDING
-
-    def next(self, ready: Callable[[], TrialSpec | None]) -> tuple[TrialSpec, Share] | None:
-        """A trial for which there is room. One that finds none waits, and keeps later ones off the cards it needs."""
-        free = {kind for kind in self.pools if self._load(kind, awaited=True) < 1 - _ROUNDING}
-        for index in range(MOST_WAITING if len(self.placed) < self.most else 0):
-            if not free:
+        A trial that finds no room waits, and keeps later ones off the GPUs that it needs.
+        """
+        if len(self._placed) >= self._most_parallel:
+            return None
+        open_types = {gpu_type for gpu_type in self._pools if self._load(gpu_type, awaited=True) < 1 - ROUNDING}
+        for position in range(MOST_PASSED_OVER):
+            spec = self._waiting_trial(position, next_ready) if open_types else None
+            if spec is None:
                 break
-            if index == len(self.waiting):
-                if (spec := ready()) is None:
-                    break
-                self.waiting.append(spec)
-            spec = self.waiting[index]
-            shares = [share for share in self.shares(spec.slot.cell) if share.card in free]
-            if share := next((s for awaited in (False, True) for s in shares if self._room(s, awaited)), None):
-                del self.waiting[index]
-                self.placed[spec.slot] = share
-                self._held[share] += 1
-                self._given_gb[spec.slot] = min(1, share.gpus) * self.pools[share.card].card_gb
-                return replace(spec, threads=share.threads, gpus=share.gpus), share
-            free -= {share.card for share in shares}
+            requests = [request for request in self.shares(spec.slot.cell) if request.card in open_types]
+            if request := self._first_with_room(requests):
+                del self._waiting[position]
+                self._place(spec.slot, request)
+                return replace(spec, threads=request.threads, gpus=request.gpus), request
+            open_types -= {request.card for request in requests}
         return None
 
     def outdated(self, slot: Slot) -> bool:
-        """Whether the nodes have changed so that a trial, if it has not started, should ask for something else."""
-        return self.placed[slot] not in self.shares(slot.cell)
+        """Return whether the nodes have changed so that a placed trial would now ask for something else."""
+        return self._placed[slot] not in self.shares(slot.cell)
 
     def release(self, slot: Slot, peak_gb: float | None = None, out_of_memory: bool = False) -> bool:
-        """Returns whether a trial that ran out of memory can be given more."""
-        self._held -= Counter([share := self.placed.pop(slot)])
-        given = self._given_gb.pop(slot)
-        if peak_gb and not self.plan.cells[slot.cell].base.checked.memory_gb:
+        """Free a trial's room and learn from its use of memory. Return whether it ran out and can be given more."""
+        request = self._placed.pop(slot)
+        self._placed_counts -= Counter([request])
+        given_gb = self._given_gb.pop(slot)
+        if peak_gb and not self._plan.cells[slot.cell].base.checked.memory_gb:
             self._needed_gb[slot.cell] = max(self._needed_gb[slot.cell], peak_gb)
-        if not (out_of_memory and share.gpus):
+        if not (out_of_memory and request.gpus):
             return False
-        self._too_little_gb[slot.cell] = max(given, self._too_little_gb.get(slot.cell, 0))
-        return any(pool.card_gb > given * (1 + 1e-6) for pool in self.pools.values())
+        self._too_little_gb[slot.cell] = max(given_gb, self._too_little_gb.get(slot.cell, 0))
+        return any(pool.gpu_gb > given_gb * JUST_ABOVE for pool in self._pools.values())
+
+    def _make_pool(self, gpu_type: GpuType, present: Sequence[Node], addable: Sequence[Node]) -> _Pool:
+        """Return the pool of those nodes that have a type of GPU."""
+        own_present = [node for node in present if gpu_type in (None, node.card)]
+        own_addable = [node for node in addable if gpu_type in (None, node.card)]
+        gpu_gb = self._pools[gpu_type].gpu_gb if gpu_type in self._pools else ASSUMED_GPU_GB
+        gpu_gb = min((node.card_gb for node in own_present if node.card_gb), default=gpu_gb)
+        # With 4 GPUs, and 8 cores or 8 trials, no more than 8 trials run at once: each may as well have half a GPU.
+        cpus = self._asked.cpus or 1
+        by_cores = min((node.gpus * cpus / node.cpus for node in (*own_present, *own_addable)), default=0)
+        by_trials = sum(node.gpus for node in present) / self._expected_parallel
+        affordable = [fraction for fraction in FRACTIONS if fraction <= max(by_cores, by_trials) + ROUNDING]
+        return _Pool(gpu_gb, own_present, own_addable, least_fraction=max(affordable, default=0))
+
+    def _request(self, gpu_type: GpuType, cell: int, needed_gb: float) -> Share:
+        """Return a cell's request on one type of GPU, with cores and memory in proportion to its fraction."""
+        whole = replace(self.whole, card=gpu_type)
+        pool = self._pools[gpu_type]
+        fraction = self._fraction(pool, cell, needed_gb)
+        if fraction is None:
+            return whole
+        cpus = self._asked.cpus or max(1, int(whole.cpus * min(1, fraction / whole.gpus)))
+        memory_gb = whole.memory_gb
+        if self._asked.memory_gb is None:
+            memory_gb = min(memory_gb, fraction * pool.gpu_gb)
+        return Share(cpus, fraction, memory_gb, gpu_type)
+
+    def _fraction(self, pool: _Pool, cell: int, needed_gb: float) -> float | None:
+        """Return the fraction of a GPU that a cell's trial gets, or None if it gets the undivided request."""
+        if self._asked.gpus is None:
+            if not (self.whole.gpus and self._needed_gb[cell]):
+                return None
+            least = pool.least_fraction
+        else:  # the user's own fraction stands until a trial has run out of memory with it
+            least = self._asked.gpus
+            needed_gb = self._too_little_gb.get(cell, 0) * JUST_ABOVE
+            if not 0 < least < 1 or least * pool.gpu_gb >= needed_gb:
+                return None
+        enough = [fraction for fraction in FRACTIONS if fraction >= least and fraction * pool.gpu_gb >= needed_gb]
+        return min(enough, default=1.0)
+
+    def _waiting_trial(self, position: int, next_ready: Callable[[], TrialSpec | None]) -> TrialSpec | None:
+        """Return the trial at a position in the waiting line, adding a ready one if the line ends there."""
+        if position == len(self._waiting):
+            spec = next_ready()
+            if spec is None:
+                return None
+            self._waiting.append(spec)
+        return self._waiting[position]
+
+    def _place(self, slot: Slot, request: Share) -> None:
+        """Count a trial as holding its request."""
+        self._placed[slot] = request
+        self._placed_counts[request] += 1
+        self._given_gb[slot] = min(1, request.gpus) * self._pools[request.card].gpu_gb
+
+    def _first_with_room(self, requests: Sequence[Share]) -> Share | None:
+        """Return the first request that fits on the present nodes, or else on those that are awaited."""
+        for awaited in (False, True):
+            for request in requests:
+                slots = self._slots(request, awaited)
+                if slots and self._load(request.card, awaited) + 1 / slots <= 1 + ROUNDING:
+                    return request
+        return None
+
+    def _load(self, gpu_type: GpuType, awaited: bool) -> float:
+        """Return the part of a pool, from 0 to 1, that placed trials take up."""
+        load = 0.0
+        for request, count in self._placed_counts.items():
+            if gpu_type in (None, request.card):
+                load += count / max(1, self._slots(request, awaited))
+        return load
+
+    def _slots(self, request: Share, awaited: bool) -> int:
+        """Return how many such requests fit into their pool.
+
+        With `awaited`, add those that a growing cluster is asked for: as many again, and at least one node's.
+        """
+        pool = self._pools.get(request.card)
+        if pool is None:
+            return 0
+        if (request, awaited) not in pool.slots:
+            slots = sum(request.slots(node) for node in pool.present)
+            on_new_node = max((request.slots(node) for node in pool.addable), default=0)
+            if awaited and (on_new_node or self._plan.spec.ray.wait):
+                slots += max(LEAST_AWAITED, slots, on_new_node)
+            pool.slots[request, awaited] = max(slots, 1) if awaited else slots
+        return pool.slots[request, awaited]

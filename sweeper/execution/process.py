@@ -13,11 +13,12 @@ from contextlib import contextmanager
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-_LIBRARIES = ("sweeper", "torch", "transformers", "ray", "optuna", "numpy", "numba")
+_RECORDED_LIBRARIES = ("sweeper", "torch", "transformers", "ray", "optuna", "numpy", "numba")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 
 
 def reseed(seed: int, threads: int) -> None:
-    """A reused worker must not carry one trial's random state into the next."""
+    """Seed Python's and NumPy's global generators. If torch is imported, seed it too and set its thread count."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
@@ -26,48 +27,54 @@ def reseed(seed: int, threads: int) -> None:
 
 
 def thread_variables(threads: int) -> dict[str, str]:
-    return dict.fromkeys(
-        ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), str(threads)
-    )
+    """Return the environment variables that limit the threads of numerical libraries when they are loaded."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads))
 
 
 @contextmanager
 def limited_threads(threads: int) -> Iterator[None]:
-    """For libraries that are loaded already, and for those that will be."""
+    """Limit the threads of the libraries that are loaded already, and of those that will be."""
     with environment(thread_variables(threads)), threadpool_limits(threads):
         yield
 
 
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    """Set environment variables, and unset those whose value is None."""
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
 @contextmanager
 def environment(values: Mapping[str, str | None]) -> Iterator[None]:
-    def apply(chosen: Mapping[str, str | None]) -> None:
-        for name, value in chosen.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
-
-    before = {name: os.environ.get(name) for name in values}
-    apply(values)
+    """Set environment variables for a while. A value of None unsets one."""
+    earlier = {name: os.environ.get(name) for name in values}
+    _set_variables(values)
     try:
         yield
     finally:
-        apply(before)
+        _set_variables(earlier)
 
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """Without garbage collection. Importing a large library sets off several full ones."""
-    collecting = gc.isenabled()
+    """Turn garbage collection off for a while. Importing a large library sets off several full collections."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if collecting:
+        if was_enabled:
             gc.enable()
 
 
 @functools.cache
 def versions() -> dict[str, str]:
+    """Return the versions of Python and of the installed libraries that can affect a result."""
     found = {"python": platform.python_version()}
-    for name in _LIBRARIES:
+    for name in _RECORDED_LIBRARIES:
         for distribution in importlib.metadata.distributions(name=name):
             found.setdefault(name, distribution.version)
     return found

@@ -1,6 +1,5 @@
-"""What each trial gets, and how many run at once."""
+"""What a node has, what a trial asks for, and how many trials therefore run at once."""
 
-import math
 import os
 import platform
 import re
@@ -15,109 +14,132 @@ from sweeper.errors import Refusal
 from sweeper.execution import cards
 from sweeper.plan.cells import Plan
 
-USABLE_MEMORY = 0.85
+USABLE_MEMORY = 0.85  # of a machine's; the rest is left to the system, Ray and the driver
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Node:
+    """The resources of one machine."""
+
     cpus: float
     gpus: float
     memory_gb: float
-    """Infinite where a node is yet to be added, and its kind does not say."""
+    """This is infinite for a node that is yet to be added, if its kind does not declare its memory."""
     card: str | None = None
-    """Ray's name for its kind of card."""
+    """This is Ray's name for its type of GPU, such as "T4"."""
     card_gb: float | None = None
+    """This is the memory of its smallest GPU."""
 
 
 @dataclass(frozen=True)
 class Share:
-    """One trial's resources."""
+    """The resources that one trial asks for."""
 
     cpus: float
     gpus: float
     memory_gb: float
     card: str | None = None
-    """The kind that it must get."""
+    """If set, the trial must get this type of GPU."""
 
     @property
     def threads(self) -> int:
+        """The number of threads that the trial may use."""
         return max(1, int(self.cpus))
 
     def slots(self, node: Node) -> int:
+        """Return how many such trials fit on a node at once."""
         if self.card not in (None, node.card):
             return 0
-        # A fraction of a GPU comes from one card: 0.4 packs two on each.
-        by_gpu = (
-            node.gpus * int(1 / self.gpus + 1e-9)
-            if 0 < self.gpus < 1
-            else node.gpus / self.gpus
-            if self.gpus
-            else math.inf
-        )
-        return int(
-            min(node.cpus / self.cpus, by_gpu, node.memory_gb / self.memory_gb if self.memory_gb else math.inf) + 1e-9
-        )
+        limits = [node.cpus / self.cpus]
+        if self.gpus >= 1:
+            limits.append(node.gpus / self.gpus)
+        elif self.gpus > 0:  # a fraction comes from one GPU, so 0.4 packs two trials on each
+            limits.append(node.gpus * int(1 / self.gpus + ROUNDING))
+        if self.memory_gb:
+            limits.append(node.memory_gb / self.memory_gb)
+        return int(min(limits) + ROUNDING)
 
 
-def _limit(name: str) -> list[str]:
-    with suppress(OSError):
-        return Path("/sys/fs/cgroup", name).read_text().split()
-    return ["max"]
+def _container_limit(name: str) -> list[int]:
+    """Return the numbers in one of the control group's limit files, or none if there is no such limit."""
+    try:
+        words = Path("/sys/fs/cgroup", name).read_text().split()
+    except OSError:
+        return []
+    return [] if "max" in words else [int(word) for word in words]
 
 
 def this_machine() -> Node:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if (quota := _limit("cpu.max"))[0] != "max":
-        cpus = max(1, min(cpus, int(quota[0]) // int(quota[1])))
-    memory = psutil.virtual_memory().total
-    if (limit := _limit("memory.max"))[0] != "max":
-        memory = min(memory, int(limit[0]))
+    """Return the resources that this process may use, within its container's limits."""
+    cpus = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cpus = len(os.sched_getaffinity(0))
+    if limit := _container_limit("cpu.max"):
+        quota, period = limit
+        cpus = max(1, min(cpus, quota // period))
+    memory = min([psutil.virtual_memory().total, *_container_limit("memory.max")])
     gpus = cards.count()
     return Node(cpus, gpus, USABLE_MEMORY * memory / 1e9, card_gb=cards.smallest_gb() if gpus else None)
 
 
-def described(share: Share) -> str:
-    """This machine, and a trial's part of it, in words."""
+def described(request: Share) -> str:
+    """Describe a trial's part of this machine, as in "2 cores (AMD EPYC 7B13) each"."""
     processor = platform.machine()
     with suppress(OSError, IndexError):
         processor = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())[0]
-    card = f" and at most {share.gpus:g} {' or '.join(dict.fromkeys(cards.names()))}" if share.gpus else ""
-    return f"{share.threads} core{'s' * (share.threads > 1)} ({processor}){card} each"
+    cores = "1 core" if request.threads == 1 else f"{request.threads} cores"
+    text = f"{cores} ({processor})"
+    if request.gpus:
+        models = " or ".join(dict.fromkeys(cards.names()))
+        text += f" and at most {request.gpus:g} {models}"
+    return f"{text} each"
 
 
 def share_for(plan: Plan, nodes: Sequence[Node], local: bool) -> Share:
-    """Unless told: a GPU each where there are any, and one core, or more where cores would otherwise idle.
+    """Return what each of a plan's trials asks for, before `Packing` divides the GPUs.
 
-    `Packing` then divides the cards. The choice ignores what is already in the ledger and `resources.parallel`, since
-    threads can alter last digits.
+    Unless the spec says, that is one GPU where there are any, and one core. On a `local` machine it is more cores if
+    they would otherwise idle. The choice ignores the ledger and `resources.parallel`, because the number of threads can
+    alter a result's last digits.
     """
     asked = plan.spec.resources
-    gpus = asked.gpus if asked.gpus is not None else float(any(node.gpus for node in nodes))
+    gpus = asked.gpus
+    if gpus is None:
+        gpus = 1.0 if any(node.gpus for node in nodes) else 0.0
     if gpus > 1 and gpus != int(gpus):
         raise Refusal(f"resources.gpus={gpus:g}: above 1, use a whole number.")
-    memory = asked.memory_gb
-    if memory is None:  # an estimate limits how many run at once, but never refuses
+    memory_gb = asked.memory_gb
+    if memory_gb is None:  # an estimate limits how many run at once, but never refuses a sweep
+        estimated = max(cell.base.checked.memory_gb for cell in plan.cells)
         largest = max((node.memory_gb for node in nodes if node.cpus and node.gpus >= gpus), default=0)
-        memory = min(max(cell.base.checked.memory_gb for cell in plan.cells), largest)
+        memory_gb = min(estimated, largest)
     cpus = asked.cpus or 1.0
     if local and asked.cpus is None:
-        at_once = min(Share(1, gpus, memory).slots(nodes[0]), plan.manifest.planned)
+        at_once = min(Share(1, gpus, memory_gb).slots(nodes[0]), plan.manifest.planned)
         cpus = nodes[0].cpus // max(1, at_once)
-    return Share(cpus, gpus, memory)
+    return Share(cpus, gpus, memory_gb)
 
 
-def shortfall(share: Share, nodes: Sequence[Node]) -> str | None:
-    """Why no node can run a trial, if none can."""
-    if any(share.slots(node) for node in nodes):
+def shortfall(request: Share, nodes: Sequence[Node]) -> str | None:
+    """Return why no node can run a trial, or None if one can."""
+    if any(request.slots(node) for node in nodes):
         return None
     holder = "this machine has" if len(nodes) == 1 else "no node has more than"
     for name in ("gpus", "cpus", "memory_gb"):
-        wanted, most = getattr(share, name), max((getattr(node, name) for node in nodes), default=0)
+        wanted = getattr(request, name)
+        most = max((getattr(node, name) for node in nodes), default=0)
         if wanted > most:
             return f"resources.{name}={wanted:g}, but {holder} {most:.3g}"
-    return f"No node has {share.cpus:g} CPUs, {share.gpus:g} GPUs and {share.memory_gb:.3g} GB together"
+    return f"No node has {request.cpus:g} CPUs, {request.gpus:g} GPUs and {request.memory_gb:.3g} GB together"
 
 
-def check(share: Share, nodes: Sequence[Node]) -> None:
-    if reason := shortfall(share, nodes):
-        raise Refusal(f"{reason}. Ask for less, or use a cluster that has it.")
+def check(request: Share, nodes: Sequence[Node], on_cluster: bool = False) -> None:
+    """Refuse a request that no node can meet."""
+    reason = shortfall(request, nodes)
+    if reason is None:
+        return
+    message = f"{reason}. Ask for less, or use a cluster that has it."
+    if on_cluster:
+        message += " If the cluster adds nodes by itself, ray.wait=true waits for them."
+    raise Refusal(message)

@@ -1,4 +1,4 @@
-"""One call of the objective, in whichever process."""
+"""One call of the objective: the `Trial` that it is given, and the result that is made of what it returns."""
 
 import copy
 import math
@@ -8,91 +8,93 @@ import re
 import time
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sweeper import codec
 from sweeper.execution import cards
 from sweeper.execution.process import reseed, versions
-from sweeper.objectives import own_mlflow
 from sweeper.records import UNFORESEEN, Point, TrialResult, TrialSpec
 from sweeper.trial import Metrics, Objective, Params, Stop, Trial
 
 OUT_OF_MEMORY = "Out of memory"  # how such errors begin
 LESS_MEMORY = "Lower resources.parallel, raise resources.memory_gb or resources.gpus, or use smaller batches."
+_FILE_NAME = re.compile(r"[^.\0\\][^\0\\]{0,199}")
 
 Send = Callable[[str, Any], None]
-"""To the driver: `started`, `point`, `logged`, `warning`, `checkpoint` or `weights`, and what goes with it."""
+"""Sends the driver a message, as a kind and a payload:
+
+    started                 the id of the trial's process
+    point                   a `Point` that the trial has reported
+    logged                  a list of the points that the objective has logged to MLflow itself
+    warning                 a text for the user
+    checkpoint, weights     bytes to store
+"""
 
 
-class TimedOut(BaseException):
-    pass
+def send_nowhere(kind: str, payload: Any) -> None:
+    """Drop a message, where no driver listens."""
 
 
-def timed_out(seconds: float) -> TrialResult:
-    error = f"Ran past trial.timeout={seconds:g} seconds. Raise the limit, or train for less."
-    return TrialResult("failed", error=error, started=time.time() - seconds, seconds=seconds)
-
-
-def numbers_of(metrics: Any, origin: str) -> dict[str, float]:
+def _as_floats(metrics: Any, origin: str) -> dict[str, float]:
+    """Return the objective's metrics as plain floats, or raise an error that names their `origin`."""
     if not isinstance(metrics, Mapping) or not metrics:
         raise TypeError(f'{origin} must be a dict of scores, such as {{"score": 0.9}}, not {metrics!r:.80}')
-    found = {}
+    floats = {}
     for name, value in metrics.items():
-        plain = value.item() if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1 else value
-        if not isinstance(plain, numbers.Real):
+        is_scalar_array = hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1
+        number = value.item() if is_scalar_array else value
+        if not isinstance(number, numbers.Real):
             raise TypeError(
                 f"{origin}: {name} must be a number, not {value!r:.80}. Keep anything else with trial.attach"
             )
-        found[str(name)] = float(plain)
-    return found
+        floats[str(name)] = float(number)
+    return floats
 
 
-def _read(path: Path | None) -> Any:
-    """Another launch in the workspace may have cleared it away since."""
-    with suppress(FileNotFoundError):
-        return path and codec.unpack(path.read_bytes())
+def _read_bundle(path: Path | None) -> Any:
+    """Return a stored checkpoint or fit, or None if there is none. Another launch may have cleared it away."""
+    if path is None:
+        return None
+    try:
+        return codec.unpack(path.read_bytes())
+    except FileNotFoundError:
+        return None
 
 
 class Running(Trial):
-    def __init__(self, spec: TrialSpec, send: Send = lambda *_: None) -> None:
-        self.seed, self.role, self.threads, self.gpus = spec.seed, spec.role, spec.threads, spec.gpus
-        self.spec, self.send = spec, send
+    """The `Trial` that an objective holds while it runs."""
+
+    def __init__(self, spec: TrialSpec, send: Send = send_nowhere) -> None:
+        self.seed = spec.seed
+        self.role = spec.role
+        self.threads = spec.threads
+        self.gpus = spec.gpus
+        self.spec = spec
         self.curve: list[Point] = []
         self.attachments: dict[str, bytes] = {}
-        self.stage = "fit"
-        self.pruned = self.resumed = self.evaluates_paused = False
-        self.pruner = copy.copy(spec.pruner)
-        self.steps: set[int] = set()
-        """At which it has reported the metric."""
+        self.stopped = False
+        """This is true once the search has pruned or paused the trial."""
+        self._send = send
+        self._pruner = copy.copy(spec.pruner)
+        self._stage = "fit"
+        self._just_restored = False
+        self._evaluates_paused_fit = False
+        self._steps_with_metric: set[int] = set()
 
     def report(self, step: int, metrics: Metrics) -> None:
+        """Add a point to the curve, and raise `Stop` if the search prunes or pauses the trial there."""
         if not isinstance(step, numbers.Real) or step < 0 or step != int(step):
             raise TypeError(f"trial.report(step, metrics): step must be a whole number from 0, not {step!r:.80}")
-        point = Point(int(step), numbers_of(metrics, "What trial.report is given"), time.time())
-        if self.resumed:  # a checkpoint that is saved before its step's report lacks that report
-            last, self.resumed = max((known.step for known in self.curve), default=-1), False
-            for missed in (known for known in self.spec.earlier if last < known.step < step):
-                self._add(missed)
+        point = Point(int(step), _as_floats(metrics, "What trial.report is given"), time.time())
+        if self._just_restored:
+            self._just_restored = False
+            self._add_missed_points(before=point.step)
         self._add(point)
 
-    def _add(self, point: Point) -> None:
-        if not self.pruned:
-            self.curve.append(point)
-            self.send("point", point)
-            self.steps.update([point.step] * (self.spec.metric in point.metrics))
-            self.pruned = self._pauses(len(self.steps)) or bool(self.pruner and self.pruner.prunes(point))
-        elif self.evaluates_paused:
-            return
-        if self.pruned:
-            raise Stop(paused=bool(self.spec.pause_at))
-
-    def _pauses(self, reports: int) -> bool:
-        return reports >= (self.spec.pause_at or math.inf)
-
     def attach(self, name: str, value: Any) -> None:
-        if not all(re.fullmatch(r"[^.\0\\][^\0\\]{0,199}", part) for part in name.split("/")):
+        """Keep a file, or arrays and plain data, with the trial's record."""
+        if not all(_FILE_NAME.fullmatch(part) for part in name.split("/")):
             raise ValueError(f"trial.attach: {name!r} must be a plain file name, or a path of such names")
         if isinstance(value, os.PathLike):
             self.attachments[name] = Path(value).read_bytes()
@@ -100,91 +102,151 @@ class Running(Trial):
             self.attachments[f"{name}.pack"] = codec.pack(value)
 
     def warn(self, message: str) -> None:
-        self.send("warning", str(message))
-
-    def _bundle(self, state: Any) -> bytes:
-        """What a trial has reported and attached so far belongs with its state."""
-        return codec.pack({"state": state, "curve": self.curve, "attachments": self.attachments, "stage": self.stage})
-
-    def _adopt(self, bundle: Mapping[str, Any]) -> Any:
-        self.attachments = bundle["attachments"] | self.attachments
-        for point in bundle["curve"][len(self.curve) :]:
-            self._add(Point(*point))
-        return bundle["state"]
+        """Send the user a warning."""
+        self._send("warning", str(message))
 
     def save(self, state: Any) -> None:
-        self.send("checkpoint", self._bundle(state))
+        """Send the driver a checkpoint to store."""
+        self._send("checkpoint", self._bundle(state))
 
     def restore(self) -> Any:
-        bundle = _read(self.spec.checkpoint)
-        if not bundle or bundle["stage"] != self.stage:
+        """Return the state that an earlier attempt saved in this stage, or None, and take over its curve."""
+        bundle = _read_bundle(self.spec.checkpoint)
+        if not bundle or bundle["stage"] != self._stage:
             return None
-        if self._pauses(len({step for step, metrics, _ in bundle["curve"] if self.spec.metric in metrics})):
-            return None  # of an attempt that got farther than this one may
-        self.resumed = True
+        reported_steps = {step for step, metrics, _ in bundle["curve"] if self.spec.metric in metrics}
+        if self._pauses_after(len(reported_steps)):
+            return None  # that attempt got farther than this one may
+        self._just_restored = True
         return self._adopt(bundle)
 
     def params(self, values: Mapping[str, Any]) -> Params:
-        files = {name: path for name, path in self.spec.files.items() if name in values or name not in self.spec.params}
-        return Params({**copy.deepcopy(dict(values)), **{name: str(path) for name, path in files.items()}})
+        """Return a copy of parameters for the objective, in which those that stand for files are local paths."""
+        params = Params(copy.deepcopy(dict(values)))
+        for name, path in self.spec.files.items():
+            if name in values or name not in self.spec.params:
+                params[name] = str(path)
+        return params
 
     def fitted(self, objective: Objective) -> Any:
-        """What `fit` returns, always through storage's form, so that a shared fit is the same as one's own."""
+        """Return the state that `fit` returns, from stored weights if there are any.
+
+        A new state is packed and unpacked too, so that a trial gets the same from its own fit as from a shared one.
+        """
         assert objective.fit is not None
-        if stored := _read(self.spec.weights):
+        if stored := _read_bundle(self.spec.weights):
             return self._adopt(stored)
         reseed(self.seed, self.threads)
         bundle = self._bundle(objective.fit(self.params(self.spec.fit_params), self))
-        if self.spec.shares_fit and not self.pruned:
-            self.send("weights", bundle)
+        if self.spec.shares_fit and not self.stopped:
+            self._send("weights", bundle)
         return codec.unpack(bundle)["state"]
 
     def run(self, objective: Objective) -> Any:
+        """Call the objective's `train`, or its `fit` and `evaluate`, and return what that returns."""
         if objective.train is not None:
             reseed(self.seed, self.threads)
             return objective.train(self.params(self.spec.params), self)
         assert objective.evaluate is not None
         state = self.fitted(objective)
-        self.stage, self.evaluates_paused = "evaluate", self.pruned and bool(self.spec.pause_at)
+        self._stage = "evaluate"
+        self._evaluates_paused_fit = self.stopped and bool(self.spec.pause_at)
         reseed(self.seed, self.threads)
         return objective.evaluate(self.params(self.spec.params), state, self)
 
+    def _add(self, point: Point) -> None:
+        """Add a point to the curve and send it, unless the trial has been stopped. Raise `Stop` if it is stopped."""
+        if self._evaluates_paused_fit:
+            return
+        if not self.stopped:
+            self.curve.append(point)
+            self._send("point", point)
+            if self.spec.metric in point.metrics:
+                self._steps_with_metric.add(point.step)
+            if self._pauses_after(len(self._steps_with_metric)) or (self._pruner and self._pruner.prunes(point)):
+                self.stopped = True
+        if self.stopped:
+            raise Stop(paused=bool(self.spec.pause_at))
+
+    def _add_missed_points(self, before: int) -> None:
+        """Add the earlier attempt's points that the checkpoint lacks, as it was saved before they were reported."""
+        last_step = max((point.step for point in self.curve), default=-1)
+        for point in self.spec.earlier:
+            if last_step < point.step < before:
+                self._add(point)
+
+    def _pauses_after(self, reports: int) -> bool:
+        """Return whether the trial is to pause once it has reported its metric so many times."""
+        return reports >= (self.spec.pause_at or math.inf)
+
+    def _bundle(self, state: Any) -> bytes:
+        """Pack a state together with what the trial has reported and attached so far."""
+        return codec.pack({"state": state, "curve": self.curve, "attachments": self.attachments, "stage": self._stage})
+
+    def _adopt(self, bundle: Mapping[str, Any]) -> Any:
+        """Take over the curve and the attachments of an unpacked bundle, and return its state."""
+        self.attachments = bundle["attachments"] | self.attachments
+        for point in bundle["curve"][len(self.curve) :]:
+            self._add(Point(*point))
+        return bundle["state"]
+
 
 def execute(objective: Objective, spec: TrialSpec, send: Send, unforeseen: Mapping[str, str]) -> TrialResult:
-    """`unforeseen` fills as the trial imports files that its key lacks. What it stores then, no other trial may use."""
+    """Run one trial in this process and return its result, also if the objective raises.
 
-    def guarded(kind: str, payload: Any) -> None:
+    `unforeseen` fills as the trial imports files that its key lacks. From then on it stores no weights or checkpoints,
+    because other trials would take them for those of the key.
+    """
+
+    def send_unless_unkeyed(kind: str, payload: Any) -> None:
         if not (unforeseen and kind in ("weights", "checkpoint")):
             send(kind, payload)
 
-    trial = Running(spec, guarded)
-    about = {**versions(), "threads": spec.threads, "gpus": spec.gpus}
-    result = TrialResult("complete", curve=trial.curve, started=time.time(), environment=about)
+    trial = Running(spec, send_unless_unkeyed)
+    environment = {**versions(), "threads": spec.threads, "gpus": spec.gpus}
+    result = TrialResult("complete", curve=trial.curve, started=time.time(), environment=environment)
+    if not (spec.gpus and cards.unusable(ask_driver=False)):
+        _call_objective(objective, trial, result)
+    if spec.gpus:
+        _record_gpu_use(result)
+    result.seconds = time.time() - result.started
+    if result.state == "complete":
+        result.attached = trial.attachments
+    if unforeseen:
+        result.environment[UNFORESEEN] = dict(unforeseen)
+    return result
+
+
+def _call_objective(objective: Objective, trial: Running, result: TrialResult) -> None:
+    """Call the objective, and put its metrics or its error into the result."""
     try:
-        if not (spec.gpus and cards.unusable(ask_driver=False)):
-            result.metrics = numbers_of(trial.run(objective), "What the objective returns")
+        result.metrics = _as_floats(trial.run(objective), "What the objective returns")
     except Stop:
         pass
     except (Exception, SystemExit) as error:
-        result.state, result.error = "failed", f"{type(error).__name__}: {error}".strip().removesuffix(":")[:2000]
-        if isinstance(error, MemoryError) or re.search(r"out of memory|can't allocate memory", str(error), re.I):
-            result.error = f"{OUT_OF_MEMORY}. {LESS_MEMORY} ({result.error.splitlines()[0][:200]})"
+        result.state = "failed"
+        result.error = _describe_error(error)
         result.log = traceback.format_exc()[-20_000:]
-    if trial.pruned:
-        result.state, result.error, result.metrics = "pruned", "", result.metrics if spec.pause_at else {}
-    if spec.gpus and (reason := cards.unusable(ask_driver=True)):
-        result.state, result.error, result.metrics = "failed", reason, {}
-    elif spec.gpus and result.state != "failed":
+    if trial.stopped:
+        result.state = "pruned"
+        result.error = ""
+        if not trial.spec.pause_at:
+            result.metrics = {}
+
+
+def _describe_error(error: BaseException) -> str:
+    """Return an error as its type and message, with a remedy if memory ran out."""
+    text = f"{type(error).__name__}: {error}".strip().removesuffix(":")[:2000]
+    if isinstance(error, MemoryError) or re.search(r"out of memory|can't allocate memory", str(error), re.I):
+        return f"{OUT_OF_MEMORY}. {LESS_MEMORY} ({text.splitlines()[0][:200]})"
+    return text
+
+
+def _record_gpu_use(result: TrialResult) -> None:
+    """Note which GPU a trial used. Fail the trial if torch could not use the GPU that it was given."""
+    if reason := cards.unusable(ask_driver=True):
+        result.state = "failed"
+        result.error = reason
+        result.metrics = {}
+    elif result.state != "failed":
         result.environment |= cards.used()
-    result.seconds = time.time() - result.started
-    result.attached = trial.attachments if result.state == "complete" else {}
-    result.environment |= {UNFORESEEN: dict(unforeseen)} if unforeseen else {}
-    return result
-
-
-def with_logged(result: TrialResult, send: Send) -> TrialResult:
-    attached, dropped = own_mlflow.receiver().take()
-    result.attached |= attached
-    for message in dropped:
-        send("warning", message)
-    return result

@@ -1,4 +1,4 @@
-"""The actor that runs trials."""
+"""The Tune actor that runs trials. It runs none of the user's code itself, but follows a trial process."""
 
 import os
 import shutil
@@ -8,140 +8,146 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import ray
+from ray import tune
 
-from sweeper import storage
-from sweeper.cluster.connection import restore_home
-from sweeper.execution import cards
-from sweeper.execution.isolation import Apart, Setting
-from sweeper.execution.mailbox import Message
-from sweeper.execution.process import uncollected
-from sweeper.records import Slot, TrialResult, TrialSpec
+from sweeper.execution.file_server import download
+from sweeper.execution.isolation import IsolatedRunner, Message
+from sweeper.execution.settings import TrialSettings
+from sweeper.records import TrialSpec
 
-with uncollected():  # a launch's first trial waits for this
-    from ray import tune
+WORKER_VARIABLE = "SWEEPER_WORKER"  # tells a trial the process id of its Ray worker
+STEP_SECONDS = 1.0  # the longest that the driver waits for a running trial's points
+SHORTEST_IDLE_STEP = 0.02
 
-WORKER = "SWEEPER_WORKER"  # the id of the Ray worker that a trial's process belongs to, though it is no child of it
-POINTS_A_SECOND = 50
-TURN_SECONDS = 0.5  # after which a worker begins no further trial of those that came together
+T = TypeVar("T")
+
+
+class Opaque(Generic[T]):
+    """A value in a Tune config or result. Tune would otherwise flatten it, copy it, log it and keep it to the end."""
+
+    def __init__(self, value: T) -> None:
+        self._value: T | None = value
+
+    def __deepcopy__(self, memo: Any) -> "Opaque[T]":
+        return self
+
+    def __repr__(self) -> str:
+        return "opaque"
+
+    def take(self) -> T | None:
+        """Return the value and let go of it. Later calls return None."""
+        value = self._value
+        self._value = None
+        return value
 
 
 @dataclass(frozen=True)
 class Driver:
-    """What every worker must know of the launch."""
+    """Where the driver is, and how to get its files."""
 
-    node: str
+    node_id: str
     folder: Path
-    mailbox: Any
-    setting: Setting
+    file_server: Any
+    """This is None on a private Ray, which has only the driver's node."""
 
 
-class Parcel:
-    """Carries a spec or a result through Tune, which would otherwise flatten, copy, log and keep it."""
+@dataclass(frozen=True)
+class Assignment:
+    """One trial, with all that a worker needs in order to run it."""
 
-    def __init__(self, content: Any) -> None:
-        self.content = content
-
-    def __deepcopy__(self, memo: Any) -> "Parcel":
-        return self
-
-    def __repr__(self) -> str:
-        return "parcel"
-
-    def take(self) -> Any:
-        content, self.content = self.content, None
-        return content
+    spec: TrialSpec
+    timeout: float | None
+    settings: TrialSettings
+    driver: Driver
 
 
 class Worker(tune.Trainable):
-    """A Tune trial is one step of an actor that stays. The actor runs none of the user's code itself."""
+    """Runs the trial in `config["assignment"]`, and returns its messages step by step.
+
+    After the trial's result, further steps only wait. The driver stops the Tune trial when it has another for the
+    actor, because Tune would end an actor that has no trial, and a new one takes seconds to start.
+    """
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
-        return config["request"].content if "request" in config else None
+        """Request one bundle, so that all of a trial's GPUs are on one node."""
+        if "resources" not in config:
+            return None
+        return tune.PlacementGroupFactory([config["resources"]])
 
     def setup(self, config: dict[str, Any]) -> None:
-        restore_home()
-        driver, share = config["driver"].content, config["share"].content
-        self.mailbox, setting = driver.mailbox, replace(driver.setting, threads=share.threads)
-        os.environ.update({} if share.gpus else cards.HIDDEN)  # Ray leaves them in view
-        self.beside_driver = ray.get_runtime_context().get_node_id() == driver.node
-        self.folder = Path(tempfile.gettempdir()) / f"sweeper-files-{uuid.uuid4().hex}"
-        self.copied: set[Path] = set()
-        self.waiting: list[Message] = []
-        self.posted = 0.0
-        """When the mailbox got the last message that the driver must have before a result."""
-        self.allowance, self.checked = float(POINTS_A_SECOND), time.monotonic()
-        if self.beside_driver:
-            with suppress(OSError):
-                os.chdir(driver.folder)
-        else:
-            setting = replace(setting, source=setting.source.mirrored(self.folder / "code"))
-        os.environ[WORKER] = str(os.getpid())
-        self.apart = Apart(setting, _without_ray)
+        """Prepare the actor, once for all its trials."""
+        os.environ[WORKER_VARIABLE] = str(os.getpid())
+        self._node_id = ray.get_runtime_context().get_node_id()
+        self._runner: IsolatedRunner | None = None
+        self._folder = Path(tempfile.gettempdir()) / f"sweeper-files-{uuid.uuid4().hex}"
+        self._inputs: dict[Path, Path] = {}
+        """These are the local copies of input files, which later trials use too."""
+        self._trial_files: list[Path] = []
+        """These are the local copies of the last trial's weights and checkpoint."""
+        self._last_busy = time.monotonic()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """Accept the next trial. If the driver has cancelled the last one, end that first."""
+        if self._runner and self._runner.busy:
+            self._runner.close()
         return True
 
-    def _local(self, path: Path) -> Path:
-        """Files cross only where the worker is on another node."""
-        if self.beside_driver:
-            return path
-        if path not in self.copied:
-            for member in ray.get(self.mailbox.listing.remote(path)):
-                with storage.replacing(storage.below(self.folder, member), durable=False) as file:
-                    while chunk := ray.get(self.mailbox.read.remote(member, file.tell())):
-                        file.write(chunk)
-            self.copied.add(path)
-        return storage.below(self.folder, path)
-
-    def _send(self, slot: Slot, kind: str, payload: Any) -> None:
-        self.waiting.append((slot, kind, payload))
-        now = time.monotonic()
-        self.allowance = min(POINTS_A_SECOND, self.allowance + POINTS_A_SECOND * (now - self.checked))
-        self.checked = now
-        if kind != "point" or self.allowance >= 1:  # a tight loop's points travel in batches
-            self.allowance -= kind == "point"
-            posted, self.waiting = self.mailbox.post.remote(self.waiting), []
-            if kind != "point":  # the driver must have it before it hears that the trial ended, or died
-                self.posted = ray.get(posted)
-
     def step(self) -> dict[str, Any]:
-        """The last result goes back through Tune. The driver takes back the trials that did not begin in time."""
-        specs, timeout = self.config["parcel"].take()  # Tune sends the config back with the result
-        deadline = time.monotonic() + TURN_SECONDS
-        for spec in specs:
-            result = self._run(spec, timeout)
-            if spec is specs[-1] or result.state == "failed" or time.monotonic() > deadline:
-                break
-            self.waiting.append((spec.slot, "result", result))  # it goes with the word that the next has started
-        return {"done": True, "parcel": Parcel((result, spec.slot, self.posted))}
-
-    def _run(self, spec: TrialSpec, timeout: float | None) -> TrialResult:
-        once = [path for path in (spec.weights, spec.checkpoint) if path and not self.beside_driver]
-        spec.files = {name: self._local(path) for name, path in spec.files.items()}
-        spec.weights, spec.checkpoint = (path and self._local(path) for path in (spec.weights, spec.checkpoint))
-        result = self.apart.run(spec, lambda kind, payload: self._send(spec.slot, kind, payload), timeout)
-        if ended := [message for message in self.waiting if message[1] == "result"]:
-            self.posted = ray.get(self.mailbox.post.remote(ended))
-        self.waiting.clear()
-        for path in once:
-            self.copied.remove(path)
-            storage.below(self.folder, path).unlink(missing_ok=True)
-        return result
+        """Start the trial if this is its first step, and return the messages that it has sent since the last."""
+        assignment = self.config["assignment"].take()
+        if assignment:
+            self._start(assignment)
+        return {"messages": Opaque(self._next_messages()), "node_id": self._node_id}
 
     def cleanup(self) -> None:
-        self.apart.close()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        """End the trial processes, and remove the files that were copied here."""
+        if self._runner:
+            self._runner.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
 
+    def _start(self, assignment: Assignment) -> None:
+        """Start a trial, first copying its code and files if the driver is on another node."""
+        spec = assignment.spec
+        is_remote = assignment.driver.node_id != self._node_id
+        if self._runner is None:
+            settings = assignment.settings
+            if is_remote:
+                settings = replace(settings, source=settings.source.mirrored(self._folder / "code"))
+            else:
+                with suppress(OSError):
+                    os.chdir(assignment.driver.folder)
+            self._runner = IsolatedRunner(settings)
+        if is_remote:
+            self._download_files(spec, assignment.driver.file_server)
+        self._runner.start(spec, assignment.timeout)
 
-def _without_ray() -> None:
-    """A forked process lacks the threads that Ray's calls wait for."""
+    def _download_files(self, spec: TrialSpec, server: Any) -> None:
+        """Point a spec at local copies of its input files, weights and checkpoint."""
+        for path in self._trial_files:
+            path.unlink(missing_ok=True)
+        for path in spec.files.values():
+            if path not in self._inputs:
+                self._inputs[path] = download(server, path, self._folder)
+        spec.files = {name: self._inputs[path] for name, path in spec.files.items()}
+        if spec.weights:
+            spec.weights = download(server, spec.weights, self._folder)
+        if spec.checkpoint:
+            spec.checkpoint = download(server, spec.checkpoint, self._folder)
+        self._trial_files = [path for path in (spec.weights, spec.checkpoint) if path]
 
-    def refuse(*_: Any, **__: Any) -> None:
-        raise RuntimeError("A trial runs in a process of its own, which cannot call Ray.")
-
-    for name in ("get", "put", "wait", "get_actor"):
-        setattr(ray, name, refuse)
+    def _next_messages(self) -> list[Message]:
+        """Wait for the trial's messages. With no trial, wait a moment that grows with the time spent idle."""
+        if self._runner is None or not self._runner.busy:
+            idle_seconds = time.monotonic() - self._last_busy
+            time.sleep(min(STEP_SECONDS, SHORTEST_IDLE_STEP + idle_seconds / 4))
+            return []
+        messages = self._runner.poll(STEP_SECONDS)
+        self._last_busy = time.monotonic()
+        if messages and messages[-1][0] == "input":  # nobody is at a worker's keyboard
+            messages.pop()
+            self._runner.answer("")
+        return messages

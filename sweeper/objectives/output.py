@@ -1,4 +1,4 @@
-"""What the user's code prints in the launching process: it goes to standard error, and into the trial's log."""
+"""What the user's code prints: it stays off standard output, which carries `--json`, and goes into trials' logs."""
 
 import io
 import sys
@@ -9,56 +9,42 @@ from typing import IO, Any
 LOG_BYTES = 50_000
 
 
-class _Tee(io.RawIOBase):
-    """One for the whole process, since logging handlers hold on to the first stream that they meet."""
+class _Forwarder(io.RawIOBase):
+    """A binary stream that writes to a text stream, and that the user's code can wrap or close without harm to it."""
 
     name = "<stderr>"
 
-    def __init__(self) -> None:
-        self.target: IO[str] = sys.stderr
-        self.log = bytearray()
+    def __init__(self, target: IO[str]) -> None:
+        self._target = target
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        self.log += data
-        if len(self.log) > 2 * LOG_BYTES:
-            del self.log[:-LOG_BYTES]
-        if not self.target.closed:
-            self.target.write(bytes(data).decode(errors="replace"))
-            self.target.flush()
+        if not self._target.closed:
+            self._target.write(bytes(data).decode(errors="replace"))
+            self._target.flush()
         return len(data)
 
     def fileno(self) -> int:
-        return self.target.fileno()
+        return self._target.fileno()
 
     def isatty(self) -> bool:
-        return not self.target.closed and self.target.isatty()
+        return not self._target.closed and self._target.isatty()
 
     def close(self) -> None:
-        """A wrapper that the user's code puts around it would close it for all later trials."""
-
-
-_tee = _Tee()
-_depth = 0
+        """Stay open, since a logging handler that was set up during an import goes on using this stream."""
 
 
 @contextmanager
-def captured() -> Iterator[bytearray]:
-    global _depth
-    if not _depth:
-        _tee.target = sys.stderr
-    _tee.log, _depth = bytearray(), _depth + 1
-    stream = io.TextIOWrapper(_tee, "utf-8", "backslashreplace", write_through=True)
-    try:
-        with redirect_stdout(stream), redirect_stderr(stream):
-            yield _tee.log
-    finally:
-        _depth -= 1
+def captured() -> Iterator[None]:
+    """Send all that is printed to standard error."""
+    stream = io.TextIOWrapper(_Forwarder(sys.stderr), "utf-8", "backslashreplace", write_through=True)
+    with redirect_stdout(stream), redirect_stderr(stream):
+        yield
 
 
-def as_log(content: bytes | bytearray) -> str:
-    """The end of it, with only the last state of each progress bar."""
+def as_log(content: bytes) -> str:
+    """Return the end of what was printed as text, with only the last state of each progress bar."""
     lines = content[-LOG_BYTES:].decode(errors="replace").split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)

@@ -12,7 +12,6 @@ import secrets
 import shutil
 import tempfile
 import threading
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,174 +21,170 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from sweeper import codec, storage
+from sweeper.objectives.logged_runs import Logged, LoggedRuns
 from sweeper.records import LOGGED, Point
 from sweeper.trial import Trial
 
 URI = "MLFLOW_TRACKING_URI"
+REGISTRY_URI = "MLFLOW_REGISTRY_URI"
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 MOST_BYTES = 200e6  # of a trial's artifacts
-_EXPERIMENT = {"experiment_id": "0", "name": "sweeper", "lifecycle_stage": "active"}
-_SINGLE = {"runs/log-metric": "metrics", "runs/log-parameter": "params", "runs/set-tag": "tags"}
+MOST_WARNINGS = 3
+_VALUES_ATTACHMENT = f"{LOGGED}.pack"
+_ONLY_LOGGING = "In a trial, MLflow only logs to that trial's run. To use a store, call mlflow.set_tracking_uri."
+
+
+class _Handler(BaseHTTPRequestHandler):
+    """Passes every HTTP request to a receiver."""
+
+    def __init__(self, receiver: "Receiver", *args: Any) -> None:
+        self._receiver = receiver
+        super().__init__(*args)
+
+    def _respond(self) -> None:
+        """Read the request, and write the receiver's response."""
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, content = self._receiver.respond(self.command, self.path, body, dict(self.headers))
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _respond
+
+    def log_message(self, *_: Any) -> None:
+        """Print nothing."""
 
 
 class Receiver:
+    """The stand-in server. It collects what one trial at a time logs."""
+
     def __init__(self) -> None:
-        self.folder = Path(tempfile.gettempdir()) / f"sweeper-logged-{uuid.uuid4().hex}"
-        self.server = ""
-        self._token, self._lock = secrets.token_hex(16), threading.Lock()
-        self._known: dict[str, dict[str, Any]] = {}
-        self._begin()
-        receiver = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def answer(self) -> None:
-                sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                status, content = receiver._serve(self.command, self.path, sent, dict(self.headers))
-                self.send_response(status)
-                self.send_header("Content-Length", str(len(content)))
-                self.end_headers()
-                self.wfile.write(content)
-
-            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer
-
-            def log_message(self, *_: Any) -> None:
-                pass
-
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._folder = Path(tempfile.gettempdir()) / f"sweeper-logged-{uuid.uuid4().hex}"
+        self._runs = LoggedRuns(self._folder)
+        self._points_seen = 0
+        self._real_server = ""
+        self._token = secrets.token_hex(16)  # keeps the machine's other users out
+        self._lock = threading.Lock()
+        server = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_Handler, self))
         threading.Thread(target=server.serve_forever, args=(3600,), name="own-mlflow", daemon=True).start()
         self.uri = f"http://127.0.0.1:{server.server_port}/{self._token}"
-        atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
+        atexit.register(shutil.rmtree, self._folder, ignore_errors=True)
 
-    def _begin(self) -> None:
-        self._logged: dict[str, Any] = {"points": [], "params": {}, "tags": {}}
-        self._shown = 0
+    def variables(self) -> dict[str, str]:
+        """Return the environment variables that send a process's MLflow calls here."""
+        configured = os.environ.get(URI, "")
+        if configured != self.uri:
+            self._real_server = configured.rstrip("/")
+        no_proxy = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+        found = {**QUIET, URI: self.uri, "no_proxy": f"{no_proxy},127.0.0.1".lstrip(",")}
+        if self._real_server:
+            found[REGISTRY_URI] = os.environ.get(REGISTRY_URI, self._real_server)
+        return found
 
-    def _serve(self, method: str, address: str, sent: bytes, headers: dict[str, str]) -> tuple[int, bytes]:
+    def respond(self, method: str, address: str, body: bytes, headers: dict[str, str]) -> tuple[int, bytes]:
+        """Return the status and the content that answer an HTTP request of MLflow's client."""
         if not address.startswith(f"/{self._token}/"):
             return 403, b"{}"
         address = address.removeprefix(f"/{self._token}")
         path, _, query = address.partition("?")
-        body = json.loads(sent) if sent.startswith(b"{") and "artifacts" not in path else dict(parse_qsl(query))
+        is_json = body.startswith(b"{") and "artifacts" not in path
+        arguments = json.loads(body) if is_json else dict(parse_qsl(query))
         with self._lock:
-            answer = self._answer(path.partition("/mlflow/")[2], body)
+            answer = self._runs.answer(path.partition("/mlflow/")[2], arguments)
         if answer is not None:
             return 200, json.dumps(answer).encode()
-        if self.server.startswith("http"):  # such as loading a model that another run logged
-            import requests
+        if not self._real_server.startswith("http"):
+            return 404, json.dumps({"error_code": "ENDPOINT_NOT_FOUND", "message": _ONLY_LOGGING}).encode()
+        # Any other call, such as loading a model that another run logged, goes to the server that the user has set.
+        import requests
 
-            headers.pop("Host", None)
-            found = requests.request(method, self.server + address, data=sent, headers=headers, timeout=600)
-            return found.status_code, found.content
-        message = "In a trial, MLflow only logs to that trial's run. To use a store, call mlflow.set_tracking_uri."
-        return 404, json.dumps({"error_code": "ENDPOINT_NOT_FOUND", "message": message}).encode()
-
-    def _answer(self, call: str, body: dict[str, Any]) -> dict[str, Any] | None:
-        """None for what is not about the trial's own runs."""
-        if call.startswith("experiments/") and call != "experiments/search":
-            return {"experiment": _EXPERIMENT, "experiment_id": "0"}
-        if call in ("runs/create", "logged-models"):
-            return self._create(call, body)
-        model = call.split("/")[1] if call.startswith("logged-models/") else None
-        known = self._known.get(model or body.get("run_id") or body.get("run_uuid") or "")
-        if known is None:
-            return None
-        known["info"] |= {key: body[key] for key in ("status", "end_time") if key in body}
-        if not model:
-            self._log(known, {_SINGLE[call]: [body]} if call in _SINGLE else body)
-        shown = {key: known[key] for key in ("info", "data")}
-        return {"model": shown} if model else {"run": shown, "run_info": known["info"]}
-
-    def _create(self, call: str, body: dict[str, Any]) -> dict[str, Any]:
-        key, tags = uuid.uuid4().hex, {tag["key"]: tag.get("value", "") for tag in body.get("tags", ())}
-        name = body.get("run_name") or body.get("name") or tags.get("mlflow.runName") or key[:6]
-        prefix = f"{name}/" * (call == "logged-models" or "mlflow.parentRunId" in tags)
-        info = {"experiment_id": "0", "artifact_uri": (self.folder / prefix.replace("..", "_").lstrip("/")).as_uri()}
-        if call == "logged-models":
-            info |= {"model_id": (key := f"m-{key}"), "name": name, "status": "LOGGED_MODEL_PENDING"}
-        else:
-            info |= {"run_id": key, "run_uuid": key, "run_name": name, "status": "RUNNING", "lifecycle_stage": "active"}
-        known = self._known[key] = {"info": info, "data": {}, "prefix": prefix}
-        self._log(known, {"tags": body.get("tags", ())})
-        return {"model" if call == "logged-models" else "run": {"info": info, "data": known["data"]}}
-
-    def _log(self, run: dict[str, Any], batch: dict[str, Any]) -> None:
-        for kind in ("metrics", "params", "tags"):
-            for item in batch.get(kind, ()):
-                name = run["prefix"] + item["key"]
-                kept = {part: item[part] for part in ("key", "value", "step", "timestamp") if part in item}
-                run["data"][kind] = [*(old for old in run["data"].get(kind, ()) if old["key"] != item["key"]), kept]
-                if kind == "metrics":
-                    when = int(item.get("timestamp", 0)) / 1000 or time.time()
-                    self._logged["points"].append(Point(int(item.get("step", 0)), {name: float(item["value"])}, when))
-                elif not item["key"].startswith("mlflow."):
-                    self._logged[kind][name] = item.get("value", "")
-
-    def variables(self) -> dict[str, str]:
-        """What sends a process's calls here."""
-        bypass = f"{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))},127.0.0.1".lstrip(",")
-        if (given := os.environ.get(URI, "")) != self.uri:
-            self.server = given.rstrip("/")
-        registry = {"MLFLOW_REGISTRY_URI": os.environ.get("MLFLOW_REGISTRY_URI", self.server)} if self.server else {}
-        return {**QUIET, URI: self.uri, "no_proxy": bypass, **registry}
-
-    def hand_to(self, trial: Trial, with_points: bool) -> None:
-        """The same as `take`, for an objective that has a receiver of its own."""
-        self._logged["points"] *= with_points
-        attached, dropped = self.take()
-        for name, content in attached.items():
-            if name == f"{LOGGED}.pack":
-                trial.attach(LOGGED, codec.unpack(content))
-            else:
-                storage.write(file := self.folder / "handed", content, durable=False)
-                trial.attach(name, file)
-                file.unlink()
-        for message in dropped:
-            trial.warn(message)
+        headers.pop("Host", None)
+        response = requests.request(method, self._real_server + address, data=body, headers=headers, timeout=600)
+        return response.status_code, response.content
 
     def new_points(self) -> list[Point]:
+        """Return the points that have been logged since the last call."""
         with self._lock:
-            points, self._shown = self._logged["points"][self._shown :], len(self._logged["points"])
-        return list(points)
+            points = self._runs.logged.points[self._points_seen :]
+            self._points_seen += len(points)
+        return points
 
-    def take(self) -> tuple[dict[str, bytes], list[str]]:
-        """What was logged since the last call, as attachments; and warnings of artifacts too large to keep."""
+    def take(self, with_points: bool = True) -> tuple[dict[str, bytes], list[str]]:
+        """Return what was logged since the last call as attachments, and warnings of artifacts that are left out."""
         with self._lock:
-            logged = self._logged
-            self._begin()
-        attached, dropped, room = {f"{LOGGED}.pack": codec.pack(logged)} if any(logged.values()) else {}, [], MOST_BYTES
-        if self.folder.exists():
-            for file in sorted(storage.members(self.folder), key=lambda file: file.stat().st_size):
-                name = file.relative_to(self.folder).as_posix()
-                if (room := room - file.stat().st_size) >= 0:
-                    attached[f"{LOGGED}/{name}"] = file.read_bytes()
-                else:
-                    dropped.append(f"The artifact {name} is not kept: a trial keeps {MOST_BYTES / 1e6:.0f} MB of them.")
-            shutil.rmtree(self.folder, ignore_errors=True)
-        return attached, dropped[:3]
+            logged = self._runs.logged
+            self._runs.logged = Logged()
+            self._points_seen = 0
+        if not with_points:
+            logged.points = []
+        attachments, warnings = self._take_artifacts()
+        if logged != Logged():
+            attachments[_VALUES_ATTACHMENT] = codec.pack(vars(logged))
+        return attachments, warnings
+
+    def hand_to(self, trial: Trial, with_points: bool) -> None:
+        """Attach to a trial what `take` returns. This is for an objective that runs a receiver of its own."""
+        attachments, warnings = self.take(with_points)
+        for name, content in attachments.items():
+            if name == _VALUES_ATTACHMENT:
+                trial.attach(LOGGED, codec.unpack(content))
+            else:
+                file = self._folder / "handed"
+                storage.write(file, content, durable=False)
+                trial.attach(name, file)
+                file.unlink()
+        for warning in warnings:
+            trial.warn(warning)
+
+    def _take_artifacts(self) -> tuple[dict[str, bytes], list[str]]:
+        """Remove the logged artifacts. Return the smallest, up to `MOST_BYTES` in all, and warnings of the others."""
+        if not self._folder.exists():
+            return {}, []
+        attachments = {}
+        warnings = []
+        total_bytes = 0
+        for file in sorted(storage.members(self._folder), key=lambda file: file.stat().st_size):
+            name = file.relative_to(self._folder).as_posix()
+            total_bytes += file.stat().st_size
+            if total_bytes <= MOST_BYTES:
+                attachments[f"{LOGGED}/{name}"] = file.read_bytes()
+            else:
+                warnings.append(f"The artifact {name} is not kept: a trial keeps {MOST_BYTES / 1e6:.0f} MB of them.")
+        shutil.rmtree(self._folder, ignore_errors=True)
+        return attachments, warnings[:MOST_WARNINGS]
 
 
-receiver = functools.cache(Receiver)
-"""One a process, since a module may keep the address that it saw when it was imported."""
+@functools.cache
+def receiver() -> Receiver:
+    """Return this process's receiver. There is one, since a module may keep the address that it saw on import."""
+    return Receiver()
 
-_chosen: dict[str, str] = {}
+
+def variables(tracked: bool) -> dict[str, str]:
+    """Return the environment variables for the user's code. If `tracked`, they send its MLflow calls to `receiver`."""
+    return receiver().variables() if tracked else QUIET
 
 
 @contextmanager
-def redirected(code: str, tracked: bool, importing: bool = False) -> Iterator[None]:
-    """Around the user's code. A store that it names when imported holds for its trials, but not for the sweep."""
-    before = {name: os.environ.get(name) for name in (URI, "MLFLOW_REGISTRY_URI", "no_proxy")}
-    os.environ.update(receiver().variables() if tracked else QUIET)
-    given = os.environ.get(URI)
-    if code in _chosen:
-        os.environ[URI] = _chosen[code]
+def during_import(tracked: bool) -> Iterator[None]:
+    """Set `variables` while the driver imports the user's code. A store that the code names is not the sweep's."""
+    earlier = {name: os.environ.get(name) for name in (URI, REGISTRY_URI, "no_proxy")}
+    os.environ.update(variables(tracked))
     try:
         yield
     finally:
-        if importing and (own := os.environ.get(URI)) and own != given:
-            _chosen[code] = own
-        for name, value in before.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+        for name, value in earlier.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def redirected(code: str, tracked: bool, importing: bool = False) -> Any:
+    """Return `during_import(tracked)`."""
+    return during_import(tracked)

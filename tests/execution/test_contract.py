@@ -1,6 +1,5 @@
 """What holds for every executor. Each runs one sweep, whose cells are the kinds of trial below, in this order."""
 
-import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,9 +9,11 @@ import pytest
 import sweeper
 from tests.conftest import write
 from tests.processes import Command, alive
-from tests.tracking.test_mlflow import runs
+from tests.tracking.runs import Runs
 
-KINDS = """
+pytestmark = pytest.mark.integration
+
+OBJECTIVE = """
 import argparse, logging, os, signal, sys, warnings
 from pathlib import Path
 
@@ -133,33 +134,30 @@ def exits(params, trial):
     os.write(2, b"last words")
     os._exit(0)
 """
-ANYWHERE = ["meddles", "ruins", "looks", "prints", "logs", "greedy", "spawns"]
 FATAL = ["dies_once", "crashes", "exits"]
+KINDS = ["meddles", "ruins", "looks", "prints", "logs", "greedy", "spawns", *FATAL]
 
 
 @pytest.fixture(scope="module", params=["inline", "ray"])
 def swept(request, tmp_path_factory):
+    """Run one trial of each kind on an executor, and return the sweep's folder, results, rows and logs."""
+    folder = tmp_path_factory.mktemp(request.param)
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder := tmp_path_factory.mktemp(request.param))
-        write("kinds.py", KINDS)
-        kinds = ANYWHERE + FATAL * (request.param == "ray")
+        patch.chdir(folder)
+        write("kinds.py", OBJECTIVE)
         words = ["objective=kinds.py:train", "metric=score", "seeds=1", "resources.cpus=1", "resources.parallel=1"]
-        words += [f"runner={request.param}", "trial.retries=1"]
-        answer = Command("launch", *words, f"kind={','.join(kinds)}").answer(expect=1)
-        results = sweeper.load(answer.dir)
-        rows = results.trials.set_index("kind")
-        logs = {
-            kind: "".join(map(Path.read_text, answer.dir.glob(f"logs/cell{kinds.index(kind)}-*"))) for kind in kinds
-        }
-        return SimpleNamespace(
-            runner=request.param, folder=folder, answer=answer, results=results, rows=rows, logs=logs, kinds=kinds
-        )
+        words += [f"runner={request.param}", "trial.retries=1", f"kind={','.join(KINDS)}"]
+        answer = Command("launch", *words).answer(expect=1)
+    results = sweeper.load(answer.dir)
+    logs = {}
+    for cell, kind in enumerate(KINDS):
+        logs[kind] = "".join(path.read_text() for path in answer.dir.glob(f"logs/cell{cell}-*"))
+    return SimpleNamespace(folder=folder, results=results, rows=results.trials.set_index("kind"), logs=logs)
 
 
 def test_a_trial_cannot_change_the_next(swept):
     assert swept.rows.state[["meddles", "ruins", "looks"]].tolist() == ["complete", "failed", "complete"]
-    assert swept.results.attachment(swept.kinds.index("looks"), "leaked") == []
-    assert ("an inline run has no other" in swept.answer.text) == (swept.runner == "inline")
+    assert swept.results.attachment(KINDS.index("looks"), "leaked") == []
 
 
 def test_a_module_that_parses_arguments_gets_its_defaults(swept):
@@ -173,15 +171,16 @@ def test_whatever_is_printed_reaches_the_log(swept):
 
 
 def test_its_own_mlflow_calls_land_in_its_run(swept):
-    client, found = runs(f"sqlite:///{swept.folder}/sweeps/mlflow.db", "trial")
+    runs = Runs(f"sqlite:///{swept.folder}/sweeps/mlflow.db")
+    found = runs.at("trial")
     named = {run.info.run_name: run for run in found}
     run = named["kind=logs, seed 0"]
     assert run.data.params == {"kind": "logs", "seed": "0", "logged.kind": "mine", "extra": "7"}
     assert (run.data.metrics, run.data.tags["who"]) == ({"own loss": 2, "fold0/acc": 0.5, "score": 1}, "me")
-    assert [(m.step, m.value) for m in client.get_metric_history(run.info.run_id, "own loss")] == [(1, 3), (2, 2)]
-    assert [item.path for item in client.list_artifacts(run.info.run_id, "notes")] == ["notes/hello.txt"]
+    assert [(m.step, m.value) for m in runs.history(run, "own loss")] == [(1, 3), (2, 2)]
+    assert [item.path for item in runs.client.list_artifacts(run.info.run_id, "notes")] == ["notes/hello.txt"]
     assert [name for name, run in named.items() if "left" in run.data.params] == ["kind=meddles, seed 0"]
-    assert len(found) == len(swept.kinds)
+    assert len(found) == len(KINDS)
     assert not (swept.folder / "mlflow.db").exists()
 
 
@@ -193,19 +192,17 @@ def test_each_fault_costs_only_its_own_trial(swept):
     assert "Out of memory" in swept.rows.error["greedy"]
     calls = [line.split() for line in (swept.folder / "calls.txt").read_text().splitlines()]
     assert {tuple(call[1:]) for call in calls} == {(str(Path.home()), "1")}
-    assert len(calls) == len(swept.kinds) + len(FATAL) * (swept.runner == "ray")
-    if swept.runner == "ray":  # inline, a crash ends the launch
-        assert swept.rows.loc["dies_once", ["state", "score", "steps_reported"]].tolist() == ["complete", 2, 4]
-        assert "crashed (Segmentation fault). It was tried 2 times" in swept.rows.error["crashes"]
-        assert "exited with status 0" in swept.rows.error["exits"]
-        assert all("last words" in swept.logs[kind] for kind in ("crashes", "exits"))
-        assert "in crashes" in swept.logs["crashes"]
+    assert len(calls) == len(KINDS) + len(FATAL)
+    assert swept.rows.loc["dies_once", ["state", "score", "steps_reported"]].tolist() == ["complete", 2, 4]
+    assert "crashed (Segmentation fault). It was tried 2 times" in swept.rows.error["crashes"]
+    assert "exited with status 0" in swept.rows.error["exits"]
+    assert all("last words" in swept.logs[kind] for kind in ("crashes", "exits"))
+    assert "in crashes" in swept.logs["crashes"]
 
 
 def test_the_objective_is_not_imported_for_every_trial(swept):
-    """By the driver and by a spawned worker; inline after the two trials that change it, on Ray by the keeper."""
-    expected = 2 + 2 if swept.runner == "inline" else 2 + 1
-    assert len((swept.folder / "imports.txt").read_text().split()) == expected
+    """It is imported by the driver, by the fork server, and by the process that one trial spawns."""
+    assert len((swept.folder / "imports.txt").read_text().split()) == 3
 
 
 HANGS = """
@@ -222,14 +219,14 @@ def train(params, trial):
 
 
 @pytest.mark.parametrize("runner", ["inline", "ray"])
-def test_no_child_outlives_a_time_out(runner, launch, on_ray):
+def test_no_child_outlives_a_time_out(runner, launch, shared_ray):
     write("hangs.py", HANGS)
     words = ("objective=hangs.py:train", "x=0,1", "seeds=1", "trial.timeout=1")
-    answer = (launch if runner == "inline" else on_ray)(*words, expect=1)
+    answer = launch(*words, f"runner={runner}", expect=1)
     trials = sweeper.load(answer.dir).trials
     assert trials.state.tolist() == ["failed", "complete"]
     assert "trial.timeout=1" in trials.error[0]
     children = list(map(int, Path("children.txt").read_text().split()))
     assert len(children) == 2
-    assert not alive(psutil.Process(pid) for pid in children if os.path.exists(f"/proc/{pid}"))  # noqa: PTH110
+    assert not alive(psutil.Process(pid) for pid in children if psutil.pid_exists(pid))
     assert launch(*words, "--dry-run").json["trials"]["to_run"] == 1

@@ -1,3 +1,5 @@
+"""What each trial asks for, and how trials are packed on GPUs."""
+
 import itertools
 import math
 import random
@@ -7,7 +9,7 @@ import pytest
 
 from sweeper.execution import cards
 from sweeper.execution.packing import Packing
-from sweeper.execution.resources import Node
+from sweeper.execution.resources import Node, Share, share_for, shortfall
 from sweeper.planning import plan_sweep
 from sweeper.records import Slot
 from sweeper.trial import Checked, Objective
@@ -17,7 +19,7 @@ SMALL, LARGE = Node(32, 2, 500, "T4", 16), Node(32, 1, 500, "A100", 80)
 
 
 class Trials:
-    """A cell for each size in GB, and as many trials of them as are asked for."""
+    """A packing for a sweep with one cell for each size in GB, and an endless supply of its trials."""
 
     def __init__(self, sizes, *words, present=(SMALL,), addable=(), left=1000, local=False, order=None):
         objective = Objective(lambda *_: 0, check=lambda params, _: Checked(params, memory_gb=params["gb"]))
@@ -28,18 +30,29 @@ class Trials:
         self.specs = (self.plan.cells[c].base.trial(Slot(c, "final", n), n, {}) for n, c in enumerate(cells))
 
     def fill(self):
+        """Place trials until there is no room, and return them with their requests."""
         return list(iter(lambda: self.packing.next(lambda: next(self.specs, None)), None))
 
     def shares(self):
+        """Fill the GPUs, and return the type and the fraction of a GPU that each new trial got."""
         return [(share.card, share.gpus) for _, share in self.fill()]
 
 
+def test_trials_at_once_respect_cores_memory_and_gpus(toy):
+    assert Share(1, 0, 4).slots(Node(16, 0, 13)) == 3
+    assert Share(1, 0.4, 0).slots(Node(16, 2, 64)) == 4
+    assert Share(2, 0.25, 0).slots(Node(6, 2, 64)) == 3
+    assert shortfall(Share(1, 4, 0), [Node(8, 2, 9)] * 2) == "resources.gpus=4, but no node has more than 2"
+    assert share_for(plan_sweep([toy]), [Node(16, 0, 64)], local=True) == Share(4, 0, 0)
+    assert share_for(plan_sweep([toy, "seeds=50"]), [Node(16, 2, 64)], local=True) == Share(8, 1, 0)
+
+
 @pytest.mark.parametrize(("gb", "part", "count"), [(0.7, 0.125, 16), (2, 0.25, 8), (5, 0.5, 4), (9, 1, 2), (99, 1, 2)])
-def test_cards_are_divided_by_what_a_trial_needs(gb, part, count):
+def test_gpus_are_divided_by_what_a_trial_needs(gb, part, count):
     assert Trials([gb]).shares() == [(None, part)] * count
 
 
-def test_no_card_idles_while_another_is_shared():
+def test_no_gpu_idles_while_another_is_shared():
     assert Trials([0.7], left=2).shares() == [(None, 1)] * 2
     assert Trials([0.7], "resources.parallel=4").shares() == [(None, 0.5)] * 4
     assert Trials([0.7], present=[Node(8, 4, 99, None, 16)]).shares() == [(None, 0.5)] * 8
@@ -49,7 +62,7 @@ def test_on_one_machine_the_cores_follow_the_share():
     assert [spec.threads for spec, _ in Trials([0.7, 9], local=True, order=[1, 0]).fill()] == [16, 2]
 
 
-def test_mixed_sizes_on_mixed_cards():
+def test_mixed_sizes_on_mixed_gpus():
     shares = Trials([0.7, 20], present=[SMALL, LARGE], order=[1] * 3 + [0] * 40).shares()
     assert shares == [("A100", 0.5)] * 2 + [("T4", 0.125)] * 16
 
@@ -65,7 +78,7 @@ def test_a_large_trial_is_not_starved_by_small_ones():
     assert trials.shares() == [(None, 1)]
 
 
-def test_cards_without_a_kind_count_as_the_smallest():
+def test_gpus_without_a_kind_count_as_the_smallest():
     assert set(Trials([5], present=[Node(32, 1, 99, None, 80), SMALL]).shares()) == {(None, 0.5)}
 
 
@@ -79,7 +92,9 @@ def test_cards_without_a_kind_count_as_the_smallest():
     ],
 )
 def test_running_out_of_memory_earns_a_larger_share_while_there_is_one(words, expected):
-    trials, given, again = Trials([0.7], *words, present=[SMALL, LARGE]), [], True
+    trials = Trials([0.7], *words, present=[SMALL, LARGE])
+    given = []
+    again = True
     while again:
         spec, share = trials.packing.next(lambda: next(trials.specs))
         given.append((share.card, share.gpus))
@@ -87,7 +102,7 @@ def test_running_out_of_memory_earns_a_larger_share_while_there_is_one(words, ex
     assert given == expected
 
 
-def test_without_an_estimate_a_trial_has_a_card_until_its_cell_is_measured():
+def test_without_an_estimate_a_trial_has_a_gpu_until_its_cell_is_measured():
     trials = Trials([0])
     running = trials.fill()
     assert [share.gpus for _, share in running] == [1, 1]
@@ -114,29 +129,32 @@ def test_a_trial_that_waits_for_what_is_gone_or_outdone_asks_again():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_cards_are_never_overbooked_and_every_trial_runs(seed):
+def test_gpus_are_never_overbooked_and_every_trial_runs(seed):
     rng = random.Random(seed)
     order = rng.choices(range(4), k=60)
-    trials, running, ended = Trials([0.7, 3, 9, 30], present=[SMALL, LARGE], order=order), [], 0
-    while running := running + trials.fill():
+    trials = Trials([0.7, 3, 9, 30], present=[SMALL, LARGE], order=order)
+    running = trials.fill()
+    ended = 0
+    while running:
         for node in (SMALL, LARGE):
             assert sum(share.gpus for _, share in running if share.card == node.card) <= node.gpus
         assert all(share.card == "A100" for spec, share in running if spec.slot.cell == 3)
         trials.packing.release(running.pop(rng.randrange(len(running)))[0].slot)
+        running += trials.fill()
         ended += 1
     assert ended == 60
 
 
 @pytest.fixture
-def declared_card(here, monkeypatch):
+def declared_gpu(here, monkeypatch):
+    """Make `nvidia-smi` list one Tesla T4."""
     listing = 'case $1 in -L) echo "GPU 0: Tesla T4 (UUID: GPU-1)";; *) echo 15360;; esac'
     write("bin/nvidia-smi", f"#!/bin/sh\n{listing}\n").chmod(0o755)
     monkeypatch.setenv("PATH", str(here / "bin"), prepend=":")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")  # so that torch finds none on a machine with GPUs either
 
 
-def test_a_card_that_torch_cannot_use_fails_the_trial_and_is_not_recorded(declared_card, launch, tiny):
+def test_a_gpu_that_torch_cannot_use_fails_the_trial_and_is_not_recorded(declared_gpu, launch, tiny):
     assert (cards.names(), round(cards.smallest_gb(), 1)) == (["Tesla T4"], 16.1)
     words = ("model=tfidf", f"data={tiny / 'topics.csv'}", "eval.batches=1", "seeds=1")
     assert "given a GPU that it cannot use" in launch(*words, expect=1).text
@@ -150,7 +168,7 @@ def test_a_driver_that_is_too_old_is_named(monkeypatch):
     assert "too old for CUDA 13.0" in cards.unusable(ask_driver=True)
 
 
-def test_no_gpus_hides_the_cards_inline(declared_card, launch):
+def test_no_gpus_hides_the_gpus_inline(declared_gpu, launch):
     write("o.py", "import os\ndef train(p, t):\n    return {'score': len(os.environ['CUDA_VISIBLE_DEVICES'])}\n")
     assert (
         launch("objective=o.py:train", "seeds=1", "resources.gpus=0").json["cells"][0]["metrics"]["score"]["mean"] == 0

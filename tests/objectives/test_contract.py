@@ -29,6 +29,7 @@ staged = Objective(fit=train, evaluate=lambda params, state, trial: state)
 
 @pytest.fixture(params=["own.py:train", "own:train", "own.py:staged", "in memory"])
 def run(request, launch, monkeypatch, here):
+    """Return a function that launches the same code as one kind of objective, and returns its results."""
     write("own.py", CODE)
     write("lib/late.py", "SCALE = 1")
     write("table.txt", "10")

@@ -1,3 +1,5 @@
+"""Functions as objectives: their stages, failures, checkpoints, files and parameters."""
+
 import json
 import random
 from pathlib import Path
@@ -6,7 +8,6 @@ import numpy as np
 import pytest
 
 import sweeper
-from sweeper.execution.resources import Node, Share, share_for, shortfall
 from sweeper.planning import plan_sweep
 from tests.conftest import calls, write
 
@@ -129,10 +130,11 @@ def test_declared_files_are_keyed_by_content_and_found_beside_the_spec(launch):
 @pytest.mark.usefixtures("launch")
 def test_run_takes_a_plain_function_and_notices_what_it_closes_over():
     offset = np.array([1.0])
+    write("scratch.txt", "kept")
 
     def train(params, trial):
         trial.attach("array", offset)
-        trial.attach("notes.txt", write("scratch.txt", "kept"))
+        trial.attach("notes.txt", Path("scratch.txt"))
         return {"score": offset[0] * params["x"], "luck": random.random()}
 
     results = sweeper.run(train, grid={"x": range(1, 3)}, seeds=2, metric="score", **QUIET)
@@ -143,40 +145,6 @@ def test_run_takes_a_plain_function_and_notices_what_it_closes_over():
     assert sweeper.run(train, "x=1,2", seeds=2, metric="score", **QUIET).counts["ran"] == 0
     offset[0] = 3
     assert sweeper.run(train, "x=1,2", seeds=2, metric="score", **QUIET).cells.score.tolist() == [3, 6]
-
-
-def test_the_estimate_adds_up_what_the_objective_predicts(launch):
-    write(
-        "timed.py",
-        "from sweeper import Objective\nobjective = Objective(dict, estimate=lambda p, t: (p['x'], 2 * p['x']))\n",
-    )
-    found = launch("objective=timed.py:objective", "x=100,300", "seeds=2", "--dry-run", "--estimate").json["estimate"]
-    assert (found["seconds_low"], found["seconds_high"]) == pytest.approx((800, 1600), abs=1)
-    assert found["memory_gb"] > 0
-
-
-def test_the_estimate_on_ray_adds_its_start_and_the_drivers_share_of_a_full_machine(launch, monkeypatch):
-    write(
-        "timed.py", "from sweeper import Objective\nobjective = Objective(dict, estimate=lambda p, t: (1000, 1000))\n"
-    )
-    monkeypatch.setattr("sweeper.execution.estimate._import_seconds", lambda: 5)
-    for module in ("execution.estimate", "execution.resources"):
-        monkeypatch.setattr(f"sweeper.{module}.this_machine", lambda: Node(2, 0, 8))
-
-    def seconds(parallel):
-        arguments = "runner=ray", "seeds=2", "resources.cpus=1", f"resources.parallel={parallel}"
-        return launch("objective=timed.py:objective", *arguments, "--estimate").json["estimate"]["seconds_high"]
-
-    assert (seconds(1), seconds(2)) == pytest.approx((40 + 2000, 40 + 1075), abs=1)
-
-
-def test_trials_at_once_respect_cores_memory_and_cards(toy):
-    assert Share(1, 0, 4).slots(Node(16, 0, 13)) == 3
-    assert Share(1, 0.4, 0).slots(Node(16, 2, 64)) == 4
-    assert Share(2, 0.25, 0).slots(Node(6, 2, 64)) == 3
-    assert shortfall(Share(1, 4, 0), [Node(8, 2, 9)] * 2) == "resources.gpus=4, but no node has more than 2"
-    assert share_for(plan_sweep([toy]), [Node(16, 0, 64)], local=True) == Share(4, 0, 0)
-    assert share_for(plan_sweep([toy, "seeds=50"]), [Node(16, 2, 64)], local=True) == Share(8, 1, 0)
 
 
 def test_each_trial_gets_parameters_of_its_own(launch):
