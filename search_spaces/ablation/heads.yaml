@@ -1,12 +1,26 @@
 description: DistilBERT+MAML over layers × heads (Hu et al., Figure 6)
 params: {model: distilbert, learner: maml}
 metric: {compare: [test/acc, test/cov_score]}
+search: lr_steps
 grid:
   model.layers: [1, 2, 3, 4, 5, 6]
   model.heads: [1, 2, 3, 4, 6, 8, 12]
 presets:
+  paper:
+    search: none
+  # The layers stay frozen and the seeds share their training tasks, so that each text pair is encoded once.
   quick:
-    description: What DistilBERT's layers and heads carry before any training, read out by prototypes
-    params: {learner: proto, train.epochs: 0, eval.tasks: 2, eval.batches: 5, select.batches: 1}
+    description: DistilBERT's layers × heads, each with a head that is meta-trained and tuned
+    params:
+      learner: protomaml
+      model.train_layers: 0
+      train.shared_tasks: 30
+      train.tasks: 5
+      train.batches: 15
+      train.epochs: 2
+      select.batches: 2
+      eval.tasks: 10
+      eval.batches: 1
     grid: {model.heads: [1, 4, 12]}
+    search: {budget: 4}
     seeds: 9

@@ -1,7 +1,7 @@
 """The built-in objective: episodic few-shot trainers. Importing it does not import torch."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sweeper.fewshot.check import check
@@ -15,13 +15,20 @@ VERSION = 1
 
 
 def _lazy(module: str, name: str) -> Callable[..., Any]:
+    """Return a function of one of this package's modules, which is imported, with torch, on the first call."""
     return lambda *args: getattr(importlib.import_module(f"{__name__}.{module}"), name)(*args)
+
+
+def _default_preset(given: Mapping[str, Sequence[Any]]) -> str:
+    """Preview the built-in data sets, and train to the end on a user's own."""
+    is_built_in = all(str(name) in entries("data") for name in given.get("data", ()))
+    return "quick" if is_built_in else "full"
 
 
 objective = Objective(
     fit=_lazy("stages", "fit"),
-    evaluate=_lazy("stages", "evaluate"),
-    estimate=_lazy("stages", "estimate"),
+    evaluate=_lazy("evaluation", "evaluate"),
+    estimate=_lazy("timing", "estimate"),
     figures=_lazy("figures", "draw"),
     export=_lazy("exported", "export"),
     check=check,
@@ -29,7 +36,7 @@ objective = Objective(
     paths=("data", "model", "model.encoder", "model.vectors", "data.test"),
     classes=("learner",),
     names=lambda key: [*entries(key), "glove"],
-    preset=lambda given: "quick" if all(str(name) in entries("data") for name in given.get("data", ())) else "full",
+    preset=_default_preset,
     labels=LABELS,
     reuses_process=True,
     pauses=True,

@@ -1,98 +1,72 @@
-"""Which settings have any effect on a configuration."""
+"""Settings that have no effect on a configuration are left out of its key, and refused where a user sets them."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 from sweeper.errors import nearest
 from sweeper.fewshot.config import Config
 from sweeper.fewshot.defaults import chosen_learner, entries
-from sweeper.trial import Context
+from sweeper.fewshot.episodes import kind_of
+from sweeper.fewshot.families import family_of
+from sweeper.fewshot.families.base import EVAL_ADAPTATION, INNER_LOOP, SELECT_ADAPTATION, Unused
 
-ADAPTATION = ("lr", "steps", "optimizer", "adapt")
 
-
-def unused(config: Config, given: Mapping[str, Any], context: Context) -> dict[str, str]:
-    """The settings that have none, each with the reason."""
+def unused(config: Config, given: Mapping[str, Any]) -> dict[str, str]:
+    """Return the settings that have no effect, each with the first reason that applies to it."""
+    keys = list(config.flat())
+    groups = itertools.chain(
+        family_of(config).unused(given),
+        kind_of(config.episode).unused(config.model.name),
+        _unused_in_training(config, keys),
+        _unused_by_learner(config),
+        _unused_by_data(config),
+    )
     reasons: dict[str, str] = {}
-    keys = config.flat()
-
-    def drop(when: bool, reason: str, *names: str) -> None:
-        if when:
-            for key in keys:
-                if any(key == name or (name.endswith(".") and key.startswith(name)) for name in names):
-                    reasons.setdefault(key, reason)
-
-    model, family, learner, kind = config.model, config.model.family, chosen_learner(config), config.episode.kind
-    called, learns = f"model={model.name}", f"learner={config.learner}"
-    baseline = family in ("frozen", "tfidf")
-    selecting, testing = ([f"{stage}.{field}" for field in ADAPTATION] for stage in ("select", "eval"))
-    inner = ("train.inner_lr", "train.inner_steps")
-    drop(baseline, f"{called} is not trained", "learner", "learner.", "train.", "select.", "precision", *testing)
-    drop(
-        family == "matching",
-        f"{called} has no learner that adapts it",
-        "learner",
-        "learner.",
-        *inner,
-        *selecting,
-        *testing,
-    )
-    for name in config.own.keys() - learner.settings.keys() - {"source"}:
-        hint = nearest(f"learner.{name}", (f"learner.{known}" for known in learner.settings))
-        drop(True, f"{learns} has no such setting{f' ({hint})' * bool(hint)}", f"learner.{name}")
-    training = [key for key in keys if key.startswith("train.") and key != "train.epochs"]
-    drop(kind == "classify", "episode.kind=classify has no classes to train on beforehand; eval.lr and eval.steps "
-         "say how a model adapts to the examples", "train.", "select.", "model.dropout")  # fmt: skip
-    drop(kind == "classify", "episode.kind=classify scores every test text, among all classes", "episode.ways",
-         "episode.query", "eval.tasks", "eval.batches", "eval.adapt")  # fmt: skip
-    drop(family == "encoder" and not model.train_layers, "no layer of the encoder trains", "train.")
-    drop(not config.train.epochs, "nothing is trained", *training, *selecting, "select.tasks", "model.dropout")
-    drop(not learner.inner_loop, f"{learns} has no inner loop", *inner)
-    drop(not learner.selects_adapted(config), f"{learns} does not adapt while it trains", *selecting)
-    drop(not learner.adapts, f"{learns} does not adapt", *testing)
-
-    drop(
-        family not in ("transformer", "encoder", "frozen"),
-        f"{called} is not a trained transformer",
-        "model.layers",
-        "model.heads",
-    )
-    drop(family == "frozen" and context.format == 1, "a spec of format 1 leaves model=frozen whole; set format=2",
-         "model.layers", "model.heads")  # fmt: skip
-    drop(family == "frozen", "it was not set", *({"model.layers", "model.heads"} - given.keys()))
-    drop(family != "encoder", f"{called} is not model=encoder", "model.train_layers")
-    drop(family in ("classical", "tfidf"), f"{called} has no hub encoder", "model.encoder", "model.revision")
-    drop(family not in ("classical", "matching"), f"{called} has no word vectors", "model.vectors", "model.train_words")
-    drop(model.encoder is not None and family == "matching", "model.encoder takes the place of word vectors",
-         "model.vectors", "model.train_words", "model.pooling")  # fmt: skip
-    drop(model.encoder is None, "model.encoder is not set", "model.revision")
-    drop(family not in ("classical", "transformer", "encoder"), f"{called} has no dropout", "model.dropout")
-    drop(
-        family != "matching",
-        f"{called} is not a matching network",
-        "model.metric",
-        "model.fce",
-        "model.steps",
-        "model.scale",
-    )
-    drop(family not in ("matching", "encoder"), f"{called} is not a matching network or model=encoder",
-         "model.pooling", "model.normalize", "model.temperature")  # fmt: skip
-    drop(not model.fce, "model.fce=false has no processing steps", "model.steps")
-    drop(family == "matching" and model.metric == "cosine", "the cosine metric normalises anyway", "model.normalize")
-    drop(not baseline, f"{called} is not a training-free baseline, or has a learner", "model.head", "model.ridge")
-    drop(model.head != "ridge", "it needs model.head=ridge", "model.ridge")
-
-    one_class = kind == "one_class"
-    drop(not one_class, f"{called} runs N-way episodes; see episode.shots", "episode.support", "episode.draw")
-    drop(one_class, f"{called} runs one-class episodes; see episode.support", "episode.ways", "episode.shots")
-    data = config.data.name
-    drop(data != "acd", "only data=acd has two pools", "data.reference", "data.train_pool")
-    drop(not one_class, "N-way episodes have no reference", "data.reference")
-    drop(data in entries("data"), f"data={data} has no columns", "data.text", "data.label", "data.separator")
-    drop(data in entries("data") and not config.data.test, f"data={data} is not a file of yours", "data.encoding")
-    drop(data in ("huffpost", "acd") and kind != "classify", f"data={data} comes with its splits", "data.split_seed")
-    drop(kind != "classify", "it needs episode.kind=classify", "data.test")
-    named = ("data.test_classes", "data.val_classes")
-    drop(kind == "classify", "episode.kind=classify trains and tests on the same classes", *named)
-    drop(config.data.task == "missing_word", "missing words are split so that they share no sentence", *named)
+    for names, reason in groups:
+        sections = tuple(name for name in names if name.endswith("."))
+        for key in keys:
+            if key in names or key.startswith(sections):
+                reasons.setdefault(key, reason)
+    if config.model.encoder is None:
+        reasons.setdefault("model.revision", "model.encoder is not set")
     return reasons
+
+
+def _unused_in_training(config: Config, keys: list[str]) -> Unused:
+    """Yield the settings of training, if there is none."""
+    if not config.train.epochs:
+        training = [key for key in keys if key.startswith("train.") and key != "train.epochs"]
+        yield (*training, *SELECT_ADAPTATION, "select.tasks", "model.dropout"), "nothing is trained"
+
+
+def _unused_by_learner(config: Config) -> Unused:
+    """Yield the settings that the chosen learner does not read."""
+    learner, called = chosen_learner(config), f"learner={config.learner}"
+    known = [f"learner.{name}" for name in learner.settings]
+    for name in config.own.keys() - learner.settings.keys() - {"source"}:
+        reason = f"{called} has no such setting"
+        if hint := nearest(f"learner.{name}", known):
+            reason += f" ({hint})"
+        yield (f"learner.{name}",), reason
+    if not learner.inner_loop:
+        yield INNER_LOOP, f"{called} has no inner loop"
+    if not learner.selects_adapted(config):
+        yield SELECT_ADAPTATION, f"{called} does not adapt while it trains"
+    if not learner.adapts:
+        yield EVAL_ADAPTATION, f"{called} does not adapt"
+
+
+def _unused_by_data(config: Config) -> Unused:
+    """Yield the settings that the chosen data does not read."""
+    data = config.data
+    if data.name != "acd":
+        yield ("data.reference", "data.train_pool"), "only data=acd has two pools"
+    if data.name in entries("data"):
+        yield ("data.text", "data.label", "data.separator"), f"data={data.name} has no columns"
+        if not data.test:
+            yield ("data.encoding",), f"data={data.name} is not a file of yours"
+    if data.name in ("huffpost", "acd") and kind_of(config.episode).has_training_classes:
+        yield ("data.split_seed",), f"data={data.name} comes with its splits"
+    if data.task == "missing_word":
+        yield ("data.test_classes", "data.val_classes"), "missing words are split so that they share no sentence"

@@ -7,19 +7,25 @@ from sweeper.fewshot.episodes import draw
 from sweeper.fewshot.trainer import Trainer
 from sweeper.trial import Context, Params
 
+USUAL_ENCODER = {"distilbert": "distilbert", "bert": "bert", "bert_prompt": "bert", "frozen": "bert", "encoder": "bert"}
+
 
 def configured(params):
+    """Check some settings, and return their configuration and corpus."""
     checked = objective.check(Params(params), Context())
     config = stages.configure({**checked.params, **{name: str(path) for name, path in checked.files.items()}})
     return config, corpus.load(config.data.name)
 
 
 def tiny_params(tiny, model, **settings):
-    """`model` may be `name/architecture`. Keywords stand for dotted keys: `train__lr`."""
-    name, _, encoder = (model, "", "") if ":" in model else model.partition("/")
+    """Return the settings of a tiny model, named `name` or `name/architecture`. `train__lr` stands for `train.lr`."""
+    if ":" in model:  # a user's file.py:Class
+        name, encoder = model, ""
+    else:
+        name, _, encoder = model.partition("/")
     params = {"model": name, "data": str(tiny / "topics.csv")}
-    if encoder or name in ("distilbert", "bert", "bert_prompt", "frozen", "encoder"):
-        params["model.encoder"] = str(tiny / (encoder or ("distilbert" if name == "distilbert" else "bert")))
+    if encoder or name in USUAL_ENCODER:
+        params["model.encoder"] = str(tiny / (encoder or USUAL_ENCODER[name]))
     elif name in ("sn", "owp", "ca", "bica") or ":" in name:
         params["model.vectors"] = str(tiny / "vectors.txt")
     if name.startswith("matching"):
@@ -29,7 +35,7 @@ def tiny_params(tiny, model, **settings):
 
 @pytest.fixture
 def train(launch, tiny):
-    """A launch of a few steps."""
+    """Return a function that launches a model for a few steps."""
 
     def run(model, *more, expect=0):
         short = [] if model in ("frozen", "tfidf") else ["train.epochs=2", "train.batches=3", "select.batches=2"]
@@ -40,10 +46,12 @@ def train(launch, tiny):
 
 
 def mean(answer, name="test/acc"):
+    """Return the mean of a score in a launch's first cell."""
     return answer.json["cells"][0]["metrics"][name]["mean"]
 
 
 def gradients(trainer, episodes):
+    """Return the gradient of a batch's loss for each trained parameter."""
     trainer.optimizer.zero_grad(set_to_none=False)
     trainer.learner.backward(episodes)
     return [p.grad.clone() for p in trainer.model.parameters() if p.requires_grad]
@@ -51,14 +59,16 @@ def gradients(trainer, episodes):
 
 @pytest.fixture
 def build(tiny):
-    """A trainer in eval mode, and three episodes."""
+    """Return a function that builds a trainer, by default in evaluation mode, and draws three episodes."""
 
-    def make(model, double=False, device="cpu", **settings):
+    def make(model, double=False, device="cpu", evaluating=True, **settings):
         config, data = configured(tiny_params(tiny, model, **settings))
         trainer = Trainer(config, Texts.of(data), 0, device)
         if double:
             trainer.model.double()
-        trainer.model.eval()
-        return trainer, draw(data, config.episode, "test" if config.episode.kind == "classify" else "train", 3, 0)
+        if evaluating:
+            trainer.model.eval()
+        split = "train" if trainer.kind.has_training_classes else "test"
+        return trainer, draw(data, config.episode, split, 3, 0)
 
     return make

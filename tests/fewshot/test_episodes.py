@@ -8,7 +8,8 @@ from sweeper.fewshot import scores
 from sweeper.fewshot.config import EpisodeConfig
 from sweeper.fewshot.data import missing_words
 from sweeper.fewshot.data.corpus import SPLITS, Corpus, Labelled, split_classes
-from sweeper.fewshot.episodes import distinct, draw
+from sweeper.fewshot.episodes import draw
+from sweeper.fewshot.episodes.sampling import distinct
 from tests.fewshot.conftest import configured
 
 

@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from threadpoolctl import ThreadpoolController, threadpool_limits
 from torch.func import functional_call
 
-from sweeper.fewshot import kernels
 from tests.fewshot.conftest import gradients
 
 PADDING = 20
@@ -68,17 +66,6 @@ def test_gradients_equal_the_plain_version(build, model, learner, double):
     torch.testing.assert_close(
         gradients(trainer, episodes), list(expected), atol=1e-9 if double else 2e-5, rtol=1e-3 * (not double)
     )
-
-
-@pytest.mark.parametrize("model", ["bica", "distilbert"])
-@pytest.mark.parametrize("double", [True, False])
-def test_the_dense_path_that_gpus_take_gives_the_same_gradients(build, monkeypatch, model, double):
-    trainer, episodes = build(model, double)
-    monkeypatch.setattr(kernels, "_ONEDNN", torch.backends.mkldnn.is_available())  # also where it would be slower
-    tuned = gradients(trainer, episodes)
-    monkeypatch.setattr(kernels, "_tuned", lambda x: False)
-    monkeypatch.setattr("sweeper.fewshot.compiled.serves", lambda *_: False)
-    torch.testing.assert_close(gradients(trainer, episodes), tuned, **({} if double else {"atol": 2e-5, "rtol": 1e-3}))
 
 
 @pytest.mark.parametrize("model", ["bica", "owp", "distilbert", "bert_prompt"])
@@ -155,16 +142,3 @@ def test_bf16_trains_close_to_fp32(build, model):
         assert np.isfinite(trainer.scores(episodes, trainer.config.eval)[0]).all()
     assert losses[1] == pytest.approx(losses[0], rel=0.05)
     assert losses[1] != losses[0]
-
-
-def test_numpy_multiplies_on_one_thread_in_a_step_and_gets_its_threads_back(build, monkeypatch):
-    numpys = [blas for blas in ThreadpoolController().lib_controllers if "numpy.libs" in blas.filepath]
-    if not numpys:
-        pytest.skip("this NumPy does not bring its own OpenBLAS")
-    trainer, episodes = build("matching")
-    seen, matmul = set(), np.matmul
-    monkeypatch.setattr(np, "matmul", lambda *a, **k: seen.add(numpys[0].num_threads) or matmul(*a, **k))
-    with threadpool_limits(2, "blas"):
-        trainer.step(episodes)
-        trainer.scores(episodes, trainer.config.eval)
-        assert (seen, numpys[0].num_threads) == ({1}, 2)

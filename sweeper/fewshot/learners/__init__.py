@@ -1,4 +1,4 @@
-"""How a model is trained and scored. Each learner is one class in one file, and importing one does not import torch."""
+"""A learner trains and scores a model. Each is one class in one file, and importing one does not import torch."""
 
 import functools
 import importlib
@@ -11,20 +11,18 @@ from sweeper.fewshot.learners.base import Learner
 
 @functools.cache
 def built_in() -> dict[str, type[Learner]]:
-    """By name, which is that of the file. A file whose class has no `summary` offers none."""
-    modules = {
-        found.name: importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
-    }
-    return {
-        name: value
-        for name, module in modules.items()
-        for value in vars(module).values()
-        if isinstance(value, type) and value.__module__ == module.__name__ and vars(value).get("summary")
-    }
+    """Return the learners in this folder, each under its file's name. A class without a `summary` is not listed."""
+    learners = {}
+    for file in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{file.name}")
+        for value in vars(module).values():
+            if isinstance(value, type) and value.__module__ == module.__name__ and vars(value).get("summary"):
+                learners[file.name] = value
+    return learners
 
 
 def find(name: str, source: str | None = None) -> type[Learner]:
-    """A built-in learner, or the class of that name in the file `source`."""
+    """Return a built-in learner, or the class of that name in the file `source`."""
     if source:
         found: type[Learner] = user_code.load(source, name, Learner, "sweeper.Learner")
         return found

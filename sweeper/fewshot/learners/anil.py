@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Anil(Maml):
+    """The inner loop moves only the last layer; the outer loop trains everything."""
+
     summary = "MAML that adapts the head alone"
     unsuited: ClassVar[Mapping[str, str]] = {}
     copies = 9

@@ -4,31 +4,36 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from sweeper.fewshot.config import Config
-from sweeper.fewshot.learners.base import Ranges, log_range
+from sweeper.fewshot.episodes import kind_of
+from sweeper.fewshot.families import family_of
+from sweeper.fewshot.learners import base
 from sweeper.fewshot.learners.naive import Naive
 
 
 class Finetune(Naive):
+    """The model is trained as a naive one, and takes gradient steps only at test time."""
+
     summary = "The naive model, adapted to each test task"
     unsuited: ClassVar[Mapping[str, str]] = {}
     adapts = True
 
     @classmethod
     def defaults(cls, config: Config) -> dict[str, Any]:
-        slow = config.model.family == "encoder" and cls.selects_adapted(config)
-        return super().defaults(config) | ({"select.batches": max(1, 200 // config.eval.tasks)} if slow else {})
+        if cls.selects_adapted(config):
+            return super().defaults(config) | base.adapted_validation_defaults(config)
+        return super().defaults(config)
 
     @classmethod
-    def ranges(cls, config: Config) -> Ranges:
-        if config.episode.kind == "classify":
-            return {"eval.lr": log_range(1e-5, 1e-3), "eval.steps": {"low": 5, "high": 60}}
-        ends = {"transformer": (5e-6, 2e-4), "encoder": (1e-3, 1e-1)}.get(config.model.family, (1e-2, 1.0))
-        return super().ranges(config) | {"eval.lr": log_range(*ends), "eval.steps": {"low": 1, "high": 10}}
+    def ranges(cls, config: Config) -> base.Ranges:
+        if not kind_of(config.episode).has_training_classes:
+            return base.adaptation_only_ranges()
+        rates = base.log_range(*family_of(config).ranges.finetune_lr)
+        return super().ranges(config) | {"eval.lr": rates, "eval.steps": base.whole_range(1, 10)}
 
     @classmethod
     def selects_adapted(cls, config: Config) -> bool:
-        """Only a one-class model can answer before it has adapted."""
-        return config.episode.kind != "one_class"
+        """Adapt in validation where there is no reference, since the model cannot answer without it there."""
+        return not kind_of(config.episode).has_reference
 
     @classmethod
     def trains_as(cls, config: Config) -> str:

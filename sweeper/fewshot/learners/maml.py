@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sweeper.fewshot.config import Config
-from sweeper.fewshot.learners.base import Learner, Ranges, log_range
+from sweeper.fewshot.episodes import kind_of
+from sweeper.fewshot.families import family_of
+from sweeper.fewshot.learners import base
+from sweeper.fewshot.learners.base import Learner
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,37 +18,39 @@ if TYPE_CHECKING:
 
 
 class Maml(Learner):
-    """Minimises the query's loss after gradient steps on the support set, differentiating through those steps."""
+    """MAML minimises the queries' loss after gradient steps on the support set, differentiating through those steps."""
 
     summary = "Second-order MAML"
     unsuited: ClassVar[Mapping[str, str]] = {
         "classify": "with no other classes to meta-train on, it would be fine-tuning. Use finetune or protomaml"
     }
-    inner_loop = adapts = True
+    inner_loop = True
+    adapts = True
     second_order: ClassVar[bool] = True
     copies = 13
 
     @classmethod
     def defaults(cls, config: Config) -> dict[str, Any]:
-        if config.episode.kind == "classify":
+        if not kind_of(config.episode).has_training_classes:
             return {}
-        values: dict[str, Any] = {"eval.steps": max(config.eval.steps, config.train.inner_steps)}
-        if config.model.family != "transformer":  # Hu et al. test with the inner loop's optimiser and rate
-            values["eval.lr"] = config.train.inner_lr
-        if config.model.family == "encoder":
-            values["select.batches"] = max(1, 200 // config.eval.tasks)
-        return values
+        defaults: dict[str, Any] = {"eval.steps": max(config.eval.steps, config.train.inner_steps)}
+        if family_of(config).tests_with_inner_lr:
+            defaults["eval.lr"] = config.train.inner_lr
+        return defaults | base.adapted_validation_defaults(config)
 
     @classmethod
-    def ranges(cls, config: Config) -> Ranges:
-        if config.episode.kind == "classify":
-            return {"eval.lr": log_range(1e-5, 1e-3), "eval.steps": {"low": 5, "high": 60}}
-        by_family = {"transformer": (1e-4, 2e-2, 3), "encoder": (1e-3, 1e-1, 3)}
-        low, high, steps = by_family.get(config.model.family, (1e-2, 1.0, 5))
-        inner = {"train.inner_lr": log_range(low, high), "train.inner_steps": {"low": 1, "high": steps}}
-        return super().ranges(config) | inner
+    def ranges(cls, config: Config) -> base.Ranges:
+        if not kind_of(config.episode).has_training_classes:
+            return base.adaptation_only_ranges()
+        ends = family_of(config).ranges
+        return super().ranges(config) | {
+            "train.inner_lr": base.log_range(*ends.inner_lr),
+            "train.inner_steps": base.whole_range(*ends.inner_steps),
+        }
 
     def loss(self, tasks: Tasks) -> Tensor:
-        weights, train = self.start(tasks), self.config.train
+        train = self.config.train
+        weights = self.start(tasks)
         names = self.adapted(tasks, weights)
-        return tasks.query_loss(tasks.descend(weights, names, train.inner_lr, train.inner_steps, self.second_order))
+        adapted = tasks.descend(weights, names, train.inner_lr, train.inner_steps, self.second_order)
+        return tasks.query_loss(adapted)

@@ -1,11 +1,11 @@
-"""Episodic training of a matching network, which no `learner` changes."""
+"""A matching network is trained on episodes in one fixed way, which the setting `learner` does not change."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from sweeper.fewshot.config import AdaptConfig
-from sweeper.fewshot.episodes import Episodes
+from sweeper.fewshot.episodes import Episodes, kind_of
 from sweeper.fewshot.learners.base import Details, Learner
 
 if TYPE_CHECKING:
@@ -15,6 +15,8 @@ TEXTS_AT_ONCE = 2400
 
 
 class Metric(Learner):
+    """The network computes its own loss and answers from an episode, and nothing adapts."""
+
     copies = 1
 
     def backward(self, episodes: Episodes) -> Tensor:
@@ -23,8 +25,8 @@ class Metric(Learner):
         return loss.detach()
 
     def at_once(self, how: AdaptConfig) -> int:
-        """Episodes do not affect each other's scores, and one batch is too small to keep a core busy."""
-        fitting = TEXTS_AT_ONCE // (how.tasks * self.config.episode.texts)
+        """Take several batches at once, since one is too small to keep a core busy and episodes are independent."""
+        fitting = TEXTS_AT_ONCE // (how.tasks * kind_of(self.config.episode).texts)
         return how.tasks * max(1, min(fitting, how.batches))
 
     def predict(self, episodes: Episodes, how: AdaptConfig) -> Tensor:

@@ -1,4 +1,4 @@
-"""Ordinary supervised training, the baseline of Hu et al., section 4.2."""
+"""Ordinary supervised training is the baseline of Hu et al., section 4.2."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sweeper.fewshot.config import Config
+from sweeper.fewshot.families import family_of
 from sweeper.fewshot.learners.base import Learner
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Naive(Learner):
+    """The support set is only more training data, and is ignored at test time."""
+
     summary = "Train on support and query pooled; no adaptation"
     unsuited: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("nway", "classify"),
@@ -23,11 +26,7 @@ class Naive(Learner):
 
     @classmethod
     def defaults(cls, config: Config) -> dict[str, Any]:
-        by_family: dict[str, dict[str, Any]] = {
-            "classical": {"model.train_words": True},
-            "transformer": {"train.epochs": 5},
-        }
-        return by_family.get(config.model.family, {})
+        return dict(family_of(config).supervised_defaults)
 
     def loss(self, tasks: Tasks) -> Tensor:
         return tasks.pooled_loss()

@@ -1,10 +1,10 @@
 """A BERT-like encoder's forward pass on packed tokens, as a function of explicit weights.
 
 Padding never reaches a linear layer, and the last layer computes only the one token of each text that is read.
+Shapes are written with B texts, L tokens in the longest, P tokens in all, H heads and a width of D.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,108 +15,184 @@ from torch.nn import functional as F
 
 from sweeper.fewshot import kernels
 from sweeper.fewshot.data.corpus import Ints
+from sweeper.fewshot.models import lora
 from sweeper.fewshot.models.base import WORDS, Weights
 
 
-class Names(NamedTuple):
-    layer: str
+class ModuleNames(NamedTuple):
+    """These are the names that an architecture gives to the parts of a transformer layer."""
+
+    layers: str
     query: str
     key: str
     value: str
-    mix: str
-    mixed: str
-    widen: str
-    narrow: str
-    output: str
+    attention_output: str
+    attention_norm: str
+    feed_forward_in: str
+    feed_forward_out: str
+    output_norm: str
 
 
-_BERT = Names(
-    "encoder.layer", "attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense",
-    "attention.output.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm",
-)  # fmt: skip
-_DISTILBERT = Names(
-    "transformer.layer", "attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin", "sa_layer_norm",
-    "ffn.lin1", "ffn.lin2", "output_layer_norm",
-)  # fmt: skip
+_BERT = ModuleNames(
+    layers="encoder.layer",
+    query="attention.self.query",
+    key="attention.self.key",
+    value="attention.self.value",
+    attention_output="attention.output.dense",
+    attention_norm="attention.output.LayerNorm",
+    feed_forward_in="intermediate.dense",
+    feed_forward_out="output.dense",
+    output_norm="output.LayerNorm",
+)
+_DISTILBERT = ModuleNames(
+    layers="transformer.layer",
+    query="attention.q_lin",
+    key="attention.k_lin",
+    value="attention.v_lin",
+    attention_output="attention.out_lin",
+    attention_norm="sa_layer_norm",
+    feed_forward_in="ffn.lin1",
+    feed_forward_out="ffn.lin2",
+    output_norm="output_layer_norm",
+)
 
 
 @dataclass(frozen=True)
-class Packed:
-    """B texts as P tokens, P rounded up with copies of the last."""
+class PackedBatch:
+    """A batch of texts is stored as one row of tokens, with the indices that pad and unpad it."""
 
     ids: Tensor  # [P]
     positions: Tensor  # [P]
     segments: Tensor  # [P]
-    slots: Tensor  # [B, L] each text's tokens, among the P
-    unpadded: Tensor  # [P] each token, among the B × L
-    bias: Tensor  # [B, 1, 1, L] minus infinity on padding
-    read: Tensor  # [B] the token of each text that is wanted
+    to_padded: Tensor  # [B, L] each text's tokens, among the P
+    to_packed: Tensor  # [P] each token, among the B × L
+    padding_bias: Tensor  # [B, 1, 1, L] minus infinity on padding
+    read: Tensor  # [B] the token of each text that is read, among the P
 
     @classmethod
-    def of(
+    def from_padded(
         cls, ids: Ints, mask: np.ndarray, segments: Ints, read: Ints, send: Callable[[np.ndarray], Tensor]
-    ) -> "Packed":
+    ) -> "PackedBatch":
+        """Pack `[B, L]` arrays. `read` is each text's wanted position, and `send` moves an array to the device."""
         present = np.flatnonzero(mask)
-        present = np.pad(present, (0, -len(present) % kernels.ROWS), mode="edge")
-        slots = mask.cumsum().reshape(mask.shape) - 1
-        bias = np.where(mask, 0, -np.inf).astype(np.float32)[:, None, None]
-        arrays = (ids.flat[present], present % mask.shape[1], segments.flat[present], slots, present, bias)
-        return cls(*map(send, (*arrays, slots[np.arange(len(slots)), read])))
+        to_padded = mask.cumsum().reshape(mask.shape) - 1
+        return cls(
+            ids=send(ids.flat[present]),
+            positions=send(present % mask.shape[1]),
+            segments=send(segments.flat[present]),
+            to_padded=send(to_padded),
+            to_packed=send(present),
+            padding_bias=send(np.where(mask, 0, -np.inf).astype(np.float32)[:, None, None]),
+            read=send(to_padded[np.arange(len(to_padded)), read]),
+        )
 
 
 def supports(config: Any) -> bool:
+    """Return whether an encoder with this transformers config uses only what `PackedEncoder` implements."""
     activation = getattr(config, "activation", None) or config.hidden_act
     return activation == "gelu" and getattr(config, "position_embedding_type", "absolute") == "absolute"
 
 
-def encode(weights: Weights, prefix: str, config: Any, batch: Packed, rate: float, training: bool) -> Tensor:
-    """The last layer's output at `batch.read`: `[B, width]`."""
-    return deque(_layers(weights, prefix, config, batch, rate, training, config.num_hidden_layers), 1)[0]
+@dataclass(frozen=True)
+class PackedEncoder:
+    """This runs an encoder's layers, one call each, on one batch with the given weights."""
 
+    weights: Weights
+    prefix: str
+    """The names of the encoder's weights start with this."""
+    config: Any
+    """This is the encoder's transformers config."""
+    batch: PackedBatch
+    dropout: float = 0.0
 
-def every_depth(weights: Weights, prefix: str, config: Any, batch: Packed, deepest: int) -> list[Tensor]:
-    """The same after each layer. The digits do not depend on where the network is cut, up to its `deepest` layer."""
-    outputs = enumerate(_layers(weights, prefix, config, batch, 0.0, False, deepest), 1)
-    return [x if depth == deepest else x.index_select(0, batch.read) for depth, x in outputs]
+    @property
+    def _is_distilbert(self) -> bool:
+        return bool(self.config.model_type == "distilbert")
 
+    @property
+    def _names(self) -> ModuleNames:
+        return _DISTILBERT if self._is_distilbert else _BERT
 
-def _layers(
-    weights: Weights, prefix: str, config: Any, batch: Packed, rate: float, training: bool, deepest: int
-) -> Iterator[Tensor]:
-    """Each layer's output for every token; the `deepest` layer's at `batch.read` alone."""
-    distilled = config.model_type == "distilbert"
-    names = _DISTILBERT if distilled else _BERT
+    def embed(self) -> Tensor:
+        """Return what enters the first layer, `[P, D]`."""
+        batch, name = self.batch, f"{self.prefix}embeddings"
+        first_position = self.config.pad_token_id + 1 if "roberta" in self.config.model_type else 0
+        x = F.embedding(batch.ids, self.weights[WORDS])
+        x = x + F.embedding(batch.positions + first_position, self.weights[f"{name}.position_embeddings.weight"])
+        if not self._is_distilbert:
+            x = x + F.embedding(batch.segments, self.weights[f"{name}.token_type_embeddings.weight"])
+        return self._drop(self._norm(x, f"{name}.LayerNorm"))
 
-    def linear(x: Tensor, name: str) -> Tensor:
-        return kernels.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+    def layer(self, x: Tensor, index: int) -> Tensor:
+        """Return a layer's output for every token, `[P, D]`."""
+        layer = self._layer_prefix(index)
+        return self._after_attention(x, self._attend(x, layer), layer)
 
-    def norm(x: Tensor, name: str) -> Tensor:
-        epsilon = getattr(config, "layer_norm_eps", 1e-12)
-        return F.layer_norm(x, x.shape[-1:], weights[f"{name}.weight"], weights[f"{name}.bias"], epsilon)
+    def last_layer(self, x: Tensor, index: int) -> Tensor:
+        """Return a layer's output for the one token of each text that is read, `[B, D]`."""
+        layer = self._layer_prefix(index)
+        read = x.index_select(0, self.batch.read)
+        return self._after_attention(read, self._attend_from(read, x, layer), layer)
 
-    def drop(x: Tensor) -> Tensor:
-        return kernels.dropout(x, rate, training)
+    def _attend(self, x: Tensor, layer: str) -> Tensor:
+        """Let every token attend to its text, and return the heads' outputs side by side, `[P, D]`."""
+        names, heads = self._names, self.config.num_attention_heads
+        keys, values, queries = (
+            self._pad(self._linear(x, layer + name)).unflatten(-1, (heads, -1)).transpose(1, 2)
+            for name in (names.key, names.value, names.query)
+        )
+        scores = queries @ keys.mT * keys.shape[-1] ** -0.5
+        attention = self._drop(torch.softmax(scores + self.batch.padding_bias, -1))
+        attended = (attention @ values).transpose(1, 2).reshape(-1, x.shape[1])
+        return torch.index_select(attended, 0, self.batch.to_packed)
 
-    def split(x: Tensor, padded: bool = True) -> Tensor:
-        rows = x.index_select(0, batch.slots.view(-1)) if padded else x
-        return rows.view(
-            len(batch.slots), -1, config.num_attention_heads, x.shape[1] // config.num_attention_heads
-        ).transpose(1, 2)
+    def _attend_from(self, read: Tensor, x: Tensor, layer: str) -> Tensor:
+        """Let one token of each text attend, without computing any token's key or value. Return `[B, D]`.
 
-    first = config.pad_token_id + 1 if "roberta" in config.model_type else 0
-    x = F.embedding(batch.ids, weights[WORDS])
-    x = x + F.embedding(batch.positions + first, weights[f"{prefix}embeddings.position_embeddings.weight"])
-    if not distilled:
-        x = x + F.embedding(batch.segments, weights[f"{prefix}embeddings.token_type_embeddings.weight"])
-    x = drop(norm(x, f"{prefix}embeddings.LayerNorm"))
-    for index in range(config.num_hidden_layers):
-        layer, last = f"{prefix}{names.layer}.{index}.", index == deepest - 1
-        keys, values = split(linear(x, layer + names.key)), split(linear(x, layer + names.value))
-        x = x.index_select(0, batch.read) if last else x
-        queries = split(linear(x, layer + names.query), padded=not last)
-        attention = drop(torch.softmax(queries @ keys.mT * keys.shape[-1] ** -0.5 + batch.bias, -1))
-        found = (attention @ values).transpose(1, 2).reshape(-1, x.shape[1])
-        mixed = linear(found if last else found.index_select(0, batch.unpadded), layer + names.mix)
-        x = norm(x + (mixed if distilled else drop(mixed)), layer + names.mixed)
-        x = norm(x + drop(linear(F.gelu(linear(x, layer + names.widen)), layer + names.narrow)), layer + names.output)
-        yield x
+        With one query q a head, q·(W x) = (Wᵀ q)·x, and a weighted sum of values is the value of the weighted sum.
+        So the two projections cost one row a text, not one a token. The key's bias cancels in the softmax.
+        """
+        names, by_head = self._names, (self.config.num_attention_heads, -1)
+        key_weight = lora.merged_weight(self.weights, layer + names.key).unflatten(0, by_head)  # [H, D/H, D]
+        value_weight = lora.merged_weight(self.weights, layer + names.value).unflatten(0, by_head)
+        value_bias = self.weights[f"{layer}{names.value}.bias"].unflatten(0, by_head)
+        tokens = self._pad(x)
+
+        queries = self._linear(read, layer + names.query).unflatten(1, by_head).transpose(0, 1)  # [H, B, D/H]
+        projected = (queries @ key_weight).transpose(0, 1)  # [B, H, D]
+        scores = projected @ tokens.mT * queries.shape[-1] ** -0.5  # [B, H, L]
+        attention = self._drop(torch.softmax(scores + self.batch.padding_bias[:, 0], -1))
+
+        pooled = (attention @ tokens).transpose(0, 1)  # [H, B, D]
+        values = (value_weight @ pooled.mT).permute(2, 0, 1)  # [B, H, D/H]
+        # After dropout the attention no longer sums to one.
+        return torch.flatten(values + attention.sum(-1, keepdim=True) * value_bias, 1)
+
+    def _after_attention(self, x: Tensor, attended: Tensor, layer: str) -> Tensor:
+        """Apply the rest of a layer: the output projection and the feed-forward block, each with its residual."""
+        names = self._names
+        mixed = self._linear(attended, layer + names.attention_output)
+        if not self._is_distilbert:
+            mixed = self._drop(mixed)
+        x = self._norm(x + mixed, layer + names.attention_norm)
+        widened = F.gelu(self._linear(x, layer + names.feed_forward_in))
+        narrowed = self._drop(self._linear(widened, layer + names.feed_forward_out))
+        return self._norm(x + narrowed, layer + names.output_norm)
+
+    def _layer_prefix(self, index: int) -> str:
+        return f"{self.prefix}{self._names.layers}.{index}."
+
+    def _pad(self, x: Tensor) -> Tensor:
+        """Turn `[P, D]` into `[B, L, D]`."""
+        places = self.batch.to_padded
+        return x.index_select(0, places.view(-1)).view(*places.shape, -1)
+
+    def _linear(self, x: Tensor, name: str) -> Tensor:
+        return lora.linear(x, self.weights, name)
+
+    def _norm(self, x: Tensor, name: str) -> Tensor:
+        epsilon = getattr(self.config, "layer_norm_eps", 1e-12)
+        return F.layer_norm(x, x.shape[-1:], self.weights[f"{name}.weight"], self.weights[f"{name}.bias"], epsilon)
+
+    def _drop(self, x: Tensor) -> Tensor:
+        return kernels.dropout(x, self.dropout, training=True)

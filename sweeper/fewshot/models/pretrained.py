@@ -1,4 +1,4 @@
-"""Loading hub encoders, once a worker."""
+"""Pretrained encoders and their tokenizers are loaded once in a process, and lent to its trials."""
 
 import copy
 import functools
@@ -17,11 +17,13 @@ from sweeper.fewshot.data.words import MASK, Texts, Tokens
 
 
 def folder_of(config: ModelConfig) -> Path:
+    """Return the folder that holds the encoder's files, downloading them if need be."""
     return hub.download(str(config.encoder), config.revision)
 
 
 @functools.cache
 def _transformers() -> Any:
+    """Import transformers, with its warnings and progress bars off."""
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -31,10 +33,12 @@ def _transformers() -> Any:
 
 @functools.lru_cache(maxsize=4)
 def tokenizer(folder: Path) -> Any:
+    """Return the tokenizer in an encoder's folder."""
     return _transformers().AutoTokenizer.from_pretrained(folder)
 
 
 def _pieces(folder: Path, texts: list[str], limit: int) -> list[list[int]]:
+    """Return up to `limit` token ids for each text. A text without any gets the unknown token."""
     split = tokenizer(folder)
     rows = []
     for start in range(0, len(texts), 10_000):
@@ -45,19 +49,19 @@ def _pieces(folder: Path, texts: list[str], limit: int) -> list[list[int]]:
 
 @functools.lru_cache(maxsize=2)
 def tokens(folder: Path, texts: Texts, limit: int) -> Tokens:
-    """Without special tokens, but for the mask."""
+    """Tokenise texts without special tokens, except for the mask."""
     return Tokens.of(_pieces(folder, texts.texts, limit))
 
 
 def sentences(folder: Path, texts: list[str], limit: int) -> Tokens:
-    """Each text on its own, between the tokens that open and close one."""
+    """Tokenise each text as a sentence, between the tokens that open and close one."""
     first, last = tokenizer(folder).cls_token_id, tokenizer(folder).sep_token_id
     return Tokens.of([[first, *row, last] for row in _pieces(folder, texts, limit)])
 
 
 @functools.lru_cache(maxsize=4)
 def shared(folder: Path, layers: int | None, heads: int | None, masked: bool) -> Any:
-    """The first `layers` layers, re-split into `heads` heads. Other trials get the same object: do not change it."""
+    """Load the first `layers` layers, re-split into `heads` heads. Other trials get this object: do not change it."""
     library = _transformers()
     config = library.AutoConfig.from_pretrained(folder)
     config.num_hidden_layers = layers or config.num_hidden_layers
@@ -67,7 +71,8 @@ def shared(folder: Path, layers: int | None, heads: int | None, masked: bool) ->
     with torch.random.fork_rng(devices=[]):  # a pooler that a checkpoint lacks must not depend on who loaded it first
         torch.default_generator.manual_seed(0)
         # Fused attention has no second derivative, and hub kernels would be fetched in the middle of a trial.
-        network, loading = (library.AutoModelForMaskedLM if masked else library.AutoModel).from_pretrained(
+        loader = library.AutoModelForMaskedLM if masked else library.AutoModel
+        network, loading = loader.from_pretrained(
             folder,
             config=config,
             attn_implementation="eager",
@@ -78,30 +83,38 @@ def shared(folder: Path, layers: int | None, heads: int | None, masked: bool) ->
     # Masked-word checkpoints come without a pooler. It is trained with the head, or not used.
     if missing := sorted(name for name in loading["missing_keys"] if "pooler" not in name.split(".")):
         remedy = "a checkpoint that has its masked-word head" if masked else "a whole checkpoint"
+        names = ", ".join(missing if len(missing) <= 2 else [*missing[:2], "…"])
         raise Refusal(
-            f"{len(missing)} weights are missing from {folder}, and would be random: {', '.join(missing[:2])}"
-            f"{', …' * (len(missing) > 2)}. Set model.encoder to {remedy}."
+            f"{len(missing)} weights are missing from {folder}, and would be random: {names}. "
+            f"Set model.encoder to {remedy}."
         )
     network.lacks_pooler = bool(loading["missing_keys"])
     return network
 
 
 def borrowed(config: ModelConfig, masked: bool = False) -> Any:
-    """A network of one's own whose weights are still the shared ones: it can be cut and moved, but not trained."""
+    """Return a copy of the network that still has the shared weights. It can be cut and moved, but not trained."""
     source = shared(folder_of(config), config.layers, config.heads, masked)
     return copy.deepcopy(source, {id(p): nn.Parameter(p.data) for p in source.parameters()})
 
 
 def own(module: nn.Module, dropout: float) -> None:
-    """Give a borrowed module weights that it may train."""
+    """Give a borrowed module copies of the weights that are to train, and set its dropout."""
     for parameter in module.parameters():
-        parameter.data = parameter.data.clone()
+        if parameter.requires_grad:
+            parameter.data = parameter.data.clone()
+    set_dropout(module, dropout)
+
+
+def set_dropout(module: nn.Module, dropout: float) -> None:
+    """Set the rate of every dropout layer in a module."""
     for part in module.modules():
         if isinstance(part, nn.Dropout):
             part.p = dropout
 
 
 def export(config: ModelConfig, folder: Path, subfolders: Sequence[str] = ()) -> dict[str, Any]:
+    """Copy the encoder's files into an export, and return the setting that points to them."""
     source = folder_of(config)
     for part in ("", *subfolders):
         (folder / "encoder" / part).mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""BERT(p) of Hu et al., after Gao et al.: `[CLS] reference ? [MASK] , candidate`."""
+"""Hu et al.'s BERT(p), after Gao et al., reads `[CLS] reference ? [MASK] , candidate`."""
 
 import numpy as np
 from torch import nn
@@ -16,10 +16,12 @@ class Prompt(CrossEncoder):
     masked = True
 
     def add_head(self) -> None:
+        """Add no layer, but find the names of the masked-word head's weights."""
         question, comma, no, yes = (
             self.tokenizer.encode(word, add_special_tokens=False)[0] for word in ("?", ",", " no", " yes")
         )
-        self.between, self.extra_rows = [question, self.tokenizer.mask_token_id, comma], np.array([no, yes])
+        self.between = [question, self.tokenizer.mask_token_id, comma]
+        self.extra_rows = np.array([no, yes])
         decoder = self.network.get_output_embeddings()
         if decoder.weight is not self.table:
             raise Refusal("model=bert_prompt needs an encoder whose masked-word head shares its word table.")
@@ -30,10 +32,12 @@ class Prompt(CrossEncoder):
         self.last_layer = (f"{self.transform}.", f"{self.norm}.", self.word_bias)
 
     def position(self, opening: Ints) -> Ints:
+        """Read the mask, which stands two places before the candidate."""
         return opening - 2
 
     def score(self, weights: Weights, pairs: Pairs) -> Scored:
-        dense, norm = self.transform, self.norm  # ModernBERT's have no biases
+        dense, norm = self.transform, self.norm
+        # ModernBERT's layers have no biases.
         x = F.gelu(F.linear(self.encode(weights, pairs), weights[f"{dense}.weight"], weights.get(f"{dense}.bias")))
         x = F.layer_norm(x, x.shape[-1:], weights[f"{norm}.weight"], weights.get(f"{norm}.bias"), self.epsilon)
         features = x.unflatten(0, pairs.ids.shape[:2])

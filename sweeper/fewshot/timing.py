@@ -1,0 +1,90 @@
+"""A trial's running time is estimated from a few real steps."""
+
+import time
+from collections.abc import Callable
+
+from sweeper.fewshot import evaluation, stages
+from sweeper.fewshot.config import AdaptConfig
+from sweeper.fewshot.data.corpus import Corpus
+from sweeper.fewshot.episodes import Episodes, draw
+from sweeper.fewshot.episodes.classify import FOLDS
+from sweeper.fewshot.models.baseline import Baseline
+from sweeper.fewshot.models.cross_encoder import CrossEncoder
+from sweeper.fewshot.trainer import Trainer
+from sweeper.trial import Params, Trial
+
+TIMED_SECONDS = 0.5
+MOST_TIMED_BATCHES = 64
+SLOW_SECONDS = 2.0
+"""A first batch that takes this long is taken as it is, since warming up is a small part of it."""
+
+
+def estimate(params: Params, trial: Trial) -> tuple[float, float]:
+    """Return a trial's seconds at the fewest epochs that early stopping allows, and at the most that are permitted."""
+    stages.build(params, trial)  # a warm worker has read and tokenised the data already
+    started = time.perf_counter()
+    trainer, corpus = stages.build(params, trial)
+    building = 2 * (time.perf_counter() - started)  # each of the two stages builds the model
+    config = trainer.config
+    if isinstance(trainer.model, CrossEncoder):
+        trainer.model.as_pretrained = False  # time the work, not the cache
+    if isinstance(trainer.model, Baseline):
+        stages.fit_baseline(trainer.model, corpus)
+
+    if not trainer.kind.has_training_classes:
+        one_split = _batch_seconds(lambda batch: trainer.scores(batch, config.eval), trainer, corpus, "val", FOLDS)
+        return building + 2 * one_split, building + 2 * one_split
+
+    scoring = _scoring_seconds(trainer, corpus, config.eval)
+    fixed = building + scoring * _batches_scored_at_the_end(params, trainer)
+    if not config.train.epochs:
+        return fixed, fixed
+    if "eval.steps" in params and not trainer.learner.selects_adapted(config):
+        scoring = _scoring_seconds(trainer, corpus, stages.selection_settings(trainer))
+    step = _batch_seconds(lambda batch: float(trainer.step(batch)), trainer, corpus, "train", config.train.tasks)
+    epoch = config.train.batches * step + config.select.batches * scoring
+    return fixed + epoch * min(config.train.epochs, config.train.patience + 1), fixed + epoch * config.train.epochs
+
+
+def _batches_scored_at_the_end(params: Params, trainer: Trainer) -> float:
+    """Return the work of evaluation in batches: the test, validation again, and scoring each step of adaptation."""
+    how = trainer.config.eval
+    batches = float(how.batches)
+    if rescoring := evaluation.rescoring(params, trainer):
+        batches += rescoring.batches
+    if "eval.steps" in params:
+        inspected = min(how.batches, evaluation.inspected_episodes(trainer) / how.tasks)
+        batches += inspected * how.steps / (1 + 3 * how.steps)
+    return batches
+
+
+def _scoring_seconds(trainer: Trainer, corpus: Corpus, how: AdaptConfig) -> float:
+    """Return the seconds that scoring one batch takes."""
+    at_once = trainer.learner.at_once(how)
+    seconds = _batch_seconds(lambda batch: trainer.scores(batch, how), trainer, corpus, "val", at_once)
+    return seconds * how.tasks / at_once
+
+
+def _batch_seconds(
+    work: Callable[[Episodes], object], trainer: Trainer, corpus: Corpus, split: str, tasks: int
+) -> float:
+    """Return the seconds that `work` takes on a batch of this many tasks."""
+    # A cross-encoder takes its tasks one by one, and one of them may take seconds.
+    timed_tasks = 1 if isinstance(trainer.model, CrossEncoder) else tasks
+    episodes = draw(corpus, trainer.config.episode, split, MOST_TIMED_BATCHES * timed_tasks, seed=0)
+    first, *others = episodes.batches(timed_tasks)
+    seconds = _mean_seconds(work, [first])
+    if seconds < SLOW_SECONDS:
+        seconds = _mean_seconds(work, others or [first])
+    return seconds * tasks / timed_tasks
+
+
+def _mean_seconds(work: Callable[[Episodes], object], batches: list[Episodes]) -> float:
+    """Return the mean seconds of `work` over as many of the batches as fit in a short time."""
+    started, done = time.perf_counter(), 0
+    for batch in batches:
+        work(batch)
+        done += 1
+        if time.perf_counter() - started > TIMED_SECONDS:
+            break
+    return (time.perf_counter() - started) / done
