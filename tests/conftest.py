@@ -1,12 +1,14 @@
 """The fixtures that all tests share. Every test runs in a folder of its own, with a cache that is new to this run."""
 
 import dataclasses
+import functools
 import json
 import os
 import random
 import signal
+import sys
 import textwrap
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import psutil
@@ -14,6 +16,7 @@ import pytest
 
 from sweeper.cli.main import main
 from sweeper.cluster import connection
+from sweeper.execution.process import limited_threads
 from sweeper.execution.resources import Node
 from sweeper.execution.running import execute, send_nowhere
 from sweeper.objectives import own_mlflow
@@ -113,6 +116,22 @@ def launch(cli, monkeypatch):
     """Return a function that launches inline, without figures or MLflow: they are slow, and have their own tests."""
     monkeypatch.setattr("sweeper.report.page._figures", lambda *_: [])
     return lambda *words, expect=0: cli("launch", "runner=inline", "mlflow.enabled=false", *words, expect=expect)
+
+
+@pytest.fixture
+def trials_in_this_process(monkeypatch):
+    """Make inline launches call the objective in this process, for a test that patches the code that trials run."""
+
+    def run_here(dispatcher, request, interrupts):
+        plan = dispatcher.plan
+        while spec := dispatcher.next():
+            spec.threads = request.threads
+            send = functools.partial(dispatcher.receive, spec.slot)
+            with limited_threads(spec.threads), redirect_stdout(sys.stderr):
+                result = execute(plan.objective, spec, send, plan.source.code.unforeseen)
+            dispatcher.finish(spec.slot, result)
+
+    monkeypatch.setattr("sweeper.launch.run_inline", run_here)
 
 
 @pytest.fixture

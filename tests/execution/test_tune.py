@@ -75,9 +75,8 @@ def test_a_node_that_ray_finds_low_on_memory_fails_its_trials_by_that_name(start
     monkeypatch.setenv("RAY_memory_usage_threshold", "0.0001")
     monkeypatch.setenv("RAY_memory_monitor_refresh_ms", "15000")  # by when the trial runs
     write("slow.py", "import time\ndef train(p, t):\n    time.sleep(600)\n")
-    answer = start("launch", "objective=slow.py:train", "seeds=1", "trial.retries=0", "mlflow.enabled=false").answer(
-        expect=1
-    )
+    words = ["objective=slow.py:train", "seeds=1", "trial.retries=0", "mlflow.enabled=false"]
+    answer = start("launch", *words).answer(expect=1)
     assert "its node ran low on memory" in answer.text
     assert "Traceback" not in answer.text
     assert "memory" in next((answer.dir / "logs").iterdir()).read_text().split("\n\n", 1)[1]
