@@ -35,7 +35,7 @@ def test_real_labels_are_learnt(train, model, more, least):
     assert mean(train(model, *more)) > least
 
 
-def test_a_frozen_encoder_encodes_each_text_once(train, monkeypatch):
+def test_a_frozen_encoder_encodes_each_text_once(train, monkeypatch, trials_in_this_process):
     first = train("frozen", "seeds=2")
     assert first.json["cells"][0]["metrics"]["test/acc"]["low"] < mean(first)
     monkeypatch.setattr("sweeper.fewshot.models.frozen.Encodings._encode", lambda *_, **__: pytest.fail("encoded"))
@@ -57,33 +57,40 @@ def test_a_search_trial_never_scores_the_test_classes(train):
     assert trials["test/acc"].notna().tolist() == [False, False, True]
 
 
-def test_divergence_is_a_failure_not_chance(train):
+def test_divergence_is_a_failure_not_chance(train, trials_in_this_process):
     assert "Diverged" in train("bica", "train.inner_lr=1e30", expect=1).text
 
 
-@pytest.mark.parametrize("model", ["bica", "distilbert", "encoder", "matching"])
-def test_resuming_from_a_checkpoint_changes_nothing(train, monkeypatch, model):
-    calm = train(model, "train.epochs=3", "out=calm")
+@pytest.mark.parametrize(
+    ("model", "more"),
+    [
+        *((model, "") for model in ("bica", "distilbert", "bert/electra", "encoder", "matching")),
+        ("distilbert", "model.train_layers=0 train.shared_tasks=4"),
+        ("distilbert", "model.train_layers=1 model.lora_rank=2"),
+    ],
+)
+def test_resuming_from_a_checkpoint_changes_nothing(train, monkeypatch, trials_in_this_process, model, more):
+    words = ["train.epochs=3", *more.split()]
+    calm = train(model, *words, "out=calm")
     monkeypatch.setattr(stages, "CHECKPOINT_SECONDS", 0)
-    epochs, real = [], stages.draw
+    epochs, real = [], stages.training_episodes
 
-    def draw(corpus, config, split, count, seed, epoch=0):
-        epochs.extend([epoch] * bool(epoch))
+    def training_episodes(corpus, config, seed, epoch):
+        epochs.append(epoch)
         if epochs == [1, 2]:
             raise OSError("power cut")
-        return real(corpus, config, split, count, seed, epoch)
+        return real(corpus, config, seed, epoch)
 
-    monkeypatch.setattr(stages, "draw", draw)
-    train(model, "train.epochs=3", expect=1)
-    assert train(model, "train.epochs=3").json["cells"] == calm.json["cells"]
+    monkeypatch.setattr(stages, "training_episodes", training_episodes)
+    train(model, *words, expect=1)
+    assert train(model, *words).json["cells"] == calm.json["cells"]
     assert epochs == [1, 2, 2, 3]
 
 
 @pytest.mark.parametrize("model", [*FAMILIES, "sn", "bert_prompt", "matching/bert"])
 def test_an_export_reproduces_its_score_and_labels_new_classes(train, cli, model):
-    answer = train(
-        model, *(["learner=finetune"] if model == "sn" else []), "keep.gb=0" if model == "bica" else "keep.gb=1"
-    )
+    special = {"sn": ["learner=finetune"], "bica": ["keep.gb=0"]}
+    answer = train(model, *special.get(model, []))
     exported = cli("export", "--to", "away")
     assert ("training them again" in exported.text) == (model == "bica")
     shutil.rmtree("sweeps")

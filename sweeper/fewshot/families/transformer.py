@@ -7,6 +7,10 @@ from sweeper.fewshot.config import Config
 from sweeper.fewshot.families.base import DROPOUT, HUB_ENCODER, LAYERS, TRAINED_PART, Family, SearchRanges, Unused
 
 LAYER_COST = 150.0
+LAST_LAYER_SHARE = 0.25
+"""The last layer computes one token of each text, at about this share of another layer's cost."""
+FROZEN_LAYER_SHARE = 0.15
+"""A frozen layer runs once a task, not once a pass, at about this share of a trained layer's cost."""
 
 
 class Transformer(Family):
@@ -47,7 +51,9 @@ class Transformer(Family):
         return f"the head and updates of rank {rank} to {layers}"
 
     def forward_cost(self, resolved: Mapping[str, Any]) -> float:
-        return float(LAYER_COST * resolved["model.layers"])
+        layers = resolved["model.layers"]
+        trained = resolved.get("model.train_layers") or layers
+        return float(LAYER_COST * (LAST_LAYER_SHARE + trained - 1 + FROZEN_LAYER_SHARE * (layers - trained)))
 
     def shares_features_across_depths(self, adapts: bool) -> bool:
         return not (self.config.train.epochs or adapts or self.model.source)
