@@ -11,16 +11,7 @@ presets:
   # The layers stay frozen and the seeds share their training tasks, so that each text pair is encoded once.
   quick:
     description: DistilBERT's layers × heads, each with a head that is meta-trained and tuned
-    params:
-      learner: protomaml
-      model.train_layers: 0
-      train.shared_tasks: 30
-      train.tasks: 5
-      train.batches: 15
-      train.epochs: 2
-      select.batches: 2
-      eval.tasks: 10
-      eval.batches: 1
+    params: {learner: protomaml, model.train_layers: 0}
     grid: {model.heads: [1, 4, 12]}
     search: {budget: 4}
     seeds: 9

@@ -11,18 +11,7 @@ presets:
   # DistilBERT's layers stay frozen and the seeds share their training tasks, so that each text pair is encoded once.
   quick:
     description: Support sizes for BiCA and for a head on DistilBERT, each meta-trained and tuned
-    params:
-      learner: protomaml
-      learner.unbiased: true
-      model.layers: 5
-      model.train_layers: 0
-      train.shared_tasks: 60
-      train.tasks: 5
-      train.batches: 20
-      train.epochs: 2
-      select.batches: 2
-      eval.tasks: 10
-      eval.batches: 2
+    params: {learner: protomaml, learner.unbiased: true, model.train_layers: 0, train.epochs: 2}
     grid: {episode.support: [1, 2, 5, 10]}
     search: {budget: 4}
-    seeds: 6
+    seeds: 8

@@ -57,11 +57,12 @@ def complete(given: Mapping[str, Any], context: Context, build: Build = Config.o
     name = _model_name(given)
     chosen = _model_and_given(name, given, build)
     kind = _episode_kind(name, FAMILIES[chosen["model.family"]], given, context)
+    chosen |= {"model": name, "episode.kind": kind}
     preset = entries("preset").get(context.preset, {}).get("trainer", {})
     settings: Settings = {}
-    for section in ("all", kind, chosen["model.family"], name):
+    for section in ("all", kind, family_of(build(chosen)).preset_section, name):
         settings |= preset.get(section, {})
-    settings |= {"model": name, **chosen, "episode.kind": kind}
+    settings |= chosen
 
     family = family_of(build(settings))
     defaults = {**KINDS[kind].defaults, **family.defaults, **KINDS[kind].defaults_over_family}

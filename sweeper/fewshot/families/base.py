@@ -88,6 +88,11 @@ class Family:
         return cls(config)
 
     @property
+    def preset_section(self) -> str:
+        """Return the section of a preset's `trainer` that holds this family's values."""
+        return self.model.family
+
+    @property
     def can_train(self) -> bool:
         """Return whether `train.epochs` may be above zero."""
         return True

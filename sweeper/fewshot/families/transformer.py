@@ -69,6 +69,10 @@ class TransformerHead(Family):
     defaults: ClassVar[Mapping[str, Any]] = {"train.lr": 3e-3, "model.max_tokens": 128}
     ranges = SearchRanges(lr=(3e-4, 5e-2), inner_steps=(1, 3))
 
+    @property
+    def preset_section(self) -> str:
+        return "transformer_head"
+
     def unused(self, given: Mapping[str, Any]) -> Unused:
         yield ("model.lora_rank", "model.dropout"), "no layer of the encoder trains"
         yield from super().unused(given)
