@@ -1,1 +1,1 @@
-"""What a workspace holds: the ledger, weights and each sweep's folder."""
+"""What a workspace holds on disk: the ledger of results, weights and checkpoints, and a folder for each sweep."""

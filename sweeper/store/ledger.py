@@ -8,69 +8,101 @@ from typing import Any
 from filelock import BaseFileLock
 
 from sweeper import storage
-from sweeper.records import UNFORESEEN, TrialResult, TrialSpec
+from sweeper.records import UNFORESEEN, TrialResult, TrialSpec, decode
 from sweeper.store.formats import read_versioned, write_versioned
 
 
 class DiskLedger:
+    """A ledger with one JSON file for each record, each with a checksum."""
+
     def __init__(self, root: Path, generations: range, lock: BaseFileLock) -> None:
-        self.root, self.lock = root, lock
+        """Records are looked for in the `generations` in their order, and written to the first."""
+        self.root = root
+        self.lock = lock
         self.folders = [root / "ledger" / str(generation) for generation in generations]
         self.on_damage: Callable[[Path], None] = lambda path: None
-
-    def _read(self, path: Path) -> dict[str, Any] | None:
-        try:
-            record = read_versioned(path)
-            if record["sum"] == storage.digest(content := record["content"]):
-                return {**content, "outcome": None} if _outdated(content.get("outcome")) else dict(content)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except (ValueError, KeyError, OSError):
-            pass
-        self.on_damage(path)
-        return None
-
-    def _write(self, path: Path, content: Mapping[str, Any]) -> None:
-        content = json.loads(json.dumps(content))
-        write_versioned(path, {"sum": storage.digest(content), "content": content})
+        """This is called with each damaged file that is found. Its record then counts as missing."""
 
     def trial(self, key: str) -> TrialResult | None:
-        for folder in self.folders:
-            path = folder / "trials" / key[:2] / f"{key}.json"
+        """Return the recorded result of a trial, or None if the trial has to run."""
+        for generation in self.folders:
+            path = _trial_path(generation, key)
             if path.exists():  # a damaged record is redone, not replaced by an older generation's
                 record = self._read(path)
-                return TrialResult.of(record["outcome"]) if record and record["outcome"] else None
+                if record is None or record["outcome"] is None:
+                    return None
+                return decode(TrialResult, record["outcome"])
         return None
 
     def record(self, spec: TrialSpec, result: TrialResult) -> TrialResult:
-        """Attachments go first: a record that exists is whole."""
-        folder = self.folders[0] / "trials" / spec.key[:2]
+        """Store a trial's result and return it. If another launch recorded the trial first, return that result."""
+        path = _trial_path(self.folders[0], spec.key)
+        attachments = path.with_suffix("")
         with self.lock:
             if first := self.trial(spec.key):
                 return first
+            # The attachments go first, so that a record that exists is whole.
             for name in list(result.attached):
-                storage.write(folder / spec.key / name, result.attached.pop(name))
-                result.attachments = (folder / spec.key).relative_to(self.root).as_posix()
-            about = {"params": spec.params, "seed": spec.seed, "role": spec.role}
-            self._write(folder / f"{spec.key}.json", {**about, "outcome": result.content()})
+                storage.write(attachments / name, result.attached.pop(name))
+                result.attachments = attachments.relative_to(self.root).as_posix()
+            self._write(
+                path, {"params": spec.params, "seed": spec.seed, "role": spec.role, "outcome": result.content()}
+            )
         return result
 
-    def _study(self, key: str) -> Path:
-        folders = [folder / "studies" / key for folder in self.folders]
-        return next((folder for folder in folders if folder.exists()), folders[0])
-
     def entry(self, study: str, name: str) -> dict[str, Any] | None:
-        return self._read(self._study(study) / f"{name}.json")
+        """Return an entry of a study's journal, or None if there is none of that name."""
+        return self._read(self._study_folder(study) / f"{name}.json")
 
     def journal(self, study: str, name: str, content: Mapping[str, Any], once: bool = False) -> Mapping[str, Any]:
+        """Write an entry of a study's journal and return it. If `once`, an existing entry stays and is returned."""
         with self.lock:
-            if once and (first := self.entry(study, name)):
-                return first
-            self._write(self._study(study) / f"{name}.json", content)
+            existing = self.entry(study, name) if once else None
+            if existing:
+                return existing
+            self._write(self._study_folder(study) / f"{name}.json", content)
         return content
 
+    def _study_folder(self, key: str) -> Path:
+        """Return a study's folder in the first generation that has one, or else where a new one goes."""
+        folders = [generation / "studies" / key for generation in self.folders]
+        return next((folder for folder in folders if folder.exists()), folders[0])
 
-def _outdated(result: Mapping[str, Any] | None) -> bool:
-    """Whether it came from a file that is not in its key, and that has changed."""
-    read = result["environment"].get(UNFORESEEN, {}) if result else {}
-    return any(not Path(name).is_file() or storage.content_digest(Path(name)) != read[name] for name in read)
+    def _read(self, path: Path) -> dict[str, Any] | None:
+        """Return a record, or None if it is missing or damaged. A result that is out of date is replaced by None."""
+        try:
+            record = _read_checked(path)
+            if record.get("outcome") and _is_outdated(record["outcome"]):
+                record["outcome"] = None
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, KeyError, OSError):
+            self.on_damage(path)
+            return None
+        return record
+
+    def _write(self, path: Path, content: Mapping[str, Any]) -> None:
+        """Write a record with its checksum."""
+        as_read_back = json.loads(json.dumps(content))  # keys become text, which changes their order in the hash
+        write_versioned(path, {"sum": storage.digest(as_read_back), "content": as_read_back})
+
+
+def _trial_path(generation: Path, key: str) -> Path:
+    """Return the file of a trial's record. Its attachments lie beside it, in a folder of the same name."""
+    return generation / "trials" / key[:2] / f"{key}.json"
+
+
+def _read_checked(path: Path) -> dict[str, Any]:
+    """Return the content of a record's file. Raises `ValueError` if it does not match its checksum."""
+    stored = read_versioned(path)
+    if stored["sum"] != storage.digest(stored["content"]):
+        raise ValueError(f"{path} is damaged")
+    return dict(stored["content"])
+
+
+def _is_outdated(result: Mapping[str, Any]) -> bool:
+    """Return whether a trial imported a file that is not in its key, and that file has changed since."""
+    for name, digest in result["environment"].get(UNFORESEEN, {}).items():
+        if not Path(name).is_file() or storage.content_digest(Path(name)) != digest:
+            return True
+    return False

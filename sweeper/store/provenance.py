@@ -1,4 +1,4 @@
-"""What made a sweep: its code, the git commit, the packages and the hashes of its files."""
+"""A record of what made a sweep: its code, the git commit, the packages and the hashes of its input files."""
 
 import functools
 import importlib.metadata
@@ -6,7 +6,6 @@ import platform
 import subprocess
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,39 +15,25 @@ from sweeper.store.formats import read_or_empty, write_versioned
 FILE = "provenance.json"
 
 
-def _git(folder: Path) -> dict[str, Any] | None:
-    def ask(*words: str) -> str:
-        command = ["git", "--no-optional-locks", "-C", str(folder), *words]
-        return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.strip()
-
-    with suppress(OSError, subprocess.SubprocessError):
-        return {
-            "commit": ask("rev-parse", "HEAD"),
-            "edited": bool(ask("status", "--porcelain", "--untracked-files=no")),
-        }
-    return None
-
-
-@functools.cache
-def _packages() -> dict[str, str]:
-    found = [distribution.metadata for distribution in importlib.metadata.distributions()]
-    return dict(sorted({str(about["Name"]): about["Version"] for about in reversed(found)}.items()))
-
-
 def launches(folder: Path) -> list[dict[str, Any]]:
+    """Return the recorded launches of a sweep, the oldest first."""
     return list(read_or_empty(folder / FILE).get("launches", []))
 
 
 def keep(
     folder: Path, code: Mapping[str, bytes], project: Path, inputs: Mapping[Path, str], hardware: str
 ) -> dict[str, str]:
-    """Note a launch, unless it is like the one before. Returns what each trial's record should say of it."""
-    name = storage.digest({name: storage.bytes_digest(content) for name, content in code.items()})[:12]
-    for file, content in code.items():
-        storage.write(folder / "code" / name / file, content, durable=False)
-    git = _git(project)
+    """Copy the code into a sweep's folder, and record the launch unless it is like the one before.
+
+    `code` holds files by name, `project` is where git is asked, and `inputs` holds each input file's hash. Return
+    what each trial's record should say of its origin.
+    """
+    code_hash = storage.digest({name: storage.bytes_digest(content) for name, content in code.items()})[:12]
+    for name, content in code.items():
+        storage.write(folder / "code" / code_hash / name, content, durable=False)
+    git = _git_state(project)
     launch = {
-        "code": f"code/{name}" if code else None,
+        "code": f"code/{code_hash}" if code else None,
         "git": git,
         "files": {str(path): digest for path, digest in inputs.items()},
         "python": platform.python_version(),
@@ -57,7 +42,40 @@ def keep(
         "packages": _packages(),
     }
     earlier = launches(folder)
-    if not earlier or not launch.items() <= earlier[-1].items():
+    is_like_last = bool(earlier) and launch.items() <= earlier[-1].items()
+    if not is_like_last:
         began = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         write_versioned(folder / FILE, {"launches": [*earlier, {"began": began, **launch}]})
-    return ({"code": name} if code else {}) | ({"commit": git["commit"]} if git else {})
+
+    origin = {}
+    if code:
+        origin["code"] = code_hash
+    if git:
+        origin["commit"] = git["commit"]
+    return origin
+
+
+def _git_state(folder: Path) -> dict[str, Any] | None:
+    """Return a folder's commit and whether tracked files differ from it, or None if git cannot tell."""
+    try:
+        commit = _git(folder, "rev-parse", "HEAD")
+        changes = _git(folder, "status", "--porcelain", "--untracked-files=no")
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return {"commit": commit, "edited": bool(changes)}
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    """Run git in a folder, and return what it printed."""
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.strip()
+
+
+@functools.cache
+def _packages() -> dict[str, str]:
+    """Return each installed package's version. Of one that is installed twice, that first on the path counts."""
+    versions: dict[str, str] = {}
+    for distribution in importlib.metadata.distributions():
+        metadata = distribution.metadata
+        versions.setdefault(str(metadata["Name"]), metadata["Version"])
+    return dict(sorted(versions.items()))

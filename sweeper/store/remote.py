@@ -1,146 +1,103 @@
-"""A workspace at an fsspec address. Work goes on in a local folder; what cannot be made again is copied both ways."""
+"""A workspace at an fsspec address. Work goes on in a local copy, and what cannot be made again is synchronised."""
 
 import json
 import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from filelock import FileLock
 
 from sweeper import storage
 from sweeper.errors import Refusal, cause, redact
+from sweeper.records import decode
 from sweeper.store.formats import MANIFEST
 
 PUSH_SECONDS = 2.0
-TRANSFERS = 16
-_LEFT_OUT = re.compile(
-    r"(.*/)?\..*|(mlartifacts|ledger/\d+/weights|[^/]+/model)(/.*)?|(mlflow|optuna)(\.[\w-]+)?\.db(-\w+)?"
+MAX_CPU_SHARE = 0.05  # a large ledger is slow to look through, so it is pushed less often
+PARALLEL_TRANSFERS = 16
+
+_NOT_COPIED = re.compile(
+    r"""
+      (.*/)?\..*                                            # hidden files, such as locks
+    | (mlartifacts|ledger/\d+/weights|[^/]+/model)(/.*)?    # what is large and can be made again
+    | (mlflow|optuna)(\.[\w-]+)?\.db(-\w+)?                 # the views of the ledger
+    """,
+    re.VERBOSE,
 )
-_RECORD = re.compile(r"ledger/\d+/trials/\w+/\w+\.json")
-_UNCHANGING = re.compile(r"ledger/\d+/trials/.*")
+_TRIAL_RECORD = re.compile(r"ledger/\d+/trials/\w+/\w+\.json")
+_NEVER_CHANGES = re.compile(r"ledger/\d+/trials/.*")
 _CHECKPOINT = re.compile(r"ledger/\d+/checkpoints/.*")
 
 
+class Stamps(NamedTuple):
+    """How a file looked on both sides when it was last copied."""
+
+    local: list[int] | None = None
+    remote: str | None = None
+
+
 class Remote:
+    """A workspace at an address, with its local copy. Files are named by their path within the workspace."""
+
     def __init__(self, address: str) -> None:
         import fsspec
 
-        self.address, self.local = redact(address), storage.local_workspace(address)
-        self._state = self.local / ".copied.json"
+        self.address = redact(address)
+        self.local = storage.local_workspace(address)
         with self._refusing("reach"):
             self.files, root = fsspec.core.url_to_fs(address, use_listings_cache=False, skip_instance_cache=True)
         self.root = root.rstrip("/")
-        self.copied: dict[str, list[Any]] = {}
-        """For each file, how it looked here and there when it was last copied."""
+        self._stamps_file = self.local / ".copied.json"
+        self._copied: dict[str, Stamps] = {}
         with suppress(OSError, ValueError):
-            self.copied = json.loads(self._state.read_bytes())
-
-    @contextmanager
-    def _refusing(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # each file system has errors of its own
-            remedy = "Check the address and its credentials, and that fsspec's package for it is installed."
-            raise Refusal(f"Cannot {verb} {self.address} ({cause(error)}). {remedy}") from None
-
-    def _stamp(self, name: str) -> list[int] | None:
-        with suppress(OSError):
-            stat = os.stat(f"{self.local}/{name}")  # noqa: PTH116
-            return [stat.st_mtime_ns, stat.st_size]
-        return None
-
-    def _each(self, copy: Callable[[str], None], names: list[str]) -> None:
-        """Records go last: one that exists has its attachments."""
-        with ThreadPoolExecutor(TRANSFERS) as pool:
-            for records in (False, True):
-                list(pool.map(copy, [name for name in names if bool(_RECORD.fullmatch(name)) == records]))
-
-    def _remember(self) -> None:
-        storage.write(self._state, json.dumps(self.copied), durable=False)
-
-    def pull(self) -> None:
-        """What has changed here since it was last copied stays as it is."""
-        with self._refusing("read"):
-            found = {
-                name: storage.digest(str(sorted(about.items())))
-                for path, about in self.files.find(self.root, detail=True).items()
-                if (name := path.removeprefix(self.root).lstrip("/")) and not name.endswith("/")
-                if not _LEFT_OUT.fullmatch(name)
-            }
-
-            def stale(name: str) -> bool:
-                here, there = self.copied.get(name, (None, None))
-                if (stamp := self._stamp(name)) is None:
-                    return True
-                return stamp == here and there != found[name] and not _UNCHANGING.fullmatch(name)
-
-            def fetch(name: str) -> None:
-                with suppress(FileNotFoundError):  # a checkpoint that a running sweep has just dropped
-                    storage.write(self.local / name, self.files.cat_file(f"{self.root}/{name}"), durable=False)
-                    self.copied[name] = [self._stamp(name), found[name]]
-
-            self.copied = {name: stamps for name, stamps in self.copied.items() if name in found}
-            self._each(fetch, list(filter(stale, found)))
-        if self.local.exists():
-            self._remember()
+            self._copied = decode(dict[str, Stamps], json.loads(self._stamps_file.read_bytes()))
 
     def try_out(self) -> None:
+        """Refuse an address that cannot be written to."""
         with self._refusing("write to"):
             self._put(".probe", b"")
             self.files.rm_file(f"{self.root}/.probe")
 
-    def _put(self, name: str, content: bytes) -> None:
-        if not self.files.async_impl:  # an object store has no folders, and would make a bucket
-            self.files.makedirs(f"{self.root}/{name}".rpartition("/")[0], exist_ok=True)
-        self.files.pipe_file(f"{self.root}/{name}", content)
+    def is_sweep(self) -> bool:
+        """Return whether the address is that of one sweep's folder, rather than of a workspace."""
+        with self._refusing("read"):
+            return bool(self.files.isfile(f"{self.root}/{MANIFEST}"))
 
-    def _names(self) -> Iterable[str]:
-        for folder, inside, names in os.walk(self.local):
-            start = folder[len(str(self.local)) + 1 :]
-            start += "/" * bool(start)
-            inside[:] = [name for name in inside if not _LEFT_OUT.fullmatch(start + name)]
-            yield from (start + name for name in names if not _LEFT_OUT.fullmatch(start + name))
+    def pull(self) -> None:
+        """Download what is new or has changed there. A file that has changed here stays as it is."""
+        with self._refusing("read"):
+            stamps = self._remote_stamps()
+            self._copied = {name: copied for name, copied in self._copied.items() if name in stamps}
+            names = [name for name, stamp in stamps.items() if self._needs_download(name, stamp)]
+            _transfer(lambda name: self._download(name, stamps[name]), names)
+        if self.local.exists():
+            self._save_stamps()
 
     def push(self) -> None:
-        def send(name: str) -> None:
-            try:
-                stamp, content = self._stamp(name), (self.local / name).read_bytes()
-            except FileNotFoundError:
-                return
-            self._put(name, content)
-            self.copied[name] = [stamp, None]
-
+        """Upload what is new or has changed here, and delete there the checkpoints that were deleted here."""
         with self._refusing("write to"):
-            changed = [name for name in self._names() if self._stamp(name) != self.copied.get(name, [None])[0]]
-            self._each(send, changed)
-            for name in [name for name in self.copied if _CHECKPOINT.fullmatch(name) and not self._stamp(name)]:
-                with suppress(FileNotFoundError, PermissionError):
-                    self.files.rm_file(f"{self.root}/{name}")
-                del self.copied[name]
+            changed = [name for name in self._local_names() if self._has_changed_here(name)]
+            _transfer(self._upload, changed)
+            self._delete_dropped_checkpoints()
         if changed:
-            self._remember()
+            self._save_stamps()
 
     @contextmanager
     def kept_current(self, note: Callable[[str], None]) -> Iterator[None]:
-        """A store that refuses the first copy is refused. One that fails later only falls behind."""
-        ended = threading.Event()
+        """Push before the block, every few seconds during it, and after it.
 
-        def follow() -> None:
-            pause = PUSH_SECONDS
-            while not ended.wait(pause):
-                began = time.thread_time()
-                with suppress(Refusal):
-                    self.push()
-                pause = max(PUSH_SECONDS, 20 * (time.thread_time() - began))  # a large ledger is slow to look through
-
+        If the first push fails, that is a refusal. If the last one fails, `note` is told.
+        """
         self.push()
-        (thread := threading.Thread(target=follow, name="copy", daemon=True)).start()
+        ended = threading.Event()
+        thread = threading.Thread(target=self._push_until, args=[ended], name="copy", daemon=True)
+        thread.start()
         try:
             yield
         finally:
@@ -151,15 +108,119 @@ class Remote:
             except Refusal as refusal:
                 note(f"{refusal} The results are in {self.local}, and the next launch here copies them.")
 
+    def _push_until(self, ended: threading.Event) -> None:
+        """Push again and again, whether or not it succeeds, until the event is set."""
+        pause = PUSH_SECONDS
+        while not ended.wait(pause):
+            began = time.thread_time()
+            with suppress(Refusal):
+                self.push()
+            pause = max(PUSH_SECONDS, (time.thread_time() - began) / MAX_CPU_SHARE)
+
+    @contextmanager
+    def _refusing(self, verb: str) -> Iterator[None]:
+        """Turn any error into a refusal that says "Cannot VERB ADDRESS"."""
+        try:
+            yield
+        except Exception as error:  # each file system has errors of its own
+            remedy = "Check the address and its credentials, and that fsspec's package for it is installed."
+            raise Refusal(f"Cannot {verb} {self.address} ({cause(error)}). {remedy}") from None
+
+    def _local_names(self) -> Iterator[str]:
+        """Yield the name of each local file that is synchronised."""
+        for folder, subfolders, files in os.walk(self.local):
+            relative = Path(folder).relative_to(self.local).as_posix()
+            prefix = "" if relative == "." else f"{relative}/"
+            subfolders[:] = [name for name in subfolders if not _NOT_COPIED.fullmatch(prefix + name)]
+            for name in files:
+                if not _NOT_COPIED.fullmatch(prefix + name):
+                    yield prefix + name
+
+    def _local_stamp(self, name: str) -> list[int] | None:
+        """Return a local file's time and size, or None if there is no such file."""
+        try:
+            stat = (self.local / name).stat()
+        except OSError:
+            return None
+        return [stat.st_mtime_ns, stat.st_size]
+
+    def _remote_stamps(self) -> dict[str, str]:
+        """Return, for each remote file that is synchronised, a hash of what the listing says of it."""
+        stamps = {}
+        for path, details in self.files.find(self.root, detail=True).items():
+            name = path.removeprefix(self.root).lstrip("/")
+            is_folder = not name or name.endswith("/")
+            if not is_folder and not _NOT_COPIED.fullmatch(name):
+                stamps[name] = storage.digest(str(sorted(details.items())))
+        return stamps
+
+    def _has_changed_here(self, name: str) -> bool:
+        """Return whether a local file differs from what was last copied."""
+        return self._local_stamp(name) != self._copied.get(name, Stamps()).local
+
+    def _needs_download(self, name: str, remote_stamp: str) -> bool:
+        """Return whether a remote file is missing here, or has changed only there."""
+        if self._local_stamp(name) is None:
+            return True
+        if self._has_changed_here(name) or _NEVER_CHANGES.fullmatch(name):
+            return False
+        return remote_stamp != self._copied[name].remote
+
+    def _download(self, name: str, remote_stamp: str) -> None:
+        """Copy one file from there to here."""
+        with suppress(FileNotFoundError):  # a checkpoint that a running sweep has just dropped
+            storage.write(self.local / name, self.files.cat_file(f"{self.root}/{name}"), durable=False)
+            self._copied[name] = Stamps(self._local_stamp(name), remote_stamp)
+
+    def _upload(self, name: str) -> None:
+        """Copy one file from here to there."""
+        stamp = self._local_stamp(name)  # before reading, so that a write in between is copied next time
+        try:
+            content = (self.local / name).read_bytes()
+        except FileNotFoundError:
+            return
+        self._put(name, content)
+        self._copied[name] = Stamps(local=stamp)
+
+    def _put(self, name: str, content: bytes) -> None:
+        """Write one remote file."""
+        path = f"{self.root}/{name}"
+        if not self.files.async_impl:  # an object store has no folders, and would make a bucket
+            self.files.makedirs(path.rpartition("/")[0], exist_ok=True)
+        self.files.pipe_file(path, content)
+
+    def _delete_dropped_checkpoints(self) -> None:
+        """Delete the remote copies of checkpoints that no longer exist here."""
+        for name in list(self._copied):
+            if _CHECKPOINT.fullmatch(name) and self._local_stamp(name) is None:
+                with suppress(FileNotFoundError, PermissionError):
+                    self.files.rm_file(f"{self.root}/{name}")
+                del self._copied[name]
+
+    def _save_stamps(self) -> None:
+        """Store what was copied, so that the next launch need not copy it again."""
+        storage.write(self._stamps_file, json.dumps(self._copied), durable=False)
+
+
+def _transfer(copy: Callable[[str], None], names: list[str]) -> None:
+    """Copy files in parallel. Trials' records go last, so that a record that exists has its attachments."""
+    records = [name for name in names if _TRIAL_RECORD.fullmatch(name)]
+    others = [name for name in names if not _TRIAL_RECORD.fullmatch(name)]
+    with ThreadPoolExecutor(PARALLEL_TRANSFERS) as pool:
+        list(pool.map(copy, others))
+        list(pool.map(copy, records))
+
 
 def fetched(address: str) -> Path:
-    """The local folder of a workspace, or of a sweep in one, brought up to date."""
-    remote, folder = Remote(address := address.rstrip("/")), ""
-    with remote._refusing("read"):
-        if remote.files.isfile(f"{remote.root}/{MANIFEST}"):
-            address, _, folder = address.rpartition("/")
-            remote = Remote(address)
+    """Update the local copy of the workspace or sweep at an address, and return its folder."""
+    address = address.rstrip("/")
+    remote = Remote(address)
+    folder = remote.local
+    if remote.is_sweep():
+        workspace_address, _, sweep_name = address.rpartition("/")
+        remote = Remote(workspace_address)
+        folder = remote.local / sweep_name
     remote.local.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(remote.local.with_suffix(".lock")):
         remote.pull()
-    return remote.local / folder
+    return folder

@@ -1,54 +1,71 @@
-"""What `fit` returned, and checkpoints: large, within a bound, and made again where they are gone."""
+"""The large files of a ledger: what `fit` returned, and checkpoints. Any that is gone can be made again."""
 
+import os
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from os import stat_result
 from pathlib import Path
 
 from sweeper import codec, storage
 from sweeper.store.ledger import DiskLedger
 
 KINDS = ("weights", "checkpoints")
-ABANDONED_SECONDS = 600  # another launch may be writing a younger partial file
+ABANDONED_SECONDS = 600  # another launch may still be writing a younger partial file
 
 
 class Weights:
+    """Packed weights and checkpoints, each stored under one of the `KINDS` and a key."""
+
     def __init__(self, ledger: DiskLedger) -> None:
         self.ledger = ledger
 
     def find(self, kind: str, key: str) -> Path | None:
-        """If it is there and whole."""
-        for folder in self.ledger.folders:
+        """Return the file that is stored under a key, or None. A damaged file is reported and deleted."""
+        for generation in self.ledger.folders:
+            path = generation / kind / key
             with suppress(FileNotFoundError, NotADirectoryError):
-                if codec.intact((path := folder / kind / key).read_bytes()):
+                if codec.intact(path.read_bytes()):
                     return path
                 self.ledger.on_damage(path)
                 path.unlink()
         return None
 
     def store(self, kind: str, key: str, content: bytes) -> None:
+        """Store packed bytes under a key."""
         storage.write(self.ledger.folders[0] / kind / key, content, durable=False)
 
     def discard(self, kind: str, key: str) -> None:
+        """Delete what is stored under a key, if anything is."""
         (self.ledger.folders[0] / kind / key).unlink(missing_ok=True)
 
-    def _listing(self, pattern: str) -> dict[Path, stat_result]:
-        found = {}
-        for path in (path for kind in KINDS for path in self.ledger.root.glob(f"ledger/*/{kind}/{pattern}")):
-            with suppress(FileNotFoundError):
-                found[path] = path.stat()
-        return found
-
     def trim(self, budget: float, needed: Collection[str], preferred: Callable[[], Collection[str]]) -> None:
-        """Down to `budget` bytes: the oldest go first, and `preferred` ones last. What is `needed` does not count."""
-        for path, stat in self._listing(".*.partial").items():
+        """Delete files until they take at most `budget` bytes.
+
+        The oldest go first, and those whose keys `preferred` returns go last. The `needed` keys stay, and do not count.
+        """
+        self._delete_abandoned_partials()
+        files = {path: stat for path, stat in self._stats("[!.]*").items() if path.name not in needed}
+        excess = sum(stat.st_size for stat in files.values()) - budget
+        if excess <= 0:
+            return
+        preferred_keys = preferred()
+        for path in sorted(files, key=lambda path: (path.name in preferred_keys, files[path].st_mtime)):
+            path.unlink(missing_ok=True)
+            excess -= files[path].st_size
+            if excess <= 0:
+                return
+
+    def _delete_abandoned_partials(self) -> None:
+        """Delete the half-written files of launches that were killed."""
+        for path, stat in self._stats(".*.partial").items():
             if time.time() - stat.st_mtime > ABANDONED_SECONDS:
                 path.unlink(missing_ok=True)
-        files = {path: stat for path, stat in self._listing("[!.]*").items() if path.name not in needed}
-        excess = sum(stat.st_size for stat in files.values()) - budget
-        favoured = preferred() if excess > 0 else ()
-        for path in sorted(files, key=lambda path: (path.name in favoured, files[path].st_mtime)):
-            if excess > 0:
-                path.unlink(missing_ok=True)
-                excess -= files[path].st_size
+
+    def _stats(self, pattern: str) -> dict[Path, os.stat_result]:
+        """Return the sizes and times of the files of all generations whose names match a pattern."""
+        stats = {}
+        for kind in KINDS:
+            for path in self.ledger.root.glob(f"ledger/*/{kind}/{pattern}"):
+                with suppress(FileNotFoundError):  # another launch has just deleted it
+                    stats[path] = path.stat()
+        return stats
