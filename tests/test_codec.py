@@ -1,6 +1,7 @@
+"""Packing nested data into bytes, and reading it back."""
+
 import numpy as np
 import pytest
-import torch
 
 from sweeper import codec
 
@@ -12,11 +13,13 @@ def test_nested_values_come_back_as_they_went():
     assert back == {"a": [1, 2.5, None, "é"], 3: (True, b"\0\1")}
 
 
-@pytest.mark.parametrize(
-    "tensor", [torch.tensor(3.0), torch.ones(2, 3, dtype=torch.bfloat16).T, torch.zeros(0, 2), torch.tensor([True])]
-)
-def test_tensors_keep_their_type_and_shape(tensor):
-    torch.testing.assert_close(codec.unpack(codec.pack(tensor)), tensor)
+@pytest.mark.integration
+def test_tensors_keep_their_type_and_shape():
+    import torch
+
+    transposed = torch.ones(2, 3, dtype=torch.bfloat16).T
+    for tensor in (torch.tensor(3.0), transposed, torch.zeros(0, 2), torch.tensor([True])):
+        torch.testing.assert_close(codec.unpack(codec.pack(tensor)), tensor)
 
 
 def test_nothing_is_pickled():
@@ -28,6 +31,8 @@ def test_nothing_is_pickled():
 def test_any_changed_or_missing_byte_is_noticed():
     data = codec.pack({"x": np.arange(4)})
     for position in range(len(data)):
-        for damaged in (data[:position], data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :]):
+        flipped = bytearray(data)
+        flipped[position] ^= 1
+        for damaged in (data[:position], bytes(flipped)):
             with pytest.raises(codec.Damaged):
                 codec.unpack(damaged)

@@ -1,1 +1,1 @@
-"""A function, in a file or in memory, as something to call, with the snapshot and the hash of its code."""
+"""A function or a command as something to call, with a snapshot of its code and the hash that keys its trials."""

@@ -19,125 +19,162 @@ from sweeper import storage
 from sweeper.errors import Refusal, nearest
 from sweeper.objectives import closure, imports, output
 from sweeper.objectives.command.objective import Command
+from sweeper.objectives.fingerprint import Fingerprint
 from sweeper.objectives.snapshot import Snapshot
-from sweeper.storage import expanded
 from sweeper.trial import Objective
 
 IN_PYTHON = "<python>"
-_LATE_IMPORT = re.compile(rb"(?m)^[ \t]+(?:import|from) ((?:torch|pandas|scipy|sklearn|transformers)\b[\w.]*)")
-MOST_KEPT = 1e6  # bytes; a larger file of a command is data, not code
+"""In the reference of a function that was given to `sweeper.run`, this takes the place of the file."""
+MAX_CODE_BYTES = 1e6  # a larger file of a command is data, and is not kept with the sweep
+_INDENTED_IMPORT = re.compile(rb"(?m)^[ \t]+(?:import|from) ((?:torch|pandas|scipy|sklearn|transformers)\b[\w.]*)")
 
 
 @dataclass(frozen=True)
 class Source:
+    """An objective before it is loaded: a function in a file or module, a function in memory, or a command."""
+
     reference: str
-    """`file.py:name` or `package.module:name`."""
+    """This is `file.py:name`, `package.module:name`, `<python>:name` or `command`."""
     module: str
+    """This is the module's dotted name if the reference gives one, and is empty otherwise."""
     attribute: str
     version: str
+    """This is the hash of the code. It is empty for a built-in objective, which declares its own version."""
     code: Snapshot = field(default_factory=Snapshot)
     path: Path | None = None
-    """The user's file that defines it; None for an installed module and for a notebook's function."""
+    """This is the user's file that defines the objective. An installed module and a notebook have none."""
     pickled: bytes | None = None
-    """A function given in Python. It travels to workers this way, and is never stored."""
+    """A function in memory travels to workers as these bytes, which are never stored."""
     given: Any = None
+    """This is the function in memory itself."""
     doubt: str = ""
-    """Why its results cannot be reused, if so."""
+    """This says why the objective's results cannot be reused, if they cannot."""
     command: Command | None = None
 
     @classmethod
-    def of_command(cls, command: Command) -> "Source":
-        name = Path(next(iter(command.keyed), command.template.words[0])).stem
-        return cls("command", "", name, storage.digest(command.identity), command=command)
-
-    @classmethod
     def of(cls, reference: str, origin: Path, code: Snapshot) -> "Source":
+        """Return the source that `objective=` names. A relative path starts from the folder `origin`."""
         target, _, attribute = reference.rpartition(":")
         if target == IN_PYTHON:
             raise Refusal(f"This sweep's objective is the function {attribute}, given to sweeper.run. Call that again.")
         if not target or not attribute.isidentifier():
             raise Refusal(f"objective={reference}: write file.py:function or package.module:function.")
-        if target.partition(".")[0] == imports.PACKAGE.name and not target.endswith(".py"):
-            return cls(reference, target, attribute, "", code)
         if target.endswith(".py"):
-            path = (origin / expanded(target)).resolve()
+            path = (origin / storage.expanded(target)).resolve()
             if not path.is_file():
                 raise Refusal(f"objective={reference}: there is no file {path}.")
-            root, module, reference = path.parent, "", f"{path}:{attribute}"
-        else:
-            path, root, module = *_find_module(target, origin), target
-        if installed := bool(module and imports.installed(path)):
-            files = imports.neighbours({path: root}, [root], code.read, module.partition(".")[0])
-        else:
-            files = code.take({path: root}, imports.user_roots(root))
-        contents = {"" if f == path else f.relative_to(base).as_posix(): code.digest(f) for f, base in files.items()}
-        return cls(
-            reference, module, attribute, storage.digest([attribute, contents]), code, None if installed else path
-        )
+            return cls._of_file(path, attribute, code)
+        return cls._of_module(target, attribute, origin, code)
+
+    @classmethod
+    def _of_file(cls, path: Path, attribute: str, code: Snapshot) -> "Source":
+        """Return the source of `file.py:name`."""
+        files = code.take({path: path.parent}, imports.user_roots(path.parent))
+        return cls(f"{path}:{attribute}", "", attribute, _hash_of_files(attribute, path, files, code), code, path)
+
+    @classmethod
+    def _of_module(cls, module: str, attribute: str, origin: Path, code: Snapshot) -> "Source":
+        """Return the source of `package.module:name`."""
+        reference = f"{module}:{attribute}"
+        package = module.partition(".")[0]
+        if package == imports.PACKAGE.name:
+            return cls(reference, module, attribute, "", code)
+        path, root = _find_module(module, origin)
+        if imports.installed(path):  # it is hashed, but imported from where it is installed
+            files = imports.with_imports({path: root}, [root], code.read, package)
+            return cls(reference, module, attribute, _hash_of_files(attribute, path, files, code), code)
+        files = code.take({path: root}, imports.user_roots(root))
+        return cls(reference, module, attribute, _hash_of_files(attribute, path, files, code), code, path)
 
     @classmethod
     def of_callable(cls, given: Callable[..., Any] | Objective, code: Snapshot) -> "Source":
+        """Return the source of a function or an `Objective` that was given to `sweeper.run`."""
         function = (given.train or given.fit) if isinstance(given, Objective) else given
-        name, home = getattr(function, "__name__", "objective").strip("<>"), getattr(function, "__module__", "") or ""
+        name = getattr(function, "__name__", "objective").strip("<>")
+        home = getattr(function, "__module__", "") or ""
         file = closure.file_of(sys.modules.get(home))
         roots = imports.user_roots(file.parent if file else Path.cwd())
-        found = closure.Fingerprint(given, home, roots)
-        by_value = found.modules + ([sys.modules[home]] if file and home != "__main__" else [])
-        pickled = closure.dumps(given, by_value)
-        code.in_memory = [module.__name__ for module in by_value]
-        parts = [found.digest, sorted(map(code.digest, code.take(found.files, roots)))]
-        version = storage.digest([*parts, uuid.uuid4().hex] if found.doubt else parts)
-        return cls(f"{IN_PYTHON}:{name}", "", name, version, code, file, pickled, given, found.doubt)
+        fingerprint = Fingerprint(given, home, roots)
+
+        modules = list(fingerprint.modules)
+        if file and home != "__main__":
+            modules.append(sys.modules[home])
+        pickled = closure.dumps(given, by_value=modules)
+        code.in_memory = [module.__name__ for module in modules]
+
+        files = code.take(fingerprint.files, roots)
+        hashed = [fingerprint.digest, sorted(code.digest(path) for path in files)]
+        if fingerprint.doubt:
+            hashed.append(uuid.uuid4().hex)  # so that no result is ever reused
+        version = storage.digest(hashed)
+        return cls(f"{IN_PYTHON}:{name}", "", name, version, code, file, pickled, given, fingerprint.doubt)
+
+    @classmethod
+    def of_command(cls, command: Command) -> "Source":
+        """Return the source of a command. It is named after its script, or else after its program."""
+        script = next(iter(command.keyed), command.template.words[0])
+        return cls("command", "", Path(script).stem, storage.digest(command.identity), command=command)
 
     @property
     def name(self) -> str:
-        """The reference without its folder."""
+        """Return the reference without its folder."""
         return self.reference.rpartition("/")[2]
 
     @property
     def users_own(self) -> bool:
-        """Whether it is the user's Python code, which runs in sweeper's processes."""
+        """Return whether this is the user's Python code, rather than a built-in objective or a command."""
         return bool(self.version) and self.command is None
 
     @property
     def place(self) -> str | None:
-        """What stays the same when it is edited. A function in memory has that only if its file names it once."""
-        if self.path is None or self.pickled is None:
-            return str(self.path) if self.path else None
-        names = [getattr(function, "__qualname__", "<>") for function in closure.functions(self.given)]
+        """Return what identifies the objective through edits, or None if nothing does.
+
+        That is its file. For a function in memory it is its file and name, provided that the file defines that once.
+        """
+        if self.path is None:
+            return None
+        if self.pickled is None:
+            return str(self.path)
+        names = [getattr(function, "__qualname__", "") for function in closure.functions(self.given)]
         text = self.path.read_bytes()
-        once = all(name.isidentifier() and text.count(f"def {name}(".encode()) == 1 for name in names)
-        return f"{self.path}:{','.join(names)}" if once else None
+        if all(name.isidentifier() and text.count(f"def {name}(".encode()) == 1 for name in names):
+            return f"{self.path}:{','.join(names)}"
+        return None
 
     def texts(self) -> dict[str, bytes]:
-        """The code to keep with a sweep, by file name."""
-        found: dict[str, bytes] = {}
-        for name, file in self.command.keyed.items() if self.command else ():
-            if file.is_file() and file.stat().st_size < MOST_KEPT:
-                found[name.replace("../", "_/")] = file.read_bytes()
+        """Return the code to keep with a sweep, by file name."""
+        texts: dict[str, bytes] = {}
+        if self.command:
+            for name, file in self.command.keyed.items():
+                if file.is_file() and file.stat().st_size < MAX_CODE_BYTES:
+                    texts[name.replace("../", "_/")] = file.read_bytes()
         for file, name in self.code.names().items():
-            found[name if name not in found else f"{len(found)}/{name}"] = self.code.read(file)
-        for function in closure.functions(self.given) if self.given else ():
-            with suppress(OSError, TypeError):
-                name = f"given_{self.attribute}.py"
-                found[name] = found.get(name, b"") + inspect.getsource(function).encode()
-        return found
+            unique_name = f"{len(texts)}/{name}" if name in texts else name
+            texts[unique_name] = self.code.read(file)
+        if self.given:
+            name = f"given_{self.attribute}.py"
+            for function in closure.functions(self.given):
+                with suppress(OSError, TypeError):  # Python may not have its source
+                    texts[name] = texts.get(name, b"") + inspect.getsource(function).encode()
+        return texts
 
     def late_imports(self) -> list[str]:
-        """Large libraries that its functions import themselves, which would cost every trial seconds.
-
-        None where the code touches the environment, since it may mean to do so before they are imported.
-        """
-        code = b"" if self.command or not self.users_own else b"\n".join(self.texts().values())
-        found = [] if re.search(rb"environ|putenv", code) else _LATE_IMPORT.findall(code)
-        return list(dict.fromkeys(name.decode() for name in found))
+        """Return the large libraries that the user's functions import inside themselves, to be imported ahead."""
+        if not self.users_own:
+            return []
+        code = b"\n".join(self.texts().values())
+        if re.search(rb"environ|putenv", code):  # it may mean to set variables before they are imported
+            return []
+        return list(dict.fromkeys(name.decode() for name in _INDENTED_IMPORT.findall(code)))
 
     def mirrored(self, folder: Path) -> "Source":
-        return replace(self, code=self.code.mirrored(folder), path=self.path and storage.below(folder, self.path))
+        """Write the code below a folder, for a machine that lacks it, and return the source of that copy."""
+        path = storage.below(folder, self.path) if self.path else None
+        return replace(self, code=self.code.mirrored(folder), path=path)
 
     @contextmanager
     def as_script(self) -> Iterator[None]:
-        """Code that parses its command line must not be handed sweeper's."""
+        """Hide sweeper's command line for the length of the block, since the user's code may parse `sys.argv`."""
         before = sys.argv
         if self.users_own and self.given is None:
             sys.argv = [str(self.path or self.reference)]
@@ -147,45 +184,61 @@ class Source:
             sys.argv = before
 
     def load(self) -> Objective:
+        """Import the objective and return it. A plain function is wrapped in an `Objective`."""
         try:
             with self.code.active(), self.as_script(), output.captured():
-                found = self._find()
+                loaded = self._import()
         except Refusal:
             raise
         except (Exception, SystemExit) as error:
-            stack = traceback.extract_tb(error.__traceback__)
-            frames = [frame for frame in stack if Path(frame.filename) in self.code.files]
-            place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-            why = f"{type(error).__name__}: {error}"
-            if isinstance(error, SystemExit) and any(Path(frame.filename).stem == "argparse" for frame in stack):
-                why = 'it wants command-line arguments. Call parse_args under `if __name__ == "__main__":`.'
-            raise Refusal(f"objective={self.reference} fails to import{place}: {why}") from None
-        if isinstance(found, Objective):
-            return found
+            raise Refusal(self._explain_failed_import(error)) from None
+        if isinstance(loaded, Objective):
+            return loaded
         try:
-            inspect.signature(found).bind("params", "trial")
+            inspect.signature(loaded).bind("params", "trial")
         except (TypeError, ValueError):
             raise Refusal(f"objective={self.reference} must be a function of two arguments, (params, trial).") from None
-        return Objective(train=found)
+        return Objective(train=loaded)
 
-    def _find(self) -> Any:
+    def _import(self) -> Any:
+        """Return the object that the reference names."""
         if self.command:
             return self.command.objective
         if self.pickled is not None:
             return self.given or cloudpickle.loads(self.pickled)
         module = self.code.load(self.path) if self.path and not self.module else importlib.import_module(self.module)
         if not hasattr(module, self.attribute):
-            names = [
-                name
-                for name, value in vars(module).items()
-                if inspect.isfunction(value) or isinstance(value, Objective)
-            ]
+            names = [name for name, value in vars(module).items() if _may_be_objective(value)]
             raise Refusal(f"objective={self.reference}: there is no {self.attribute}. {nearest(self.attribute, names)}")
         return getattr(module, self.attribute)
 
+    def _explain_failed_import(self, error: BaseException) -> str:
+        """Return a message that says where in the user's code the import failed, and why."""
+        stack = traceback.extract_tb(error.__traceback__)
+        own_frames = [frame for frame in stack if Path(frame.filename) in self.code.files]
+        where = f" ({own_frames[-1].filename}, line {own_frames[-1].lineno})" if own_frames else ""
+        why = f"{type(error).__name__}: {error}"
+        if isinstance(error, SystemExit) and any(Path(frame.filename).stem == "argparse" for frame in stack):
+            why = 'it wants command-line arguments. Call parse_args under `if __name__ == "__main__":`.'
+        return f"objective={self.reference} fails to import{where}: {why}"
+
+
+def _may_be_objective(value: Any) -> bool:
+    """Return whether a module's member is of a kind that `objective=` could name."""
+    return inspect.isfunction(value) or isinstance(value, Objective)
+
+
+def _hash_of_files(attribute: str, main: Path, files: imports.Files, code: Snapshot) -> str:
+    """Return the hash of an objective's name and files. The main file's name is left out, so it can be renamed."""
+    digests = {}
+    for file, root in files.items():
+        name = "" if file == main else file.relative_to(root).as_posix()
+        digests[name] = code.digest(file)
+    return storage.digest([attribute, digests])
+
 
 def _find_module(name: str, origin: Path) -> tuple[Path, Path]:
-    """A module's file, and the folder that it is imported from."""
+    """Return a module's file, and the folder that it is imported from."""
     for root in (origin, Path.cwd(), *(Path(entry).resolve() for entry in sys.path)):
         base = root.joinpath(*name.split("."))
         for path in (base.with_suffix(".py"), base / "__init__.py"):

@@ -1,7 +1,6 @@
 """Programs as objectives. No script here knows of sweeper."""
 
 import json
-import os
 import random
 import shlex
 import sys
@@ -17,7 +16,7 @@ from sweeper.objectives.command.template import hydra_text
 from sweeper.planning import plan_sweep
 from tests.conftest import write
 from tests.processes import alive
-from tests.tracking.test_mlflow import runs
+from tests.tracking.runs import local_runs
 
 ARGPARSE = """
 import argparse
@@ -91,6 +90,7 @@ SCRIPTS = {
 
 
 def means(answer, name="val_acc"):
+    """Return each cell's mean of a score."""
     return [cell["metrics"][name]["mean"] for cell in answer.json["cells"]]
 
 
@@ -104,14 +104,22 @@ def test_an_unmodified_script_runs_once_and_again_after_an_edit(launch, kind):
     write("settings/main.yaml", "lr: 9\nseed: 9\nopt: {gain: 1}")
     words = (f"command={PYTHON} train.py {rest}", "metric=val_acc", "+lr=0.25", "seeds=1", "first_seed=1", *more)
     first = launch(*words)
-    assert (means(first), "no visible way" in first.text) == ([1.5 + 1e-9 * (kind == "trainer")], False)
-    assert (launch(*words).counts, launch(f"ablation={first.dir}").dir) == ((0, 1), first.dir)
+    assert means(first) == [1.5 + 1e-9 if kind == "trainer" else 1.5]
+    assert "no visible way" not in first.text
+    assert launch(*words).counts == (0, 1)
+    assert launch(f"ablation={first.dir}").dir == first.dir
     assert sweeper.load().trials.steps_reported[0] == (1 if kind in ("hydra", "trainer") else 3)
     if kind == "mlflow":
-        client, (run,) = runs(level="trial")
-        assert (run.data.params["optimizer"], len(client.get_metric_history(run.info.run_id, "val_acc"))) == ("adam", 4)
-        assert [item.path for item in client.list_artifacts(run.info.run_id)] == ["notes.json"]
-    for name in ("train.py", "shared.py", *["settings/main.yaml"] * (kind == "hydra")):
+        runs = local_runs()
+        (run,) = runs.at("trial")
+        assert run.data.params["optimizer"] == "adam"
+        assert len(runs.history(run, "val_acc")) == 4
+        assert runs.artifacts(run) == {"notes.json"}
+
+    keyed = ["train.py", "shared.py"]
+    if kind == "hydra":
+        keyed.append("settings/main.yaml")
+    for name in keyed:
         text = Path(name).read_text()
         write(name, text + "\n# edited\n")
         assert launch(*words, "--dry-run").json["trials"]["to_run"] == 1
@@ -148,16 +156,22 @@ print("score=1")
 @pytest.mark.parametrize("switch", [True, False])
 def test_every_kind_of_option_arrives_as_it_was_set(launch, switch):
     write("train.py", OPTIONS)
-    params = {"corpus": "a b", "batch_size": 8, "shift": -1e-05, "layers": [1, 2], "tag": ["x", "-y"], "resume": None}
-    params = {"width": 64, "layers": [], "disable_bn": switch} | params
-    params |= dict.fromkeys(("augment", "cache", "no_bias", "amp", "careful", "normalize", "half"), switch)
-    params |= {"title": "-it's $(touch hacked); `touch hacked` {x} é"}
-    results = sweeper.run("runner=inline", "mlflow.enabled=false", command="python train.py", params=params, seeds=1)
-    params["bn"] = not params.pop("disable_bn")
-    assert json.loads(results.attachment(0, "dir/seen.json").read_text()) == params | {
-        "seed": "0",
-        "dropout_rate": None,
+    params = {
+        "width": 64,
+        "layers": [1, 2],
+        "corpus": "a b",
+        "batch_size": 8,
+        "shift": -1e-05,
+        "tag": ["x", "-y"],
+        "resume": None,
+        "title": "-it's $(touch hacked); `touch hacked` {x} é",
     }
+    for name in ("disable_bn", "augment", "cache", "no_bias", "amp", "careful", "normalize", "half"):
+        params[name] = switch
+    results = sweeper.run("runner=inline", "mlflow.enabled=false", command="python train.py", params=params, seeds=1)
+    expected = params | {"seed": "0", "dropout_rate": None}
+    expected["bn"] = not expected.pop("disable_bn")
+    assert json.loads(results.attachment(0, "dir/seen.json").read_text()) == expected
     assert not Path("hacked").exists()
 
 
@@ -196,27 +210,28 @@ def test_a_dry_run_shows_the_first_command_and_what_is_keyed(launch):
     ],
 )
 def test_an_edit_reruns_only_if_the_program_may_read_the_file(files, words, keyed, not_keyed):
-    for name, text in (
-        {"t.py": "", "models/net.py": "", "lib/net.py": "", "r.yaml": "rows: {a: {x: 1}}"} | files
-    ).items():
+    usual = {"t.py": "", "models/net.py": "", "lib/net.py": "", "r.yaml": "rows: {a: {x: 1}}"}
+    for name, text in (usual | files).items():
         write(name, text)
-    keys = []
-    for edited in (None, not_keyed, keyed):
-        if edited:
-            write(edited, Path(edited).read_text() + "\n#")
-        keys.append(
-            plan_sweep(["command=python t.py", *words][bool(words) and words[0].startswith("command") :])
-            .cells[0]
-            .base.identity
-        )
-    assert keys[0] == keys[1] != keys[2]
+    if not any(word.startswith("command=") for word in words):
+        words = ["command=python t.py", *words]
+
+    def key():
+        return plan_sweep(words).cells[0].base.identity
+
+    before = key()
+    write(not_keyed, Path(not_keyed).read_text() + "\n#")
+    assert key() == before
+    write(keyed, Path(keyed).read_text() + "\n#")
+    assert key() != before
 
 
 def test_a_file_that_a_parameter_names_is_keyed_or_pointed_out(launch):
     write("run.sh", "")
     write("rows.csv", "")
     words = ("command=sh run.sh", "table=rows.csv", "--dry-run")
-    assert ["is not keyed" in launch(*words, *more).text for more in ([], ["files=[table]"])] == [True, False]
+    assert "is not keyed" in launch(*words).text
+    assert "is not keyed" not in launch(*words, "files=[table]").text
 
 
 @pytest.mark.parametrize(
@@ -263,25 +278,38 @@ kill $!
 """
 
 
-@pytest.mark.parametrize("runner", ["inline", "ray"])
-def test_it_is_searched_by_rounds_and_timed_out_with_its_children(launch, on_ray, runner):
-    run, common = launch if runner == "inline" else on_ray, ("metric=score", "seeds=1", "resources.cpus=1")
+def test_it_is_searched_by_rounds_and_timed_out_with_its_children_inline(launch):
+    check_search_and_timeout(launch)
+
+
+def test_it_is_searched_by_rounds_and_timed_out_with_its_children_on_ray(on_ray):
+    check_search_and_timeout(on_ray)
+
+
+def check_search_and_timeout(run):
+    common = ("metric=score", "seeds=1", "resources.cpus=1")
     write("run.sh", STEPS)
     answer = run("command=sh run.sh 0.1 {x}", "x=interval(0,1)", "search.budget=4", *common)
     assert sweeper.load().trials.steps_reported.tolist() == [9] + [1] * 9 + [3] * 3 + [9, 9]
-    assert (answer.json["cells"][0]["params"]["x"] > 0.7, means(answer, "threads")) == (True, [1])
+    assert answer.json["cells"][0]["params"]["x"] > 0.7
+    assert means(answer, "threads") == [1]
     assert "trial.timeout=0.5" in run("command=sh run.sh 300 1", "trial.timeout=0.5", *common, expect=1).text
     pids = [int(pid) for pid in Path("pids.txt").read_text().split() if psutil.pid_exists(int(pid))]
     assert not alive(map(psutil.Process, pids))
 
 
-def test_what_was_keyed_is_what_runs(launch):
+def test_what_was_keyed_is_what_runs(launch, here):
     write("notes/table.txt", "10")
     write("scale.yaml", "1")
-    write("run.sh", '[ -e meddle ] && rm "$HERE/meddle" && echo 7 >"$HERE/scale.yaml"\n'
-          'echo "score=$(( $(cat scale.yaml) * $1 + $(cat notes/table.txt) ))" | tee model_$1.pt')  # fmt: skip
+    write(
+        "run.sh",
+        """
+        [ -e meddle ] && rm "$HERE/meddle" && echo 7 >"$HERE/scale.yaml"
+        echo "score=$(( $(cat scale.yaml) * $1 + $(cat notes/table.txt) ))" | tee model_$1.pt
+        """,
+    )
     write("meddle", "")
-    words = (f"command=HERE={shlex.quote(os.getcwd())} sh run.sh {{x}}", "x=1,2", "seeds=1")  # noqa: PTH109
+    words = (f"command=HERE={shlex.quote(str(here))} sh run.sh {{x}}", "x=1,2", "seeds=1")
     assert means(launch(*words), "score") == [11, 12]
     assert Path("model_2.pt").read_text() == "score=12\n"
     assert means(launch(*words), "score") == [17, 24]
@@ -317,9 +345,8 @@ def test_printed_lines(line, expected):
 def test_steps_rise_and_a_summary_is_no_point():
     curves = Curves({"lr"})
     records = [{"lr": 1}, {"epoch": 0.5, "a": 1}, {"epoch": 0.9, "a": 2}, {"epoch": 7, "a": 3}, {"a": 4}]
-    assert (list(map(curves.add, records)), curves.last) == (
-        [None, (0, {"a": 1}), (1, {"a": 2}), (7, {"a": 3}), None], {"a": 4},
-    )  # fmt: skip
+    assert [curves.add(record) for record in records] == [None, (0, {"a": 1}), (1, {"a": 2}), (7, {"a": 3}), None]
+    assert curves.last == {"a": 4}
 
 
 def test_hydra_reads_back_any_value():
@@ -335,7 +362,5 @@ def test_hydra_reads_back_any_value():
 
 
 def test_a_loggers_own_numbers_are_no_scores():
-    from sweeper.objectives.command.scores import printed
-
     assert printed("[W1226 16:35:01.1 socket.cpp:207] [c10d] The hostname cannot be retrieved. err=-3") == {}
     assert printed("I1226 16:35:01.1 140 train.py:42] val_acc=0.5") == {"val_acc": 0.5}

@@ -11,17 +11,25 @@ import pytest
 import torch
 
 import sweeper
-from sweeper.objectives.closure import Fingerprint
+from sweeper.objectives.fingerprint import Fingerprint
 from sweeper.planning import plan_sweep
 from tests.conftest import write
 
+pytestmark = pytest.mark.integration
+
 
 def key_of(function):
+    """Return what a function contributes to its trials' keys."""
     return plan_sweep([], function=function).cells[0].base.identity
 
 
 def using(value):
+    """Return an objective that closes over a value."""
     return lambda params, trial: {"score": value}
+
+
+def mean_score(answer):
+    return answer.json["cells"][0]["metrics"]["score"]["mean"]
 
 
 def network(*layers):
@@ -83,7 +91,7 @@ def test_what_a_function_closes_over_is_told_apart(make, one, other):
     ("make", "one", "other"),
     [(with_overload, 1, 2), (lambda how: np.errstate(divide=how)(lambda: 0), "raise", "ignore")],
 )
-def test_so_is_what_a_librarys_decorator_holds(make, one, other):
+def test_what_a_librarys_decorator_holds_is_told_apart(make, one, other):
     first, again, second = (Fingerprint(using(make(value)), __name__, []).digest for value in (one, one, other))
     assert first == again != second
 
@@ -101,14 +109,16 @@ VERSIONED = "from sweeper import Objective\nobjective = Objective(lambda p, t: {
 
 def test_a_version_stands_for_one_objective_through_edits_and_moves(launch):
     def run(folder):
+        """Return how many trials ran, their score, and whether an edit was pointed out."""
         answer = launch(f"objective={folder}/train.py:objective", "seeds=1")
-        return answer.counts[0], answer.json["cells"][0]["metrics"]["score"]["mean"], "has changed" in answer.text
+        return answer.counts[0], mean_score(answer), "has changed" in answer.text
 
     write("first/train.py", VERSIONED % 1)
     write("second/train.py", VERSIONED % 2)
-    assert [run("first"), run("second"), run("first"), run("second")] == [
-        (1, 1, False), (1, 2, False), (0, 1, False), (0, 2, False),
-    ]  # fmt: skip
+    assert run("first") == (1, 1, False)
+    assert run("second") == (1, 2, False)
+    assert run("first") == (0, 1, False)
+    assert run("second") == (0, 2, False)
     write("second/train.py", VERSIONED % 2 + "# a comment")
     assert run("second") == (0, 2, True)
     shutil.move("second", "third")
@@ -140,7 +150,7 @@ def test_a_module_imported_by_a_computed_name_ends_reuse_when_it_is_edited(launc
     for value in (1, 1, 2):
         write("zoo/small.py", f"VALUE = {value}")
         answer = launch("objective=own.py:train", "m=small", "seeds=1")
-        found.append((answer.counts[0], answer.json["cells"][0]["metrics"]["score"]["mean"]))
+        found.append((answer.counts[0], mean_score(answer)))
     assert found == [(1, 1), (0, 1), (1, 2)]
     assert "small.py is imported by a computed name" in answer.text
 
@@ -153,7 +163,7 @@ def test_editing_the_objective_or_a_neighbour_invalidates(launch):
 
     def run():
         answer = launch("objective=own.py:train", "seeds=1")
-        return answer.counts[0], answer.json["cells"][0]["metrics"]["score"]["mean"]
+        return answer.counts[0], mean_score(answer)
 
     assert run() == (1, 1)
     write("unrelated.py", "x = 1")
@@ -166,19 +176,29 @@ def test_editing_the_objective_or_a_neighbour_invalidates(launch):
 
 def test_the_users_modules_count_wherever_they_lie(launch, monkeypatch):
     monkeypatch.setattr("sys.path", list(sys.path))
-    write("exp/far.py", "import sys\nsys.path.append('src')\nimport shelf, attic\n"
-          "def train(params, trial):\n    return {'score': shelf.A + attic.B}\n")  # fmt: skip
+    write(
+        "exp/far.py",
+        """
+        import sys
+        sys.path.append("src")
+        import shelf, attic
+
+        def train(params, trial):
+            return {"score": shelf.A + attic.B}
+        """,
+    )
     for a, b in ((1, 10), (2, 10), (2, 20)):
         write("shelf.py", f"A = {a}")
         write("src/attic.py", f"B = {b}")
-        assert launch("objective=exp/far.py:train", "seeds=1").json["cells"][0]["metrics"]["score"]["mean"] == a + b
+        assert mean_score(launch("objective=exp/far.py:train", "seeds=1")) == a + b
 
 
 def test_a_notebooks_function_is_keyed_by_what_is_in_memory(launch, monkeypatch, here):
     monkeypatch.syspath_prepend(here)
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     write("knobs.py", "V = 1")
-    knobs, small, large = importlib.import_module("knobs"), [10], [20]
+    knobs = importlib.import_module("knobs")
+    small, large = [10], [20]
     active = small
 
     class Settings:
@@ -195,7 +215,8 @@ def test_a_notebooks_function_is_keyed_by_what_is_in_memory(launch, monkeypatch,
     assert score() == 111
     importlib.reload(knobs)
     assert score() == 112
-    knobs.V, active = 3, large
+    knobs.V = 3
+    active = large
     assert score() == 123
     active = small
     assert score() == 113

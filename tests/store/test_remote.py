@@ -14,22 +14,26 @@ from tests.processes import free_port, wait_for
 
 @pytest.fixture(scope="module")
 def s3():
+    """Yield the file system of an S3 server that has one empty bucket."""
     from moto.server import ThreadedMotoServer
 
-    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    port = free_port()
+    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
     server.start()
     with pytest.MonkeyPatch.context() as patch:
         for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY"):
             patch.setenv(f"AWS_{name}", "test")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-        (files := fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)).mkdir("bucket")
+        files = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)
+        files.mkdir("bucket")
         yield files
     server.stop()
 
 
 @pytest.fixture
 def machine(here, monkeypatch):
+    """Return a function that switches to a named machine, which is to say to its cache."""
     return lambda name: monkeypatch.setenv("SWEEPER_CACHE", str(here / name))
 
 
@@ -51,7 +55,8 @@ def test_machines_take_turns_and_nothing_runs_twice(toy, launch, cli, machine, a
     fresh = launch(*words, "--fresh")
     machine("first")
     before = len(calls())
-    assert (launch(*words).counts[0], len(calls())) == (0, before)
+    assert launch(*words).counts[0] == 0
+    assert len(calls()) == before
     assert sweeper.load(first.dir).trials.seconds.tolist() == sweeper.load(fresh.dir).trials.seconds.tolist()
     machine("third")
     assert cli("status", "--out", address).json["status"] == "finished"
@@ -79,11 +84,11 @@ def test_a_sweep_whose_machine_is_gone_resumes_on_another(s3, start, launch, mac
     words = ("objective=held.py:train", "x=0,1,2", "seeds=1", "out=s3://bucket/lost", "runner=inline")
     machine("first")
     command = start("launch", *words, "mlflow.enabled=false")
-    wait_for(
-        lambda: (
-            [len(s3.glob(f"bucket/lost/ledger/0/{part}")) for part in ("trials/*/*.json", "checkpoints/*")] == [2, 1]
-        )
-    )
+
+    def copied(pattern):
+        return len(s3.glob(f"bucket/lost/ledger/0/{pattern}"))
+
+    wait_for(lambda: copied("trials/*/*.json") == 2 and copied("checkpoints/*") == 1)
     command.process.kill()
     command.process.wait()
     shutil.rmtree("first")

@@ -1,1 +1,1 @@
-"""A program as the objective."""
+"""An unmodified program as the objective: its command line, the files that key it, and the scores that it gives."""

@@ -1,44 +1,72 @@
-"""The folder that a command runs in: the user's own; or, on another node and after an edit, a stand-in for it."""
+"""The folder that a command runs in: the user's own, or a mirror of it on another node and after an edit."""
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from sweeper import storage
 from sweeper.trial import Trial
 
+MAX_COPIED_BYTES = 1e7  # a larger file is linked instead
+
 
 @contextmanager
-def holding(given: Mapping[str, Path], folder: Path, scratch: Path, trial: Trial) -> Iterator[Path]:
-    """`given` says where the keyed content is, by names as seen from `folder`. The stand-in holds that, and links to
-    whatever else lies around it. What the program adds there goes to the user's folder afterwards."""
-    places = {Path(os.path.normpath(folder / name)): path for name, path in given.items()}
-    if all(path == place.resolve() for place, path in places.items()):
+def working_folder(keyed: Mapping[str, Path], folder: Path, scratch: Path, trial: Trial) -> Iterator[Path]:
+    """Yield a folder like `folder`, in which each keyed file has the content that was keyed.
+
+    `keyed` says where that content is, by the files' names as seen from `folder`. If any of it is elsewhere, a mirror
+    is built in `scratch`, with links to whatever else lies around. What the program adds is moved back afterwards.
+    """
+    contents = {Path(os.path.normpath(folder / name)): content for name, content in keyed.items()}
+    if all(content == place.resolve() for place, content in contents.items()):
         yield folder
         return
-    for place, path in places.items():
-        (target := storage.below(scratch, place)).parent.mkdir(parents=True, exist_ok=True)
-        if not target.exists():
-            shutil.copy(path, target) if path.is_file() and path.stat().st_size < 1e7 else target.symlink_to(path)
-    (inside := storage.below(scratch, folder)).mkdir(parents=True, exist_ok=True)
+    for place, content in contents.items():
+        _copy_or_link(content, storage.below(scratch, place))
+    mirror = storage.below(scratch, folder)
+    mirror.mkdir(parents=True, exist_ok=True)
+
     made = [scratch, *(path for path in scratch.rglob("*") if path.is_dir() and not path.is_symlink())]
-    originals = {one: Path("/", one.relative_to(scratch)) for one in made}
-    for one, original in originals.items():
-        for entry in original.iterdir() if os.access(original, os.R_OK) else ():
-            if not os.path.lexists(one / entry.name) and entry.name != "__pycache__":
-                (one / entry.name).symlink_to(entry)
-    before = {entry for one in made for entry in one.iterdir()}
+    originals = {path: Path("/", path.relative_to(scratch)) for path in made}
+    for path, original in originals.items():
+        _link_missing_entries(original, path)
+    before = _entries(made)
     try:
-        yield inside
+        yield mirror
     finally:
-        for new in [entry for one in made for entry in one.iterdir() if entry.name != "__pycache__"]:
-            if new not in before:
-                _hand_back(new, originals[new.parent], trial)
+        for new in _entries(made) - before:
+            _move_back(new, originals[new.parent], trial)
 
 
-def _hand_back(new: Path, original: Path, trial: Trial) -> None:
+def _copy_or_link(content: Path, target: Path) -> None:
+    """Put a copy of a small file at `target`, or else a link to the file or folder."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.exists():
+        return
+    if content.is_file() and content.stat().st_size < MAX_COPIED_BYTES:
+        shutil.copy(content, target)
+    else:
+        target.symlink_to(content)
+
+
+def _link_missing_entries(original: Path, mirror: Path) -> None:
+    """Link into a mirrored folder whatever else its original holds."""
+    if not os.access(original, os.R_OK):
+        return
+    for entry in _entries([original]):
+        if not os.path.lexists(mirror / entry.name):
+            (mirror / entry.name).symlink_to(entry)
+
+
+def _entries(folders: Iterable[Path]) -> set[Path]:
+    """Return what lies directly in some folders, other than bytecode."""
+    return {entry for folder in folders for entry in folder.iterdir() if entry.name != "__pycache__"}
+
+
+def _move_back(new: Path, original: Path, trial: Trial) -> None:
+    """Put a file or folder that the program made into the user's own folder."""
     if not os.access(original, os.W_OK):
         trial.warn("What the program writes beside its script is lost on other nodes. Let it write to {dir}.")
     elif new.is_dir():

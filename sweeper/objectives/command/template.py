@@ -11,103 +11,130 @@ from typing import Any
 from sweeper.errors import Refusal, nearest
 from sweeper.objectives.command.options import Options
 
-OWN = ("seed", "dir")
-_PLACE = re.compile(r"\{\{|\}\}|(?<!\$)\{([A-Za-z_][\w./-]*)\}")
+TRIAL_PLACEHOLDERS = ("seed", "dir")
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{([A-Za-z_][\w./-]*)\}")
+_HYDRA_KEYWORDS = ("true", "false", "null", "inf", "nan")
 _OPERATORS = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"}
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 
 
-def places(text: str) -> list[str]:
-    return [name for name in _PLACE.findall(text) if name]
+def placeholders(text: str) -> list[str]:
+    """Return the names that stand in braces in a text, such as `seed` in `--seed {seed}`."""
+    return [name for name in _PLACEHOLDER.findall(text) if name]
+
+
+def _sole_placeholder(text: str) -> str | None:
+    """Return the name if a text is one placeholder and nothing else."""
+    match = _PLACEHOLDER.fullmatch(text)
+    return match[1] if match else None
 
 
 def text_of(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value) if isinstance(value, dict) else str(value)
+    """Return a value as one word of a command line."""
+    return json.dumps(value) if isinstance(value, dict) else str(value)
 
 
 def filled(text: str, values: Mapping[str, Any]) -> str:
-    def fill(found: re.Match[str]) -> str:
-        if not found[1]:
-            return found[0][0]
-        value = values[found[1]]
+    """Return a text with its placeholders replaced by values, and doubled braces by single ones."""
+
+    def fill(match: re.Match[str]) -> str:
+        if not match[1]:
+            return match[0][0]
+        value = values[match[1]]
         return ",".join(map(text_of, value)) if isinstance(value, list | tuple) else text_of(value)
 
-    return _PLACE.sub(fill, text)
+    return _PLACEHOLDER.sub(fill, text)
 
 
 def hydra_text(value: Any) -> str:
-    """In Hydra's grammar. Text is quoted unless Hydra would read it as text anyway."""
+    """Return a value in the grammar of Hydra's overrides. Text is quoted unless Hydra would read it as text anyway."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(hydra_text, value))}]"
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{hydra_text(part)}" for key, part in value.items()) + "}"
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
     if not isinstance(value, str):
-        return json.dumps(value) if value is None or isinstance(value, bool) else repr(value)
-    if re.fullmatch(r"[A-Za-z_/][A-Za-z0-9_/.-]*", value) and value.lower() not in (
-        "true",
-        "false",
-        "null",
-        "inf",
-        "nan",
-    ):
+        return repr(value)
+    if re.fullmatch(r"[A-Za-z_/][A-Za-z0-9_/.-]*", value) and value.lower() not in _HYDRA_KEYWORDS:
         return value
-    escaped = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", value)  # OmegaConf would interpolate it
-    return "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + "\\'" * bool(found[2]), escaped) + "'"
+    # Backslashes are doubled only where they precede `${`, which OmegaConf would interpolate, or a quote.
+    escaped = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", value)
+    escaped = re.sub(r"(\\*)'", r"\1\1\\'", escaped)
+    escaped = re.sub(r"(\\+)\Z", r"\1\1", escaped)
+    return f"'{escaped}'"
 
 
 @dataclass(frozen=True)
 class Template:
+    """A command line whose placeholders have not been filled in."""
+
     variables: dict[str, str]
-    """What stood before the program, as `NAME=value`."""
+    """These environment variables stood before the program, as `NAME=value`."""
     words: list[str]
 
     @classmethod
     def of(cls, line: str) -> "Template":
+        """Split a command line as a shell would, and refuse what only a shell could run."""
         try:
-            words, variables = shlex.split(line.replace("\\\n", " ")), {}
+            words = shlex.split(line.replace("\\\n", " "))
         except ValueError as error:
             raise Refusal(f"command={line}: {str(error).lower()}.") from None
+        variables = {}
         while words and re.match(r"[A-Za-z_]\w*=", words[0]):
             name, _, value = words.pop(0).partition("=")
             variables[name] = value
         if not words:
             raise Refusal('command names no program. Write it as command="python train.py".')
-        if operator := next((word for word in words if word in _OPERATORS), None):
-            raise Refusal(f"command: no shell reads it, so {operator} has no meaning. Put that line in a script.")
+        if operators := [word for word in words if word in _OPERATORS]:
+            raise Refusal(f"command: no shell reads it, so {operators[0]} has no meaning. Put that line in a script.")
         for shell, flag, script in zip(words, words[1:], words[2:]):
-            if PurePath(shell).name in _SHELLS and re.fullmatch(r"-\w*c", flag) and places(script):
-                name = places(script)[0]
+            if PurePath(shell).name in _SHELLS and re.fullmatch(r"-\w*c", flag) and placeholders(script):
+                name = placeholders(script)[0]
                 raise Refusal(f'command: a shell would run the value of {{{name}}}. Give it after the script, as "$0".')
         return cls(variables, words)
 
     @property
     def placed(self) -> set[str]:
-        return {name for text in (*self.words, *self.variables.values()) for name in places(text)}
+        """Return the names that have a placeholder in the command."""
+        return {name for text in (*self.words, *self.variables.values()) for name in placeholders(text)}
 
-    def line(self, params: Mapping[str, Any], own: Mapping[str, Any], style: str, options: Options) -> list[str]:
-        """`own` holds the trial's seed and folder, which a parameter's text may name too."""
-        params = {
-            name: re.sub(r"\{(seed|dir)\}", lambda found: str(own[found[1]]), value)
-            if isinstance(value, str)
-            else value
-            for name, value in params.items()
-        }
-        values = {**params, **own}
-        words: list[str] = []
-        for name in sorted(self.placed - values.keys()):
+    def line(self, params: Mapping[str, Any], of_trial: Mapping[str, Any], style: str, options: Options) -> list[str]:
+        """Return one trial's words. Parameters without a placeholder are appended as options.
+
+        `of_trial` holds the trial's `seed` and `dir`, which a parameter's text may name too.
+        """
+        params = {name: _with_trial_values(value, of_trial) for name, value in params.items()}
+        values = {**params, **of_trial}
+        if unknown := self.placed - values.keys():
+            name = min(unknown)
             raise Refusal(f"command: {{{name}}} is no parameter. {nearest(name, values)} Write {{{{ for a brace.")
+        words: list[str] = []
         for word in self.words:
-            alone = values[found[1]] if (found := _PLACE.fullmatch(word)) and found[1] else None
-            key, _, place = word.partition("=")
-            if isinstance(alone, list | tuple):
-                words += map(text_of, alone)
-            elif style == "hydra" and (found := _PLACE.fullmatch(place)) and found[1] and not key.startswith("-"):
-                words.append(f"{key}={hydra_text(values[found[1]])}")
-            else:
-                words.append(filled(word, values))
-        for name in options.ordered(name for name in params if name in OWN or name not in self.placed):
+            words += _filled_word(word, values, style)
+        appended = [name for name in params if name in TRIAL_PLACEHOLDERS or name not in self.placed]
+        for name in options.ordered(appended):
             if style == "hydra":
                 words.append(f"{name}={hydra_text(params[name])}")
             else:
                 words += options.words(name, params[name], joined=style == "wandb")
         return words
+
+
+def _with_trial_values(value: Any, of_trial: Mapping[str, Any]) -> Any:
+    """Return a parameter's value with `{seed}` and `{dir}` filled in, if it is text."""
+    if not isinstance(value, str):
+        return value
+    return re.sub(r"\{(seed|dir)\}", lambda match: str(of_trial[match[1]]), value)
+
+
+def _filled_word(word: str, values: Mapping[str, Any], style: str) -> list[str]:
+    """Return what one word of a template becomes. A list that stands alone becomes a word for each item."""
+    name = _sole_placeholder(word)
+    if name and isinstance(values[name], list | tuple):
+        return [text_of(item) for item in values[name]]
+    key, _, assigned = word.partition("=")
+    name = _sole_placeholder(assigned)
+    if name and style == "hydra" and not key.startswith("-"):
+        return [f"{key}={hydra_text(values[name])}"]
+    return [filled(word, values)]

@@ -1,5 +1,8 @@
-"""What a script of a W&B sweep imports in place of `wandb`: its configuration comes from the trial, and what it logs is
-printed for sweeper to read. It runs in the script's own environment, and so imports nothing else."""
+"""The module that a script of a W&B sweep imports in place of `wandb`.
+
+Its configuration comes from the trial, and what it logs is printed for sweeper to read. It runs in the script's own
+environment, and so imports only the standard library.
+"""
 
 import json
 import os
@@ -7,7 +10,7 @@ from typing import Any
 
 
 class _Config(dict[str, Any]):
-    """The sweep's values hold, whatever defaults the script sets."""
+    """This replaces `wandb.config`. The sweep's values hold, whatever defaults the script sets."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -18,16 +21,22 @@ class _Config(dict[str, Any]):
         self.setdefault(name, value)
 
     def update(self, values: Any = (), **_: Any) -> None:  # type: ignore[override]
-        for name, value in dict(values if isinstance(values, dict | tuple) else vars(values)).items():
+        """Add defaults from a dict, from pairs, or from an object such as argparse's."""
+        if not isinstance(values, dict | tuple):
+            values = vars(values)
+        for name, value in dict(values).items():
             self.setdefault(name, value)
 
 
 def log(data: dict[str, Any], step: int | None = None, **_: Any) -> None:
+    """Print metrics as a line of JSON."""
     plain = {name: value.item() if hasattr(value, "item") else value for name, value in data.items()}
     print("\n" + json.dumps(plain if step is None else {"step": step, **plain}, default=lambda _: None), flush=True)
 
 
 class _Summary(dict[str, Any]):
+    """This replaces `wandb.summary`. Whatever is put in is logged."""
+
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
 
@@ -37,21 +46,33 @@ class _Summary(dict[str, Any]):
 
 
 def _nothing(*_: Any, **__: Any) -> None:
-    pass
+    """Accept any call, and do nothing."""
 
 
-config, summary = _Config(), _Summary()
-for _name, _value in json.loads(os.environ.get("SWEEPER_PARAMS", "{}")).items():
-    *_groups, _last = _name.split(".")
-    _holder: Any = config
-    for _group in _groups:
-        _holder = _holder.setdefault(_group, {})
-    _holder[_last] = _value
+def _trial_config() -> _Config:
+    """Return the trial's parameters, with dotted names as nested dicts."""
+    nested = _Config()
+    for name, value in json.loads(os.environ.get("SWEEPER_PARAMS", "{}")).items():
+        *groups, last = name.split(".")
+        holder: Any = nested
+        for group in groups:
+            holder = holder.setdefault(group, {})
+        holder[last] = value
+    return nested
+
+
+config = _trial_config()
+summary = _Summary()
 login = finish = watch = save = define_metric = _nothing
 
 
 class _Run:
-    config, summary, dir, name, id = config, summary, os.environ.get("SWEEPER_DIR"), "trial", "trial"
+    """This replaces the run that `wandb.init` returns."""
+
+    config = config
+    summary = summary
+    dir = os.environ.get("SWEEPER_DIR")
+    name = id = "trial"
     log = staticmethod(log)
     finish = watch = save = define_metric = __exit__ = staticmethod(_nothing)
 
@@ -63,5 +84,6 @@ run = _Run()
 
 
 def init(*_: Any, config: Any = None, **__: Any) -> _Run:
+    """Add the script's defaults to the configuration, and return the one run."""
     run.config.update(config or {})
     return run
