@@ -13,11 +13,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+from threadpoolctl import threadpool_limits
 
 from sweeper.cli.main import main
 from sweeper.cluster import connection
-from sweeper.execution.process import limited_threads
-from sweeper.execution.resources import Node
+from sweeper.execution import resources
+from sweeper.execution.process import limited_threads, thread_variables
+from sweeper.execution.resources import Node, share_for
 from sweeper.execution.running import execute, send_nowhere
 from sweeper.objectives import own_mlflow
 from sweeper.planning import plan_sweep
@@ -31,6 +33,9 @@ from tests.processes import Answer, Command, alive
 
 # Ray reads this when it is imported, which a test module may do. Only then does a local Ray stay on loopback.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+# At these sizes a second thread only spins, and takes its core from another test. NumPy is loaded already.
+os.environ.update(thread_variables(1))
+threadpool_limits(1)
 
 REPOSITORY = Path(__file__).parent.parent
 PUBLIC_DATA = Path(os.environ.get("SWEEPER_DATA") or REPOSITORY.parent / "shared" / "data")
@@ -113,7 +118,11 @@ def cli(capfd):
 
 @pytest.fixture
 def launch(cli, monkeypatch):
-    """Return a function that launches inline, without figures or MLflow: they are slow, and have their own tests."""
+    """Return a function that launches inline, without figures or MLflow: they are slow, and have their own tests.
+
+    A trial gets one core, as on a cluster, unless the test sets `resources.cpus`.
+    """
+    monkeypatch.setattr(resources, "share_for", lambda plan, nodes, local: share_for(plan, nodes, local=False))
     monkeypatch.setattr("sweeper.report.page._figures", lambda *_: [])
     return lambda *words, expect=0: cli("launch", "runner=inline", "mlflow.enabled=false", *words, expect=expect)
 
