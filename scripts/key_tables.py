@@ -1,9 +1,10 @@
-"""Rewrites the tables of keys in docs/configuration.md from the spec's and the trainer's own fields.
+"""Rewrites the tables of keys in docs/configuration.md from the fields of the spec and of the few-shot trainer.
 
 A field's docstring is its meaning. The trainer's defaults are those that a launch would complete a cell with.
 """
 
 import ast
+import functools
 import inspect
 import itertools
 import json
@@ -19,10 +20,19 @@ from sweeper.fewshot import config, defaults
 from sweeper.trial import Context
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
-KINDS = {bool: "`true`, `false`", int: "integer", float: "number", str: "text", list: "list", tuple: "list"}
-KINDS |= {dict: "mapping", Any: "any value"}
-USUAL = {
-    "": {},
+HEADER = "| key | takes | default | meaning |\n|---|---|---|---|\n"
+TYPE_NAMES = {
+    bool: "`true`, `false`",
+    int: "integer",
+    float: "number",
+    str: "text",
+    list: "list",
+    tuple: "list",
+    dict: "mapping",
+    Any: "any value",
+}
+# The table also gives the defaults of these cells, where they differ from those of the default model.
+OTHER_CELLS = {
     "transformers": {"model": "distilbert"},
     "encoder": {"model": "encoder"},
     "matching": {"model": "matching"},
@@ -30,66 +40,85 @@ USUAL = {
 }
 
 
-def _meanings(section: type) -> dict[str, str]:
-    body = ast.parse(inspect.getsource(section)).body[0].body
-    return {
-        field.target.id: " ".join(after.value.value.split())
-        for field, after in itertools.pairwise(body)
-        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
-    }
+def field_docstrings(section: type) -> dict[str, str]:
+    """Return the docstring below each field of a class, on one line."""
+    statements = ast.parse(inspect.getsource(section)).body[0].body
+    docstrings = {}
+    for statement, following in itertools.pairwise(statements):
+        if isinstance(statement, ast.AnnAssign) and isinstance(following, ast.Expr):
+            docstrings[statement.target.id] = " ".join(following.value.value.split())
+    return docstrings
 
 
-def _fields(section: type, prefix: str = "") -> Iterator[tuple[str, Any, str | None]]:
-    """Each dotted name with its type and meaning."""
-    meanings = _meanings(section)
+def dotted_fields(section: type, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
+    """Yield the dotted name, the type and the docstring of each field of a section and of the sections inside it."""
+    docstrings = field_docstrings(section)
     for name, hint in typing.get_type_hints(section).items():
         if isinstance(hint, type) and issubclass(hint, spec.Section | config.Section):
-            yield from _fields(hint, f"{name}.")
+            yield from dotted_fields(hint, f"{name}.")
         else:
-            yield prefix + name, hint, meanings.get(name)
+            yield prefix + name, hint, docstrings.get(name, "")
 
 
-def _takes(hint: Any) -> str:
-    origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+def describe_type(hint: Any) -> str:
+    """Return in words which values a type allows."""
+    origin = typing.get_origin(hint) or hint
+    arguments = typing.get_args(hint)
     if origin in (typing.Union, UnionType):
-        return ", ".join(_takes(part) for part in parts if part is not NoneType)
-    return ", ".join(f"`{part}`" for part in parts) if origin is Literal else KINDS[origin]
+        return ", ".join(describe_type(argument) for argument in arguments if argument is not NoneType)
+    if origin is Literal:
+        return ", ".join(f"`{argument}`" for argument in arguments)
+    return TYPE_NAMES[origin]
 
 
-def _shown(value: Any) -> str:
+def describe_value(value: Any) -> str:
+    """Return a default as it would be typed, or nothing for an empty one."""
     if value in (None, "", [], {}):
         return ""
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
 def sweep_rows() -> Iterator[tuple[str, ...]]:
-    for name, hint, meaning in _fields(spec.Spec):
-        key = getattr(spec.Spec.model_fields.get(name), "alias", None) or name
+    """Yield a row for each key of the sweep."""
+    for name, hint, meaning in dotted_fields(spec.Spec):
+        field = spec.Spec.model_fields.get(name)
+        key = field.alias if field and field.alias else name
         if key in spec.OWN_KEYS and key != "format":
-            default: Any = spec.Spec()
-            for part in name.split("."):
-                default = getattr(default, part)
-            yield f"`{key}`", _takes(hint), _shown(default), meaning
+            default = functools.reduce(getattr, name.split("."), spec.Spec())
+            yield f"`{key}`", describe_type(hint), describe_value(default), meaning
 
 
 def trainer_rows() -> Iterator[tuple[str, ...]]:
-    cells = {label: defaults.complete(given, Context(preset="full")).flat() for label, given in USUAL.items()}
-    for name, hint, meaning in _fields(config.Config):
+    """Yield a row for each key of the few-shot trainer, but for `select.*`, which follow `eval.*`."""
+    context = Context(preset="full")
+    usual = defaults.complete({}, context).flat()
+    others = {label: defaults.complete(given, context).flat() for label, given in OTHER_CELLS.items()}
+    for name, hint, meaning in dotted_fields(config.Config):
         key = name.removesuffix(".name")
         if key in config.KEYS and not key.startswith("select."):
-            others: dict[str, list[str]] = {}
-            for label, cell in cells.items():
-                if cell[key] != cells[""][key] and key not in USUAL[label]:
-                    others.setdefault(_shown(cell[key]), []).append(label)
-            shown = [_shown(cells[""][key]), *(f"{', '.join(labels)}: {value}" for value, labels in others.items())]
-            yield f"`{key}`", _takes(hint), "; ".join(filter(None, shown)), meaning
+            yield f"`{key}`", describe_type(hint), describe_defaults(key, usual, others), meaning
+
+
+def describe_defaults(key: str, usual: dict[str, Any], others: dict[str, dict[str, Any]]) -> str:
+    """Return a key's usual default, and then each different one with the cells that have it."""
+    labels_by_default: dict[str, list[str]] = {}
+    for label, cell in others.items():
+        if cell[key] != usual[key] and key not in OTHER_CELLS[label]:
+            labels_by_default.setdefault(describe_value(cell[key]), []).append(label)
+    parts = [describe_value(usual[key])]
+    parts += [f"{', '.join(labels)}: {default}" for default, labels in labels_by_default.items()]
+    return "; ".join(part for part in parts if part)
 
 
 def generated(page: str) -> str:
-    """The page, with the rows of its first two tables replaced."""
-    tables = ("".join(f"| {' | '.join(row)} |\n" for row in rows) for rows in (sweep_rows(), trainer_rows()))
-    header = "| key | takes | default | meaning |\n|---|---|---|---|\n"
-    return re.sub(re.escape(header) + r"(\|.*\n)*", lambda _: header + next(tables), page)
+    """Return the page with the rows of its two tables of keys replaced."""
+    before, between, after = re.split(re.escape(HEADER) + r"(?:\|.*\n)*", page)
+    return before + table(sweep_rows()) + between + table(trainer_rows()) + after
+
+
+def table(rows: Iterator[tuple[str, ...]]) -> str:
+    """Return a table of keys as Markdown."""
+    return HEADER + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 if __name__ == "__main__":

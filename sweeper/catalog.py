@@ -1,117 +1,45 @@
-"""The YAML under `search_spaces/`, the user's before the package's, read the way people mean it."""
+"""Finds the named YAML files under `search_spaces/`, and reads and writes YAML 1.2 within limits."""
 
+import io
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
 
 from sweeper.errors import Refusal, nearest
 from sweeper.storage import expanded
 
 MAX_SPEC_BYTES = 1_000_000
 MAX_SPEC_VALUES = 500_000
+MAX_SPEC_DEPTH = 100
 
-_HERE = Path(__file__).parent
-BUILT_IN = _HERE / "search_spaces" if (_HERE / "search_spaces").is_dir() else _HERE.parent / "search_spaces"
+# A wheel has the folder inside the package, and a checkout has it beside the package.
+_PACKAGE = Path(__file__).parent
+BUILT_IN = _PACKAGE / "search_spaces" if (_PACKAGE / "search_spaces").is_dir() else _PACKAGE.parent / "search_spaces"
 
-# YAML 1.2's scalars: 1e-5 is a number; no, on, 007, 1:30 and dates are strings.
-_SCALARS = {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9]*(_[0-9]{3})*)",
-    "float": r"[-+]?((\.[0-9]+|[0-9]+\.[0-9]*)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+|\.(inf|Inf|INF))",
-    "merge": r"<<",
-}
-# Unquoted, these are Hydra's, Tune's, Optuna's or Python's ways to write a sweep, and these may be.
-EXPRESSION = re.compile(
-    r"(int|float|sort|shuffle|tag|list|choice|range|interval|glob|(log)?uniform|randint|(np|numpy|tune|hp|trial)\.[\w.]+)\(.*"
-    r"|\([^)]*|[^(]*\d\)"
-)
-SUSPECT = re.compile(r"None|\(.*,.*\)|.*\$\{.*|\?\?\?|[-+\d.e]+( ?, ?[-+\d.e]+)+|[\d.]+ ?(\*\*?|/) ?-?[\d.]+")
-_TUPLE = "tag:yaml.org,2002:python/tuple"
-
-
-class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key {key.value} is repeated", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes whatever either YAML version would read as something other than a string."""
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-for _kind, _pattern in _SCALARS.items():
-    for _class in (_Loader, _Dumper):
-        _class.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"^(?:{_pattern})$"), None)
-_Dumper.add_implicit_resolver("!other", re.compile(f"^(?:{EXPRESSION.pattern}|{SUSPECT.pattern})$"), None)
-_Dumper.add_representer(tuple, lambda dumper, value: dumper.represent_sequence(_TUPLE, value, flow_style=True))
-_Loader.add_constructor(_TUPLE, lambda loader, node: tuple(loader.construct_sequence(node, deep=True)))  # type: ignore[arg-type]
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_SPEC_BYTES:
-            raise Refusal(f"{path} is larger than {MAX_SPEC_BYTES:,} bytes, the limit for a spec.")
-        content = yaml.load(path.read_bytes(), _Loader)
-        _check_size(content, path)
-    except OSError as error:
-        raise Refusal(f"Cannot read {path}: {error.strerror}.") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Refusal(f"{path}{line}: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError):
-        raise Refusal(f"{path} is not YAML text in UTF-8 or UTF-16.") from None
-    except (ValueError, KeyError) as error:
-        raise Refusal(f"{path} holds a value that is not what its tag says: {error}.") from None
-    if not isinstance(content, dict | None):
-        raise Refusal(f"{path} must hold keys with values, such as `seeds: 5`.")
-    return {str(key): value for key, value in (content or {}).items()}
-
-
-def yaml_nodes(path: Path) -> yaml.Node | None:
-    """As written, quotes and lines included. For a file that `read_yaml` has taken."""
-    found: yaml.Node | None = yaml.compose(path.read_bytes(), _Loader)
-    return found
-
-
-def _check_size(content: Any, path: Path) -> None:
-    """Aliases let a small file stand for an endless one."""
-    pending = [content]
-    for _ in range(MAX_SPEC_VALUES):
-        if not pending:
-            return
-        item = pending.pop()
-        if isinstance(item, dict | list | tuple):
-            pending.extend(item.values() if isinstance(item, dict) else item)
-        elif not isinstance(item, str | int | float | None):
-            raise Refusal(f"{path} holds a {type(item).__name__}; use numbers, strings, lists and mappings.")
-    raise Refusal(f"{path} expands to more than {MAX_SPEC_VALUES:,} values, the limit for a spec.")
-
-
-def dump_yaml(content: Mapping[str, Any]) -> str:
-    return yaml.dump(dict(content), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+_TAG = "tag:yaml.org,2002:"
+_TUPLE_TAG = f"{_TAG}python/tuple"
+_ORDINARY_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]{3})*)")
+_NEEDS_QUOTES = re.compile(r"(?is)none|yes|no|on|off|\?\?\?|[-+.]*\d.*|.*([()]|\$\{).*|[-+\d.e, */]+")
 
 
 def entries(group: str) -> dict[str, Path]:
-    """Every name on offer in a group (`ablation`, `search`, `model`, `data`, `preset`)."""
-    folders = (BUILT_IN / group, Path.cwd() / "search_spaces" / group)
-    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.y*ml"))}
+    """Return the file of every name in a group, such as `ablation` or `model`. The user's hide the package's."""
+    files = {}
+    for folder in (BUILT_IN / group, Path.cwd() / "search_spaces" / group):
+        for path in sorted(folder.glob("*.y*ml")):
+            files[path.stem] = path
+    return files
 
 
 def find(group: str, name: str, beside: Path | None = None) -> Path:
-    """The file for a name on offer, or for a path."""
+    """Return the file for a name in a group, or for a path that starts from `beside` or the working folder."""
     known = entries(group)
     if name in known:
         return known[name]
@@ -125,11 +53,156 @@ def find(group: str, name: str, beside: Path | None = None) -> Path:
 
 
 def flatten(content: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    """Return nested settings under dotted keys: `{"a": {"b": 1}}` becomes `{"a.b": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in content.items():
-        if isinstance(value, Mapping) and value and all(isinstance(name, str) for name in value):
+        if is_group(value):
             flat.update(flatten(value, f"{prefix}{key}."))
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def is_group(value: Any) -> bool:
+    """Return whether a value is a group of named settings. An empty mapping, or one such as `{0: 1}`, is a value."""
+    return isinstance(value, Mapping) and len(value) > 0 and all(isinstance(name, str) for name in value)
+
+
+class _Constructor(SafeConstructor):
+    """Builds numbers, text, lists and mappings, and the tuples that `dump_yaml` writes."""
+
+    def construct_tuple(self, node: Node) -> tuple[Any, ...]:
+        """Build a tuple from a sequence."""
+        return tuple(self.construct_sequence(node, deep=True))
+
+    def construct_integer(self, node: Node) -> int | str:
+        """Build an integer, but keep identifiers such as `007`, `0x1F` and `1_2` as text."""
+        if _ORDINARY_INTEGER.fullmatch(node.value):
+            return int(node.value)
+        return str(node.value)
+
+    def refuse_type(self, node: Node) -> None:
+        """Refuse a type that no parameter can have."""
+        problem = f"!!{str(node.tag).removeprefix(_TAG)} is not supported; use numbers, strings, lists and mappings"
+        raise MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+
+
+_Constructor.add_constructor(_TUPLE_TAG, _Constructor.construct_tuple)
+_Constructor.add_constructor(f"{_TAG}int", _Constructor.construct_integer)
+# YAML 1.2 has no dates and gives `=` no meaning, but the library still reads both as version 1.1 did.
+_Constructor.add_constructor(f"{_TAG}timestamp", _Constructor.construct_yaml_str)
+_Constructor.add_constructor(f"{_TAG}value", _Constructor.construct_yaml_str)
+_Constructor.add_constructor(f"{_TAG}binary", _Constructor.refuse_type)
+_Constructor.add_constructor(f"{_TAG}set", _Constructor.refuse_type)
+
+
+class _Representer(SafeRepresenter):
+    """Writes settings so that they read back exactly, and without a warning."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        """Write a repeated value out in full."""
+        return True
+
+    def represent_text(self, text: str) -> Node:
+        """Quote text that a reader could take for a number, a switch or an expression."""
+        style = "'" if _NEEDS_QUOTES.fullmatch(text) else None
+        return self.represent_scalar(f"{_TAG}str", text, style=style)
+
+    def represent_tuple(self, value: tuple[Any, ...]) -> Node:
+        """Tag a tuple, which would otherwise come back as a list."""
+        return self.represent_sequence(_TUPLE_TAG, value, flow_style=True)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(tuple, _Representer.represent_tuple)
+
+
+def _yaml() -> YAML:
+    """Return a new reader and writer. One cannot be shared, since it keeps the state of its last document."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    yaml.Representer = _Representer
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 1_000_000  # Folding a long line can change the spaces in its text.
+    return yaml
+
+
+def dump_yaml(content: Mapping[str, Any]) -> str:
+    """Return settings as YAML text, in their own order."""
+    text = io.StringIO()
+    _yaml().dump(dict(content), text)
+    return text.getvalue()
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Return the settings in a YAML file. A file that is malformed or beyond the limits is refused."""
+    try:
+        if path.stat().st_size > MAX_SPEC_BYTES:
+            raise Refusal(f"{path} is larger than {MAX_SPEC_BYTES:,} bytes, the limit for a spec.")
+        root = yaml_nodes(path)
+        if root is None:
+            return {}
+        _check_nodes(root, path)
+        content = _yaml().constructor.construct_document(root)
+    except OSError as error:
+        raise Refusal(f"Cannot read {path}: {error.strerror}.") from None
+    except MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise Refusal(f"{path}{line}: {error.problem}.") from None
+    except YAMLError:
+        raise Refusal(f"{path} is not YAML text in UTF-8 or UTF-16.") from None
+    except RecursionError:
+        raise _too_deep(path) from None
+    except (ValueError, LookupError, TypeError) as error:
+        raise Refusal(f"{path} holds a value that is not what its tag says: {error}.") from None
+    if content is None:
+        return {}
+    if not isinstance(content, dict):
+        raise Refusal(f"{path} must hold keys with values, such as `seeds: 5`.")
+    return {str(key): value for key, value in content.items()}
+
+
+def yaml_nodes(path: Path) -> Node | None:
+    """Return a file's syntax tree, which still knows each value's quotes and line. No limit is checked."""
+    root: Node | None = _yaml().compose(io.BytesIO(path.read_bytes()))
+    return root
+
+
+def _check_nodes(root: Node, path: Path) -> None:
+    """Refuse a repeated key, and a document that is too large or deep once its aliases and merge keys are followed.
+
+    This runs before any value is built, because a few lines of aliases can stand for billions of values.
+    """
+    pending = [(root, 1)]
+    values = 1
+    while pending:
+        node, depth = pending.pop()
+        if depth > MAX_SPEC_DEPTH:
+            raise _too_deep(path)
+        children = []
+        if isinstance(node, SequenceNode):
+            children = node.value
+            values += len(node.value)
+        elif isinstance(node, MappingNode):
+            _refuse_repeated_key(node, path)
+            children = [child for pair in node.value for child in pair]
+            values += len(node.value)
+        if values > MAX_SPEC_VALUES:
+            raise Refusal(f"{path} expands to more than {MAX_SPEC_VALUES:,} values, the limit for a spec.")
+        pending += [(child, depth + 1) for child in children]
+
+
+def _refuse_repeated_key(mapping: MappingNode, path: Path) -> None:
+    """Refuse a key that is written twice. The library overlooks one in a mapping that also has a merge key."""
+    seen = set()
+    for key, _ in mapping.value:
+        if isinstance(key, ScalarNode):
+            if key.value in seen:
+                raise Refusal(f"{path}, line {key.start_mark.line + 1}: the key {key.value} is repeated.")
+            seen.add(key.value)
+
+
+def _too_deep(path: Path) -> Refusal:
+    """Return the refusal of a file that is nested too deeply."""
+    return Refusal(f"{path} is nested more than {MAX_SPEC_DEPTH} levels deep, the limit for a spec.")

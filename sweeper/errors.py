@@ -1,4 +1,4 @@
-"""The error a user's mistake raises, and help with wording it."""
+"""The error that a user's mistake raises, and helpers for wording messages."""
 
 import difflib
 import re
@@ -8,36 +8,45 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
+MAX_CHOICES_SHOWN = 40
+MAX_CAUSE_LENGTH = 300
+
 
 class Refusal(Exception):
-    """Bad input. The message names the cause and the remedy, and is shown without a traceback."""
+    """The input cannot be used. The message names the cause and the remedy, and is shown without a traceback."""
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests what was meant by `name`."""
+    """Return a sentence that suggests which of the `known` names was meant by `name`, or else lists them."""
     names = sorted(set(known))
-    close = difflib.get_close_matches(name, names, n=1) or [n for n in names if n.endswith(f".{name}")]
-    if close:
-        return f"Did you mean {close[0]}?"
-    return f"Choose from: {', '.join(names[:40])}." if names else ""
+    if not names:
+        return ""
+    similar = difflib.get_close_matches(name, names, n=1)
+    if not similar:
+        similar = [candidate for candidate in names if candidate.endswith(f".{name}")]
+    if similar:
+        return f"Did you mean {similar[0]}?"
+    return f"Choose from: {', '.join(names[:MAX_CHOICES_SHOWN])}."
 
 
 def explain(error: "ValidationError", prefix: str = "") -> Refusal:
-    """Turn pydantic's findings into one line a key."""
+    """Turn pydantic's validation error into a refusal with one line for each offending key."""
     lines: dict[str, str] = {}
-    for found in error.errors():
-        key = prefix + ".".join(str(part) for part in found["loc"])
-        message = found["msg"].removeprefix("Value error, ")
-        if found["type"] == "literal_error":
-            options = re.findall(r"'([^']*)'", found["ctx"]["expected"])
-            message = f"unknown name. {nearest(str(found['input']), options)}"
-        shown = "" if isinstance(found["input"], dict) else f"={found['input']}"
-        lines.setdefault(key, f"{key}{shown}: {message[0].lower()}{message[1:]}" if key else message)
+    for problem in error.errors():
+        key = prefix + ".".join(str(part) for part in problem["loc"])
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "literal_error":
+            options = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
+            message = f"unknown name. {nearest(str(problem['input']), options)}"
+        if key:
+            setting = key if isinstance(problem["input"], dict) else f"{key}={problem['input']}"
+            message = f"{setting}: {message[0].lower()}{message[1:]}"
+        lines.setdefault(key, message)
     return Refusal("\n".join(lines.values()))
 
 
 def failure_kind(error: str) -> str:
-    """Errors that differ only in their numbers are alike."""
+    """Return an error message without its numbers, so that errors that differ only in those compare equal."""
     return re.sub(r"[\d.]+", "", error)
 
 
@@ -48,10 +57,11 @@ def redact(text: str) -> str:
 
 
 def cause(error: BaseException) -> str:
-    """A library's error as one short line that is safe to show."""
-    return redact(str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
+    """Return a library's error as one short line without credentials."""
+    message = redact(str(error).strip() or type(error).__name__)
+    return message.splitlines()[0][:MAX_CAUSE_LENGTH].rstrip(".")
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Replace the control characters in `text`, so that printing it cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)

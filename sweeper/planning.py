@@ -1,26 +1,25 @@
-"""From arguments to a plan, and what a plan would do here."""
+"""Turns a launch's arguments into a plan, and says what that plan would do on this machine."""
 
-import glob
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sweeper import storage
 from sweeper.cluster import connection
 from sweeper.config import overrides
-from sweeper.config.compose import compose
-from sweeper.errors import Refusal
+from sweeper.config.compose import Composed, compose
 from sweeper.execution import resources
 from sweeper.execution.packing import Packing
 from sweeper.execution.resources import Share
 from sweeper.objectives.snapshot import Snapshot
 from sweeper.objectives.source import Source
-from sweeper.plan.cells import Plan, make_plan
+from sweeper.plan.build import make_plan
+from sweeper.plan.cells import Plan
 from sweeper.search.memory import InMemory
 from sweeper.search.schedule import Schedule
 from sweeper.store import remote
 from sweeper.store.lineage import Lineage
+from sweeper.store.migration import upgrade_spec
 from sweeper.store.workspace import Workspace
 from sweeper.trial import Objective
 
@@ -31,57 +30,63 @@ def plan_sweep(
     function: Callable[..., Any] | Objective | None = None,
     here: bool = True,
 ) -> Plan:
-    """Whatever then calls the plan's objective must do so under `plan.source.code.active()`.
+    """Return the checked plan for `key=value` arguments. `settings` and `function` come from `sweeper.run`.
 
-    For a sweep that is to run `here`, a workspace at an address is fetched.
+    If the sweep is to run `here`, a workspace at an address is fetched. Whatever then calls the plan's objective must
+    do so under `plan.source.code.active()`, so that it runs the code that was keyed.
     """
     typed = [overrides.parse(argument) for argument in arguments]
-    plan = _plan(typed, settings, function, here)
-    # A command that the first release ran goes on meaning the sweep that it left in this workspace.
-    named = plan.folder.parent.glob(f"{glob.escape(plan.folder.name[:-8])}*/spec.yaml")
-    older = [spec.parent for spec in named if spec.read_bytes().startswith(b"format: 1\n")]
-    if older and plan.spec.format > 1 and (plan.folder in older or not plan.folder.exists()):
-        with suppress(Refusal):
-            released = _plan([*typed, overrides.parse("format=1")], settings, function)
-            return released if released.folder in older else plan
-    return plan
-
-
-def _plan(
-    typed: list[overrides.Override], settings: Mapping[str, Any] | None, function: Any, fetches: bool = False
-) -> Plan:
-    with Snapshot().active():
-        composed = compose(typed, settings, function)
-        source, version = composed.source, composed.objective.version
-        if fetches and storage.is_address(composed.spec.out):
+    with connection.ray_import_settings(), Snapshot().active():
+        composed = compose(typed, settings, function, upgrade_spec)
+        if here and storage.is_address(composed.spec.out):
             remote.fetched(composed.spec.out)
-        if lineage := lineage_of(source, composed.objective, storage.local_workspace(composed.spec.out)):
-            return make_plan(composed, lineage.key())
-        return make_plan(composed, None if version is None else [source.name, version])
+        return make_plan(composed, _code_version(composed))
+
+
+def _code_version(composed: Composed) -> Any:
+    """Return what stands for the objective's code in trial keys: its declared version, or else its hash."""
+    source = composed.source
+    objective = composed.objective
+    if objective.version is None:
+        return source.version
+    lineage = lineage_of(source, objective, storage.local_workspace(composed.spec.out))
+    if lineage:
+        return lineage.key()
+    return [source.name, objective.version]
 
 
 def lineage_of(source: Source, objective: Objective, root: Path) -> Lineage | None:
-    """An installed module has a name that no other has."""
-    if objective.version is None or not (source.path or source.pickled):
+    """Return the record that tells this objective from others in the workspace with its file name and version.
+
+    An objective without a version needs none, nor does an installed module, whose name is unique.
+    """
+    is_installed = not source.path and not source.pickled
+    if objective.version is None or is_installed:
         return None
     return Lineage(root, source.name, objective.version, source.version, source.place)
 
 
 def local_share(plan: Plan) -> tuple[Share, int] | None:
-    """The largest trial's resources on this machine and how many run at once; None where a cluster will decide."""
+    """Return the largest trial's resources on this machine and how many run at once, or None if a cluster decides."""
     if plan.spec.runner == "ray" and connection.address_of(plan.spec.ray.address):
         return None
     if plan.source.command:
         plan.source.command.require_program()
     machine = resources.this_machine()
-    share = resources.share_for(plan, [machine], local=True)
-    resources.check(share, [machine])
+    request = resources.share_for(plan, [machine], local=True)
+    resources.check(request, [machine])
     if plan.spec.runner == "inline":
-        return share, 1
-    (packing := Packing(plan, plan.manifest.planned, local=True)).survey([machine])
-    share = max((packing.shares(cell)[0] for cell in range(len(plan.cells))), key=lambda share: share.gpus)
-    return share, min(plan.spec.resources.parallel or plan.manifest.planned, share.slots(machine))
+        return request, 1
+
+    packing = Packing(plan, plan.manifest.planned, local=True)
+    packing.survey([machine])
+    requests = [packing.shares(cell)[0] for cell in range(len(plan.cells))]
+    largest = max(requests, key=lambda request: request.gpus)
+    wanted_at_once = plan.spec.resources.parallel or plan.manifest.planned
+    return largest, min(wanted_at_once, largest.slots(machine))
 
 
 def dry_schedule(plan: Plan, fresh: bool) -> Schedule:
-    return Schedule(plan, InMemory(Workspace(plan.folder.parent).ledger(plan.folder, fresh)))
+    """Return the plan's schedule over what the workspace has recorded. It writes nothing."""
+    ledger = Workspace(plan.folder.parent).ledger(plan.folder, fresh)
+    return Schedule(plan, InMemory(ledger))

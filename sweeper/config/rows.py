@@ -1,4 +1,4 @@
-"""Named cells: `rows`, and `without`, which is the full system and a row for each part taken away."""
+"""Reads named cells: `rows`, and `without`, which stands for the full system and a row for each part taken away."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -9,32 +9,40 @@ from sweeper.errors import Refusal, nearest
 
 FULL = "full"
 
+Rows = dict[str, dict[str, Any]]
 
-def read(key: str, given: Any, params: Mapping[str, Any], where: str) -> dict[str, dict[str, Any]]:
-    """`without` may also list switches, each of which a row turns off."""
-    if key == "without" and isinstance(given, list) and all(params.get(str(name)) is True for name in given):
-        given = {f"no {name}": {name: False} for name in given}
-    if (
-        not isinstance(given, Mapping)
-        or not given
-        or not all(isinstance(row, Mapping | None) for row in given.values())
-    ):
-        raise Refusal(f"{where}: {key} must map each row's name to what it sets, such as `no dropout: {{dropout: 0}}`.")
+
+def read_rows(key: str, given: Any, where: str) -> Rows:
+    """Return each row's settings under dotted names. `key` is `rows` or `without`, and `given` is its value."""
+    is_valid = isinstance(given, Mapping) and all(isinstance(row, Mapping | None) for row in given.values())
+    if not given or not is_valid:
+        raise Refusal(
+            f"{where}: {key} must map each row's name to what it sets, such as `no dropout: {{dropout: 0}}`. "
+            f"A parameter of that name goes as params.{key}."
+        )
     rows = {str(name): catalog.flatten(row or {}) for name, row in given.items()}
-    if key == "without" and FULL in rows:
+    if key == "rows":
+        return rows
+    if FULL in rows:
         raise Refusal(f"{where}: without has a row named {FULL} already, the system with nothing taken away.")
-    return {FULL: {}, **rows} if key == "without" else rows
+    return {FULL: {}, **rows}
 
 
-def review(rows: Mapping[str, Mapping[str, Any]], chosen: list[Any], typed: Collection[str]) -> list[str]:
-    """A row holds even over what is typed. Returns warnings of that."""
-    warnings = []
+def rows_for_switches(switches: list[Any]) -> Rows:
+    """Return what `without: [attention]` stands for: a row that turns off each of the listed switches."""
+    return {f"no {name}": {name: False} for name in switches}
+
+
+def review_rows(rows: Rows, chosen: list[str], typed_keys: Collection[str]) -> list[str]:
+    """Refuse a chosen row that does not exist, and return a warning for each typed key that some rows overrule."""
     for name in chosen:
         if name not in rows:
-            raise Refusal(f"{ROW}={name}: there is no such row. {nearest(str(name), rows)}")
-    for key in typed:
-        setting = [name for name in chosen if key in rows[name]]
-        if len(setting) == len(chosen):
+            raise Refusal(f"{ROW}={name}: there is no such row. {nearest(name, rows)}")
+    warnings = []
+    for key in typed_keys:
+        overruling = [name for name in chosen if key in rows[name]]
+        if len(overruling) == len(chosen):
             raise Refusal(f"{key} applies to no cell: every row sets it. Change the rows instead.")
-        warnings += [f"{key} as typed does not reach the rows that set it: {', '.join(setting)}."] * bool(setting)
+        if overruling:
+            warnings.append(f"{key} as typed does not reach the rows that set it: {', '.join(overruling)}.")
     return warnings

@@ -1,63 +1,105 @@
-"""The checked spec of a sweep."""
+"""The spec: a sweep's settings as one typed, frozen value.
+
+Each field is a key that users can set. Its docstring is its entry in docs/configuration.md (scripts/key_tables.py).
+"""
 
 import json
 import math
 import re
-import typing
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
-from sweeper.trial import SPEC_FORMAT, Mode
+from sweeper.config.values import as_list, is_number, same_value
+from sweeper.trial import Mode
 
-FORMAT = SPEC_FORMAT
+FORMAT = 3
 MAX_TRIALS = 100_000
 BUILT_IN_OBJECTIVE = "sweeper.fewshot:objective"
-ROW = "row"  # the axis of `rows` and `without`
-GIVE_A_UNIT = "give a time with its unit, such as 2h, 1h30m or 45s"
-_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+ROW = "row"  # This is the axis that `rows` and `without` make.
+NO_SEARCH = "none"  # On a `search` axis, this is the value of the cells that are not tuned.
+_SECONDS = {"d": 86_400, "h": 3600, "min": 60, "m": 60, "s": 1}
 
-Whole = Annotated[StrictInt, BeforeValidator(lambda value: int(value) if str(value).isdecimal() else value)]
+
+def seconds_in(duration: Any) -> float | None:
+    """Return the seconds in text such as `2h`, `1h30m` or `45s`, or None for anything else."""
+    part = r"(\d+\.?\d*) ?(d|h|min|m|s) ?"
+    if not isinstance(duration, str) or not re.fullmatch(f"(?:{part})+", duration):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, duration))
+
+
+def _digits_as_integer(value: Any) -> Any:
+    """Read text such as "007" as an integer."""
+    return int(value) if str(value).isdecimal() else value
+
+
+def _require_duration(value: Any) -> Any:
+    """Reject a time that is zero or has no unit."""
+    if value is not None and not seconds_in(value):
+        raise ValueError("give a time with its unit, such as 2h, 1h30m or 45s. A parameter goes as params.time")
+    return value
+
+
+def _require_count_or_auto(value: Any) -> Any:
+    """Reject a number of seeds with one message, where pydantic would give one for each alternative."""
+    if value != "auto" and not (str(value).isdecimal() and int(value) > 0):
+        raise ValueError("give a whole number greater than or equal to 1, or auto")
+    return value
+
+
+def _require_current_format(value: Any) -> Any:
+    """Reject a typed format. A file's own format has been upgraded by the time that it gets here."""
+    if value != FORMAT:
+        raise ValueError("this key belongs to stored specs; remove it. A parameter goes as params.format")
+    return value
+
+
+def _distinct_names(names: Any) -> Any:
+    """Drop repeated names of scores, and unwrap a list of one, so that equal settings give the same sweep."""
+    if not isinstance(names, list):
+        return names
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError("give a score's name, or a list of names")
+    distinct = list(dict.fromkeys(names))
+    return distinct[0] if len(distinct) == 1 else distinct
+
+
+Whole = Annotated[StrictInt, BeforeValidator(_digits_as_integer)]
 Positive = Annotated[Whole, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-def listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def same(value: Any, other: Any, among: Sequence[Any] = ()) -> bool:
-    """`true` is never 1, and 1.0 is 1 only where the values that it is `among` do not have both."""
-    if value != other or isinstance(value, bool) != isinstance(other, bool):
-        return False
-    return type(value) is type(other) or not {type(value), type(other)} <= {type(one) for one in among if one == value}
-
-
 class Section(BaseModel):
+    """A group of settings that cannot be changed and refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
 class Dimension(Section):
-    """A range, of integers if both bounds are; a list of choices; or what the objective has `suggested`."""
+    """What a search may choose for one parameter: a range, a list of choices, or the objective's suggestion."""
 
     low: StrictInt | float | None = None
     high: StrictInt | float | None = None
     log: bool = False
     choices: list[Any] | None = None
     when: dict[str, Any] = {}
+    """The dimension applies only where these parameters have these values."""
     suggested: bool = False
+    """The objective's own range takes the place of bounds and choices."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _require_one_form(self) -> Self:
+        """Reject anything but a usable range, usable choices or a suggestion."""
+        has_range = self.low is not None or self.high is not None or self.log
         if self.suggested:
-            if (self.low, self.high, self.choices, self.log) != (None, None, None, False):
+            if has_range or self.choices is not None:
                 raise ValueError("suggested takes the place of bounds and choices")
         elif self.choices is not None:
-            if not self.choices or self.low is not None or self.high is not None or self.log:
+            if has_range or not self.choices:
                 raise ValueError("give one or more choices, and no bounds beside them")
-            stored = {repr(choice): json.dumps(choice, default=repr) for choice in self.choices}
-            if len(set(stored.values())) < len(stored):
+            as_json = {repr(choice): json.dumps(choice, default=repr) for choice in self.choices}
+            if len(set(as_json.values())) < len(as_json):
                 raise ValueError("a study cannot tell a tuple from the same list, or a key 1 from '1'; keep one")
         elif self.low is None or self.high is None:
             raise ValueError("give low and high, or choices")
@@ -67,208 +109,213 @@ class Dimension(Section):
             raise ValueError(f"a log scale needs low above 0, not {self.low}")
         return self
 
-    def holds(self, value: Any) -> bool:
+    @property
+    def integer(self) -> bool:
+        """Return whether this is a range of integers, which it is if both bounds are."""
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
+    @property
+    def ends(self) -> list[Any]:
+        """Return the two bounds of a range, or all of the choices."""
         if self.choices is not None:
-            return any(same(value, choice, self.choices) for choice in self.choices)
-        number = isinstance(value, int if self.integer else int | float) and not isinstance(value, bool)
-        return number and bool(self.ends[0] <= value <= self.ends[1])
+            return self.choices
+        if self.integer:
+            return [self.low, self.high]
+        return [float(self.low or 0), float(self.high or 0)]
+
+    def holds(self, value: Any) -> bool:
+        """Return whether the search could choose `value`."""
+        if self.choices is not None:
+            return any(same_value(value, choice, self.choices) for choice in self.choices)
+        if not is_number(value) or (self.integer and not isinstance(value, int)):
+            return False
+        low, high = self.ends
+        return bool(low <= value <= high)
 
     def nearest(self, value: Any) -> Any:
-        """The value, or else the end that it lies beyond, or else the middle."""
+        """Return the closest value that the search could choose. Failing that, return the first choice or middle."""
         if self.holds(value):
             return value
         if self.choices is not None:
             return self.choices[0]
         low, high = self.ends
-        if isinstance(value, int | float) and not isinstance(value, bool) and not math.isnan(value):
+        if is_number(value) and not math.isnan(value):
             value = min(max(value, low), high)
+        elif self.log:
+            value = math.sqrt(low * high)
         else:
-            value = math.sqrt(low * high) if self.log else (low + high) / 2
+            value = (low + high) / 2
         return round(value) if self.integer else float(value)
 
     def identity(self) -> dict[str, Any]:
+        """Return the part of this dimension that goes into a study's key."""
         return self.model_dump(exclude={"when", "suggested"})
 
-    @property
-    def integer(self) -> bool:
-        return isinstance(self.low, int) and isinstance(self.high, int)
 
-    @property
-    def ends(self) -> list[Any]:
-        if self.choices is not None:
-            return self.choices
-        return [self.low, self.high] if self.integer else [float(end or 0) for end in (self.low, self.high)]
-
-
-Space = dict[str, Annotated[list[Dimension], BeforeValidator(listed)]]
+# A space gives each parameter a list of alternatives, of which the first whose `when` holds is used.
+Space = dict[str, Annotated[list[Dimension], BeforeValidator(as_list)]]
 
 
 class Search(Section):
+    """How cells are tuned."""
+
     trials: Positive = 20
-    """Trials in each study, in place of a budget."""
+    """Run this many trials in each study, in place of a budget."""
     budget: Annotated[Positive, Field(le=MAX_TRIALS)] | None = None
-    """Full trainings in each study; 10 for a named search. It selects the [search by rounds](search.md)."""
+    """[Search by rounds](search.md), with this many full trainings in each study. A named search gets 10."""
     check: bool | None = None
-    """[Check leads for tuning luck](statistics.md#tuning-luck); on wherever cells are tuned apart."""
+    """[Check leads for tuning luck](statistics.md#tuning-luck). It is on wherever cells are tuned separately."""
     scope: Literal["cell", "shared"] = "cell"
-    """A study for each cell, or one for each condition."""
+    """Run a study for each cell, or one for each condition."""
     sampler: Literal["tpe", "random"] = "tpe"
-    """Optuna's."""
+    """This Optuna sampler suggests the values."""
     pruner: Literal["median", "hyperband", "none"] = "median"
-    """With a budget, only `none` can be chosen."""
+    """This Optuna pruner stops poor trials. With a budget, only `none` can be chosen."""
     warmup: Annotated[Whole, Field(ge=0)] = 0
-    """A trial's first reports of the metric, which cannot prune it; epochs, for the few-shot trainer."""
+    """A trial is not pruned at its first N reports of the metric. The few-shot trainer reports once an epoch."""
+    always_prune: bool = False
+    """With `search.trials`, prune even where the training curve is not the score that is finally evaluated."""
+    max_resource: Literal["auto"] | None = None
+    """With `auto`, Hyperband sizes its brackets by the first trial that completes, not by the objective's reports."""
     width: Positive = 4
-    """With `search.trials`: a study's trials at once. Changing it changes the study."""
+    """With `search.trials`, a study runs this many trials at once. Changing it changes the study."""
     space: Space = {}
-    """`{low, high, log}` or `{choices}` for each parameter, with an optional `when: {key: value}` on an axis, a fixed
-    value or another dimension, and a list for alternatives. `{suggested: true}` takes the objective's range."""
+    """Give each parameter `{low, high, log}` or `{choices}`, or a list of alternatives. `when: {key: value}` ties one
+    to an axis, a fixed value or another dimension. `{suggested: true}` takes the objective's range."""
     spaces: dict[str, Space] = {}
-    """What the names on a `search` axis stand for."""
-
-
-def _distinct(names: Any) -> Any:
-    """One name is the same in a list as without."""
-    if not isinstance(names, list):
-        return names
-    if not names or not all(isinstance(name, str) for name in names):
-        raise ValueError("give a score's name, or a list of names")
-    return names[0] if len(set(names)) == 1 else list(dict.fromkeys(names))
+    """These are the spaces that the names on a `search` axis stand for."""
 
 
 class Metric(Section):
+    """Which scores are selected and compared on."""
+
     name: str | None = None
-    """What searches and exports select on; `val/acc` for the few-shot trainer."""
+    """Searches and exports select on this score. The few-shot trainer uses `val/acc`."""
     mode: Mode | None = None
-    """Its direction; by default [by its name](statistics.md#direction)."""
-    compare: Annotated[str | list[str] | None, BeforeValidator(_distinct)] = None
-    """What cells are compared on; by default the same score, on test. With several, the first leads the table."""
+    """This is the score's direction. By default it [follows from its name](statistics.md#direction)."""
+    compare: Annotated[str | list[str] | None, BeforeValidator(_distinct_names)] = None
+    """Cells are compared on these scores, by default the same one on test. The first leads the table."""
     modes: dict[str, Mode] = {}
-    """The directions of other scores, as `metric.modes.NAME=min`."""
+    """Give the directions of other scores as `metric.modes.NAME=min`."""
 
     @property
     def compared(self) -> list[str]:
-        return listed(self.compare) if self.compare else []
+        """Return the scores under `compare` as a list."""
+        return as_list(self.compare) if self.compare else []
 
 
 class Resources(Section):
+    """What each trial is given."""
+
     cpus: Annotated[Amount, Field(gt=0)] | None = None
-    """For each trial; by default by the machine."""
+    """Each trial gets this many CPUs. By default that depends on the machine."""
     gpus: Amount | None = None
-    """For each trial; by default [packed by memory](clusters.md#cards). 0 hides the cards."""
+    """Each trial gets this many GPUs, and 0 hides them. By default trials are [packed by memory](clusters.md)."""
     memory_gb: Amount | None = None
-    """For each trial; by default what the objective states."""
+    """Each trial needs this much memory. By default it is what the objective states."""
     parallel: Positive | None = None
-    """The most trials at once; by default all that fit."""
+    """At most this many trials run at once. By default all that fit do."""
 
 
 class Ray(Section):
+    """Which Ray runs the trials."""
+
     address: str | None = None
-    """A cluster's `host:port`, `auto` or `local`; by default a private Ray."""
+    """Connect to a cluster's `host:port`, to `auto` or to `local`. By default a private Ray is started."""
     wait: bool = False
     """Wait for nodes that do not exist yet."""
 
 
 class TrialLimits(Section):
+    """When a trial, or a failing sweep, is given up."""
+
     timeout: Annotated[Amount, Field(gt=0)] | None = None
-    """In seconds."""
+    """A trial fails after this many seconds."""
     retries: Annotated[Whole, Field(ge=0)] = 2
-    """After a worker dies."""
+    """A trial whose worker dies is tried again this many times."""
     give_up: Annotated[Whole, Field(ge=0)] = 5
-    """Like failures at the start that stop a sweep; 0 never stops."""
+    """Stop the sweep when its first N trials all fail with the same error. 0 turns this off."""
 
 
 class Keep(Section):
+    """How much the workspace keeps."""
+
     gb: Amount = 2.0
-    """The workspace's bound on weights and checkpoints."""
+    """The workspace keeps at most this many gigabytes of weights and checkpoints."""
 
 
 class Tracking(Section):
+    """How results are logged to MLflow."""
+
     enabled: bool = True
     """Log to MLflow."""
     experiment: str | None = None
-    """By default the sweep's name."""
-
-
-def seconds_in(duration: Any) -> float | None:
-    """Of text such as `2h`, `1h30m` or `45s`."""
-    part = r"(\d+\.?\d*) ?(d|h|min|m|s) ?"
-    if not isinstance(duration, str) or not re.fullmatch(f"(?:{part})+", duration):
-        return None
-    return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(part, duration))
-
-
-def _duration(value: Any) -> Any:
-    if value is not None and not seconds_in(value):
-        raise ValueError(GIVE_A_UNIT)
-    return value
-
-
-def _count_or_auto(value: Any) -> Any:
-    if value != "auto" and not (str(value).isdecimal() and int(value) > 0):
-        raise ValueError("give a whole number greater than or equal to 1, or auto")
-    return value
+    """Log to this experiment. By default it has the sweep's name."""
 
 
 class Spec(Section):
-    format: int = FORMAT
+    """All settings of one sweep. Those from `out` on say how and where it runs, and do not change which sweep it is."""
+
+    format: Annotated[int, BeforeValidator(_require_current_format)] = FORMAT
     name: str = "sweep"
-    """Of the sweep's folder and MLflow experiment; a file's name stands in."""
+    """This names the sweep's folder and MLflow experiment. By default it is the ablation file's name."""
     description: str = ""
-    """Heads the table and the report."""
+    """This text heads the table and the report."""
     objective: str = BUILT_IN_OBJECTIVE
-    """`file.py:function` or `package.module:function`; by default the few-shot trainer."""
+    """Run `file.py:function` or `package.module:function`. The default is the few-shot trainer."""
     command: str | None = None
-    """[A program as the objective](commands.md)."""
+    """Run [a program as the objective](commands.md)."""
     command_style: Annotated[Literal["flags", "hydra", "wandb"] | None, Field(alias="command.style")] = None
-    """How parameters are written on its command line."""
+    """Parameters are written on the program's command line in this style."""
     command_scores: Annotated[str | None, Field(alias="command.scores")] = None
-    """A file that holds its scores."""
+    """The program writes its scores to this file."""
     command_cwd: Annotated[str | None, Field(alias="command.cwd")] = None
-    """The folder that it runs in."""
+    """The program runs in this folder."""
     command_wandb: Annotated[bool, Field(alias="command.wandb")] = False
-    """Stand in for the script's `wandb`; on for a W&B sweep file."""
+    """Stand in for the program's `wandb`. A W&B sweep file turns this on."""
     preset: str | None = None
-    """`quick`, or `full` if `data` is a path. For your own objective none, unless its file has `presets.quick`."""
+    """The default is `quick`, or `full` if `data` is a path. Your own objective has none, unless its file has
+    `presets.quick`."""
     metric: Metric = Metric()
     params: dict[str, Any] = {}
-    """[Fixed values](ablations.md#your-own-ablation)."""
-    files: Annotated[list[str], BeforeValidator(listed)] = []
-    """Parameters that name input files; for a command, also paths."""
-    grid: dict[str, Annotated[list[Any], BeforeValidator(listed), Field(min_length=1)]] = {}
-    """The axes, each with its values."""
+    """These parameters have [fixed values](ablations.md#your-own-ablation)."""
+    files: Annotated[list[str], BeforeValidator(as_list)] = []
+    """These parameters name input files. A command may also list paths."""
+    grid: dict[str, Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]] = {}
+    """These are the axes, each with its values."""
     when: dict[str, dict[str, Any]] = {}
-    """For an axis that applies only under a condition. A file has it inside the axis."""
+    """An axis listed here applies only where its rule holds. A file has the rule inside the axis."""
+    unset: dict[str, dict[str, Any]] = {}
+    """Leave a parameter unset in the cells that match its rule, as in `{dropout: {model: [sn, ca]}}`."""
     rows: dict[str, dict[str, Any]] = {}
-    """[Named cells](ablations.md#named-rows-and-one-part-at-a-time)."""
+    """These are [named cells](ablations.md#named-rows-and-one-part-at-a-time)."""
     zip: list[list[str]] = []
-    """Groups of axes that move together."""
-    exclude: Annotated[list[dict[str, Any]], BeforeValidator(listed)] = []
-    """Cells to leave out."""
-    conditions: Annotated[list[str], BeforeValidator(listed)] = []
-    """Axes that cells are compared within, not across."""
+    """The axes in each of these groups move together."""
+    exclude: Annotated[list[dict[str, Any]], BeforeValidator(as_list)] = []
+    """Leave out the cells that match any of these rules."""
+    conditions: Annotated[list[str], BeforeValidator(as_list)] = []
+    """Cells are compared within these axes, not across them."""
     baseline: Any = None
-    """An axis value, or `baseline.AXIS=VALUE`; by default cells are compared with the best."""
+    """Compare with the cell of this axis value, or of `baseline.AXIS=VALUE`. By default it is the best cell."""
     labels: dict[str, str] = {}
-    """[Readable names](paper.md#names) for keys, values and scores."""
+    """Give keys, values and scores [readable names](paper.md#names)."""
     search: Search = Search()
-    seeds: Annotated[Positive | Literal["auto"], BeforeValidator(_count_or_auto)] = 5
-    """Final trials a cell, or [until settled](statistics.md#seeds-until-settled). The quick preset has 2, or the
-    ablation's own."""
+    seeds: Annotated[Positive | Literal["auto"], BeforeValidator(_require_count_or_auto)] = 5
+    """Run this many final trials a cell, or add more [until settled](statistics.md#seeds-until-settled). The quick
+    preset has 2, or the ablation's own."""
     seeds_max: Annotated[Whole, Field(ge=2, le=MAX_TRIALS, alias="seeds.max")] = 30
-    """The limit of `seeds=auto`, which it implies."""
+    """This limits `seeds=auto`, which it implies."""
     seeds_margin: Annotated[Amount | None, Field(alias="seeds.margin")] = None
-    """The difference too small to matter, in the score's own unit: 0.01 is one point of accuracy. Under `auto`, 1 point
-    or 1% of the best mean."""
+    """A smaller difference does not matter. It is in the score's own unit, so 0.01 is one point of accuracy. Under
+    `auto` the default is 1 point, or 1% of the best mean."""
     first_seed: Annotated[Whole, Field(ge=0, le=10**9)] = 0
-    """Seeds count up from it."""
-    # How and where it runs; none of this changes which sweep it is.
+    """Seeds count up from this one."""
     out: str = "sweeps"
-    """The workspace: a folder, or [an address](clusters.md#surviving-the-head)."""
+    """The workspace is this folder, or [an address](clusters.md#surviving-the-head)."""
     runner: Literal["ray", "inline"] = "ray"
-    """`inline` runs trials one by one in this process."""
-    time: Annotated[str | None, BeforeValidator(_duration)] = None
-    """A [bound on this launch](ablations.md#a-bound-on-time), such as `2h`, `1h30m` or `45s`."""
+    """`inline` runs trials one by one, without Ray."""
+    time: Annotated[str | None, BeforeValidator(_require_duration)] = None
+    """[End this launch](ablations.md#a-bound-on-time) within a time such as `2h`, `1h30m` or `45s`."""
     resources: Resources = Resources()
     trial: TrialLimits = TrialLimits()
     ray: Ray = Ray()
@@ -277,43 +324,32 @@ class Spec(Section):
 
     @property
     def looks(self) -> list[int]:
-        """Under `seeds=auto`: each is about half as many again as the one before."""
-        looks = [4, 6, 9, 13, 20, 30]
-        while looks[-1] < self.seeds_max:
-            looks.append(looks[-1] * 3 // 2)
-        return [*(n for n in looks if n < self.seeds_max), self.seeds_max] if self.seeds == "auto" else []
+        """Return the numbers of seeds at which `seeds=auto` makes an interim analysis. Each is about half more."""
+        if self.seeds != "auto":
+            return []
+        counts = [4, 6, 9, 13, 20, 30]
+        while counts[-1] < self.seeds_max:
+            counts.append(counts[-1] * 3 // 2)
+        return [count for count in counts if count < self.seeds_max] + [self.seeds_max]
 
     @property
     def most_seeds(self) -> int:
+        """Return the largest number of seeds that a cell may get."""
         return self.seeds_max if self.seeds == "auto" else self.seeds
 
 
-def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
+def _dotted_keys(section: type[Section], prefix: str = "") -> list[str]:
+    """Return the keys of a section's fields, as users write them."""
     keys = []
-    for name, hint in typing.get_type_hints(model).items():
-        if name in model.model_fields:
-            keys += (
-                _keys(hint, f"{name}.")
-                if isinstance(hint, type) and issubclass(hint, Section)
-                else [prefix + (model.model_fields[name].alias or name)]
-            )
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            keys += _dotted_keys(type(field.default), f"{name}.")
+        else:
+            keys.append(prefix + (field.alias or name))
     return keys
 
 
-OWN_KEYS = (*(key for key in _keys(Spec) if key != "when"), "ablation", "search", "metric", "without")
-LATER_KEYS = (
-    *(
-        "time",
-        "seeds.max",
-        "seeds.margin",
-        "search.budget",
-        "search.check",
-        "metric.modes",
-        "rows",
-        "without",
-        "labels",
-    ),
-    *(key for key in OWN_KEYS if key.startswith("command")),
-)
-"""The first release lacked these, so an objective may have a parameter of the same name, which goes first."""
-SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in OWN_KEYS if "." in key))
+# These keys belong to the sweep. Any other key is a parameter of the objective.
+OWN_KEYS = (*(key for key in _dotted_keys(Spec) if key != "when"), "ablation", "search", "metric", "without")
+# These are the first parts of the dotted ones, such as `search`.
+SECTIONS = frozenset(key.partition(".")[0] for key in OWN_KEYS if "." in key)

@@ -1,1 +1,1 @@
-"""Planning turns a spec and an objective into checked cells with their trial keys."""
+"""Planning turns a spec and an objective into checked cells with their trial keys. Start reading at `build.py`."""

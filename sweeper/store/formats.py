@@ -1,4 +1,4 @@
-"""The names and format versions of what a workspace stores."""
+"""Names the files of a workspace, and reads and writes its JSON files with their format number."""
 
 import json
 from collections.abc import Mapping
@@ -8,34 +8,36 @@ from typing import Any
 from sweeper import storage
 from sweeper.records import Slot
 
-FORMAT = 1
-MANIFEST_FORMAT = 2
+FORMAT = 3
+
 MARKER = "workspace.json"
-MANIFEST, ROWS, STATUS = "sweep.json", "trials.jsonl", "status.json"
+SPEC = "spec.yaml"
+MANIFEST = "sweep.json"
+ROWS = "trials.jsonl"
+STATUS = "status.json"
 
 
 def log_name(slot: Slot) -> str:
+    """Return the path of a failed trial's log, relative to its sweep's folder."""
     return f"logs/{slot.id}.log"
 
 
-def _format(path: Path) -> int:
-    return MANIFEST_FORMAT if path.name == MANIFEST else FORMAT
-
-
 def read_versioned(path: Path) -> dict[str, Any]:
-    content: dict[str, Any] = json.loads(path.read_bytes())
+    """Return a JSON file's content without its format number. A later release's file is refused."""
+    content = json.loads(path.read_bytes())
     if not isinstance(content, dict):
         raise ValueError(f"{path} is damaged")
-    storage.check_format(content.pop("format", None), _format(path), path)
+    storage.check_format(content.pop("format", None), FORMAT, path)
     return content
 
 
 def write_versioned(path: Path, content: Mapping[str, Any], durable: bool = True) -> None:
-    storage.write(path, json.dumps({"format": _format(path), **content}), durable)
+    """Write a JSON file atomically, with the format number."""
+    storage.write(path, json.dumps({"format": FORMAT, **content}), durable)
 
 
 def read_or_empty(path: Path) -> dict[str, Any]:
-    """For files that the next launch writes again."""
+    """Return a JSON file's content, or nothing if it is missing or damaged. Use it for what a launch writes anew."""
     try:
         return read_versioned(path)
     except (OSError, ValueError):

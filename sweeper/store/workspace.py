@@ -1,4 +1,4 @@
-"""A workspace: its format, which launch holds each sweep, and which generations of the ledger each sweep reads."""
+"""A workspace is the folder of several sweeps and their shared ledger. This module holds its locks and generations."""
 
 import os
 import socket
@@ -12,68 +12,90 @@ from filelock import FileLock, Timeout
 from sweeper.errors import Refusal
 from sweeper.store.formats import MARKER, read_or_empty, write_versioned
 from sweeper.store.ledger import DiskLedger
+from sweeper.store.migration import upgrade_workspace
+
+_LOCK = ".lock"
+_HOLDER = ".holder"
+_GENERATIONS = "ledger.json"
 
 
 class Workspace:
+    """Lets one launch at a time hold each sweep, and opens the ledger as a sweep sees it."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.id: str = read_or_empty(root / MARKER).get("id", "")
+        """This is empty until the first launch has created the workspace."""
         self.lock = FileLock(root / ".ledger.lock")
-        """Held for moments, around a look and the write that depends on it."""
+        """Launches hold this briefly, around a read and the write that depends on it."""
 
     @contextmanager
     def held(self, folder: Path) -> Iterator[None]:
-        """One launch of a sweep at a time. The system lifts the lock when its holder dies, however it dies."""
-        lock = FileLock(folder / ".lock")
+        """Hold a sweep's folder for one launch. The system lifts the lock when its holder dies, however it dies."""
+        lock = FileLock(folder / _LOCK)
+        folder.mkdir(parents=True, exist_ok=True)
         try:
-            folder.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=1)
         except Timeout:
-            holder = read_or_empty(folder / ".holder")
+            holder = read_or_empty(folder / _HOLDER)
             raise Refusal(
                 f"The sweep {folder} is held by process {holder.get('pid', '?')} on {holder.get('host', '?')}, which "
                 "is running it. Wait for it, or follow it with `sweeper status`."
             ) from None
         try:
-            write_versioned(folder / ".holder", {"pid": os.getpid(), "host": socket.gethostname()}, durable=False)
-            with self.lock:
-                if not (marker := read_or_empty(self.root / MARKER)):
-                    write_versioned(self.root / MARKER, marker := {"id": uuid.uuid4().hex})
-            self.id = marker["id"]
+            write_versioned(folder / _HOLDER, {"pid": os.getpid(), "host": socket.gethostname()}, durable=False)
+            self._create_or_upgrade(folder)
             yield
         finally:
             with suppress(OSError):
-                (folder / ".holder").unlink()
+                (folder / _HOLDER).unlink()
             lock.release()
 
+    def _create_or_upgrade(self, own_folder: Path) -> None:
+        """Give a new workspace its id, or bring an existing one to the current format."""
+        with self.lock:
+            marker = read_or_empty(self.root / MARKER)
+            if not marker:
+                marker = {"id": uuid.uuid4().hex}
+                write_versioned(self.root / MARKER, marker)
+            elif self.running() <= {own_folder}:  # Another launch may be of a release that could not read the result.
+                upgrade_workspace(self.root)
+        self.id = marker["id"]
+
     def running(self) -> set[Path]:
-        """The folders of the sweeps that live launches hold."""
-        found = set()
-        for holder in self.root.glob("*/.holder"):
+        """Return the folders of the sweeps that live launches hold."""
+        folders = set()
+        for holder in self.root.glob(f"*/{_HOLDER}"):
             try:
-                with FileLock(holder.with_name(".lock"), timeout=0):
+                with FileLock(holder.with_name(_LOCK), timeout=0):
                     pass
             except Timeout:
-                found.add(holder.parent)
-            except OSError:
+                folders.add(holder.parent)
+            except OSError:  # In a read-only copy the lock cannot be tried, and no launch can hold it.
                 pass
-        return found
+        return folders
 
     def ledger(self, folder: Path, fresh: bool = False) -> DiskLedger:
-        """`--fresh` opens a generation, so that other sweeps keep what they recorded.
-
-        A sweep goes on reading the generations that it began with; a new sweep reads all, the newest first.
-        """
-        existing = [int(path.name) for path in (self.root / "ledger").glob("[0-9]*") if path.name.isdigit()]
-        newest = max(existing, default=0)
-        pinned = read_or_empty(folder / "ledger.json").get("generations") or [0, newest]
-        oldest, newest = [newest + 1] * 2 if fresh else pinned
-        return DiskLedger(self.root, range(newest, oldest - 1, -1), self.lock)
+        """Return the ledger as the sweep in `folder` sees it."""
+        return DiskLedger(self.root, self._generations(folder, fresh), self.lock)
 
     def pinned_ledger(self, folder: Path, fresh: bool = False) -> DiskLedger:
-        """The same, for a launch: it holds from now on."""
+        """Return the ledger for a launch, and record which generations its sweep reads from now on."""
         with self.lock:
-            ledger = self.ledger(folder, fresh)
-            ledger.folders[0].mkdir(parents=True, exist_ok=True)
-            write_versioned(folder / "ledger.json", {"generations": [int(ledger.folders[i].name) for i in (-1, 0)]})
-        return ledger
+            generations = self._generations(folder, fresh)
+            (self.root / "ledger" / str(generations[0])).mkdir(parents=True, exist_ok=True)
+            write_versioned(folder / _GENERATIONS, {"generations": [min(generations), max(generations)]})
+        return DiskLedger(self.root, generations, self.lock)
+
+    def _generations(self, folder: Path, fresh: bool) -> range:
+        """Return the generations of the ledger that a sweep reads, the newest first.
+
+        `--fresh` opens a new generation, so that other sweeps keep what they recorded. A sweep goes on reading the
+        generations that it began with, and a new sweep reads all.
+        """
+        existing = [int(path.name) for path in (self.root / "ledger").glob("[0-9]*") if path.name.isdigit()]
+        latest = max(existing, default=0)
+        if fresh:
+            return range(latest + 1, latest, -1)
+        oldest, newest = read_or_empty(folder / _GENERATIONS).get("generations") or (0, latest)
+        return range(newest, oldest - 1, -1)

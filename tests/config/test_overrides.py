@@ -1,3 +1,5 @@
+"""Parsing one `key=value` argument."""
+
 import pytest
 
 from sweeper.config.overrides import Axis, Searched, parse
@@ -38,3 +40,9 @@ def test_a_file_that_exists_is_one_value():
 def test_malformed_arguments(argument):
     with pytest.raises(Refusal):
         parse(argument)
+
+
+def test_a_command_line_is_not_read_as_grammar():
+    assert parse("command=python train.py --sizes 1,2").value == "python train.py --sizes 1,2"
+    assert parse("command='python train.py'").value == "python train.py"
+    assert parse("params.command=train,test").value == Axis(["train", "test"])

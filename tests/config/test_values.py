@@ -14,6 +14,7 @@ from sweeper.trial import Params
 from tests.conftest import calls, write
 
 OBJECTIVE = "objective=echo.py:train"
+NUMBERS = {"int": [0, 1, -3], "float": [1.0, 0.1, 1e-05, 1e22, -0.5]}
 TEXTS = [
     "1.10",
     "007",
@@ -46,24 +47,32 @@ def echo():
     )
 
 
-def drawn(rng, depth=0):
-    """A value, and how it is typed."""
-    kind = rng.choice(["int", "float", "word", "text", *["list", "numbered"] * (depth < 2)])
-    if kind in ("list", "numbered"):
-        values, texts = zip(*(drawn(rng, depth + 1) for _ in range(rng.randint(1, 3))))
-        if kind == "list":
-            return list(values), f"[{','.join(texts)}]"
-        return dict(enumerate(values)), "{" + ",".join(f"{key}:{text}" for key, text in enumerate(texts)) + "}"
+def random_value(rng, depth=0):
+    """Return a random value, and the text that types it."""
+    kinds = ["int", "float", "word", "text"]
+    if depth < 2:
+        kinds += ["list", "mapping"]
+    kind = rng.choice(kinds)
     if kind == "word":
         return rng.choice([(True, "true"), (False, "false"), (None, "null"), ("adam", "adam")])
-    value = rng.choice({"int": [0, 1, -3], "float": [1.0, 0.1, 1e-05, 1e22, -0.5], "text": TEXTS}[kind])
-    return value, f"'{value}'" if kind == "text" else repr(value)
+    if kind == "text":
+        text = rng.choice(TEXTS)
+        return text, f"'{text}'"
+    if kind in NUMBERS:
+        number = rng.choice(NUMBERS[kind])
+        return number, repr(number)
+    values, texts = zip(*(random_value(rng, depth + 1) for _ in range(rng.randint(1, 3))))
+    if kind == "list":
+        return list(values), f"[{','.join(texts)}]"
+    entries = [f"{key}:{text}" for key, text in enumerate(texts)]
+    return dict(enumerate(values)), "{" + ",".join(entries) + "}"
 
 
 def test_values_arrive_as_typed_and_survive_the_stored_spec():
     rng = random.Random(0)
     for _ in range(120):
-        found = {repr(value): text for value, text in (drawn(rng) for _ in range(rng.randint(1, 3)))}
+        axis = [random_value(rng) for _ in range(rng.randint(1, 3))]
+        found = {repr(value): text for value, text in axis}
         plan = plan_sweep([OBJECTIVE, f"x={','.join(found.values())}"])
         write("stored.yaml", catalog.dump_yaml(plan.spec_content()))
         again = plan_sweep(["ablation=stored.yaml"])
@@ -76,11 +85,9 @@ def test_values_arrive_as_typed_and_survive_the_stored_spec():
 def test_a_range_never_includes_its_end():
     rng = random.Random(0)
     for _ in range(200):
-        start, step, count = (
-            Decimal(rng.randint(-20, 20)) / 10,
-            Decimal(rng.choice([1, 3, 7, -3])) / 100,
-            rng.randint(2, 9),
-        )
+        start = Decimal(rng.randint(-20, 20)) / 10
+        step = Decimal(rng.choice([1, 3, 7, -3])) / 100
+        count = rng.randint(2, 9)
         expected = [float(start + n * step) for n in range(count)]
         assert parse(f"x=range({start:.2f},{start + count * step},{step})").value == Axis(expected)
 
@@ -103,8 +110,11 @@ def test_the_grammar(text, value):
 
 
 def test_shuffle_is_the_same_sweep_each_time_and_glob_chooses_names():
-    first, second = (parse("x=shuffle(1,2,3,4,5,6,7,8)").value.values for _ in range(2))
-    assert first == second != sorted(first) == list(range(1, 9))
+    argument = "x=shuffle(1,2,3,4,5,6,7,8)"
+    shuffled = parse(argument).value.values
+    assert shuffled == parse(argument).value.values
+    assert shuffled != sorted(shuffled)
+    assert sorted(shuffled) == list(range(1, 9))
     assert parse("model=glob(b*,exclude=bert_*)").value == Axis(["bert", "bica"])
 
 
@@ -125,6 +135,7 @@ def test_choices_that_a_journal_would_confuse_are_refused():
         sweeper.run(OBJECTIVE, search={"space": {"x": {"choices": [(1, 2), [1, 2]]}}}, metric="score")
 
 
+@pytest.mark.integration
 def test_a_tuple_from_python_stays_one():
     sweeper.run(OBJECTIVE, "runner=inline", "mlflow.enabled=false", grid={"x": ((1, 2), [1, 2])}, seeds=1)
     assert list(map(ast.literal_eval, calls())) == [(1, 2), [1, 2]]
@@ -171,6 +182,8 @@ def test_no_override_is_dropped_without_a_word():
         ("params:\n  x: 0.1,0.2", 0, "0.1,0.2 is passed as text"),
         ("params: {x: None}", 0, "None is passed as text"),
         ("params:\n  x: ${lr}", 0, "${lr} is passed as text"),
+        ("params:\n  x: (3, 3)", 0, "Use square brackets"),
+        ("params: {x: .5e3}", 0, ".5e3 is passed as text"),
         ("grid: {x: {values: [1, 2]}}", 0, "2 cells"),
     ],
 )
@@ -182,3 +195,24 @@ def test_what_other_tools_mean_is_never_taken_silently(launch, text, status, sai
 @pytest.mark.parametrize("text", ["1.1,1.9,1.10", "tag(search,choice(2.5,2.50))", "(a,b)", "glob(*)"])
 def test_typed_values_that_are_refused(launch, text):
     assert f"x={text}" in launch(OBJECTIVE, f"x={text}", expect=2).text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "grid: {x: [(3, 3), (5, 7)]}",
+        "grid: {x: [(a, b)]}",
+        "params: {x: (3, 3)}",
+        "params: {x: [((1, 2), 3)]}",
+        "rows: {wide: {x: (3, 3)}}",
+        "grid: {x: [1, 2]}\nexclude: [{x: (1, 2)}]",
+        "presets: {quick: {grid: {x: [(3, 3)]}}}",
+        "search: {space: {x: {choices: [(3, 3), (5, 7)]}}}",
+        "search: kernels",
+    ],
+)
+def test_a_tuple_that_yaml_would_cut_is_refused_with_square_brackets_as_the_remedy(text):
+    write("search_spaces/search/kernels.yaml", "space: {x: {choices: [(3, 3), (5, 7)]}}")
+    write("s.yaml", f"objective: echo.py:train\nmetric: score\n{text}")
+    with pytest.raises(sweeper.Refusal, match=r"line \d.*Use square brackets"):
+        plan_sweep(["ablation=s.yaml"])

@@ -1,3 +1,5 @@
+"""Launching a Weights & Biases sweep file."""
+
 import pytest
 
 import sweeper
@@ -28,18 +30,59 @@ def test_a_grid_launches_as_it_is(launch):
     assert launch(f"ablation={answer.dir}").counts == (0, 2)
 
 
+def plan_with(parameters, method="random", more=""):
+    write("w.yaml", f"{HEAD}method: {method}\n{more}\nparameters: {{{parameters}}}")
+    return plan_sweep(["ablation=w.yaml"])
+
+
 def test_ranges():
-    ranges = "a: {min: 1, max: 4}, b: {min: 0, max: 1, distribution: uniform}, d: {values: [x, y]}, "
-    ranges += (
-        "c: {distribution: log_uniform_values, min: 1e-4, max: 1}, e: {distribution: q_uniform, min: 0, max: 1, q: 0.5}"
-    )
-    write("w.yaml", HEAD + f"method: bayes\nrun_cap: 7\nearly_terminate: {{type: hyperband}}\nparameters: {{{ranges}}}")
-    plan = plan_sweep(["ablation=w.yaml"])
-    assert repr({name: (one.ends, one.log) for name, one in plan.cells[0].fitted.dimensions.items()}) == repr(
-        {"a": ([1, 4], False), "b": ([0.0, 1.0], False), "c": ([1e-4, 1.0], True), "d": (["x", "y"], False)}
-        | {"e": ([0.0, 0.5, 1.0], False)}
-    )
+    parameters = [
+        "a: {min: 1, max: 4}",
+        "b: {min: 0, max: 1, distribution: uniform}",
+        "c: {distribution: log_uniform_values, min: 1e-4, max: 1}",
+        "d: {values: [x, y]}",
+        "e: {distribution: q_uniform, min: 0, max: 1, q: 0.5}",
+    ]
+    plan = plan_with(", ".join(parameters), "bayes", "run_cap: 7\nearly_terminate: {type: hyperband}")
+    found = {name: (dimension.ends, dimension.log) for name, dimension in plan.cells[0].fitted.dimensions.items()}
+    expected = {
+        "a": ([1, 4], False),
+        "b": ([0.0, 1.0], False),
+        "c": ([1e-4, 1.0], True),
+        "d": (["x", "y"], False),
+        "e": ([0.0, 0.5, 1.0], False),
+    }
+    assert repr(found) == repr(expected)  # `==` would take 1 for 1.0.
     assert (plan.spec.search.trials, plan.spec.search.pruner, plan.spec.metric.mode) == (7, "hyperband", "min")
+
+
+@pytest.mark.parametrize(("low", "high"), [(0.001, 1000.0), (0.001, 0.1), (16, 256), (-1000, 0)])
+def test_values_given_to_log_uniform_are_refused(low, high):
+    with pytest.raises(sweeper.Refusal, match=r"log_uniform takes exponents.*use log_uniform_values"):
+        plan_with(f"a: {{distribution: log_uniform, min: {low}, max: {high}}}")
+
+
+def test_log_uniform_takes_exponents_and_warns_of_those_that_may_be_values():
+    plan = plan_with("a: {distribution: log_uniform, min: -9.2103, max: 0}")
+    assert plan.cells[0].fitted.dimensions["a"].ends == pytest.approx([1e-4, 1], rel=1e-3)
+    assert plan.manifest.warnings == []
+    (warning,) = plan_with("a: {distribution: log_uniform, min: 1, max: 10}").manifest.warnings
+    assert "2.718 to 2.203e+04" in warning
+
+
+@pytest.mark.parametrize(
+    ("method", "given"),
+    [
+        ("random", "distribution: q_uniform, min: 0, max: 1, q: 0"),
+        ("random", "distribution: q_uniform, min: 0, max: 1, q: 1e-12"),
+        ("random", "distribution: int_uniform, min: 0, max: .inf"),
+        ("random", "distribution: log_uniform, min: .nan, max: 1"),
+        ("grid", "min: 0, max: 1000000000000"),
+    ],
+)
+def test_a_range_that_cannot_be_computed_is_refused_by_name(method, given):
+    with pytest.raises(sweeper.Refusal, match=r"parameters\.a"):
+        plan_with(f"a: {{{given}}}", method)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,8 @@
-"""`format_1/` holds specs and an export that the release of format 1 wrote, and what it computed. Never remake them."""
+"""Specs and exports of earlier releases give what they gave then.
+
+`format_1/` and `format_2/` hold what those releases wrote and computed. Never regenerate them. In
+`format_2/meanings.json` are further specs of format 1, with the cells that the release of format 2 planned for them.
+"""
 
 import json
 from pathlib import Path
@@ -6,22 +10,48 @@ from pathlib import Path
 import pytest
 
 import sweeper
+from sweeper import catalog
+from sweeper.planning import plan_sweep
+from tests.conftest import write
 
-STORED = Path(__file__).parent / "format_1"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
+pytestmark = pytest.mark.integration
+
+STORED = Path(__file__).parent
+MEANINGS = json.loads((STORED / "format_2" / "meanings.json").read_text())
 
 
-@pytest.mark.parametrize("name", ["learners", "search", "layers"])
-def test_a_stored_spec_is_the_same_sweep_with_the_same_keys_and_scores(launch, name):
-    folder = launch(f"ablation={STORED / name}.yaml", "out=sweeps", "resources.cpus=1").dir
+def expected(folder, name):
+    return json.loads((STORED / folder / "expected.json").read_text())[name]
+
+
+@pytest.mark.parametrize(
+    "spec", ["format_1/learners", "format_1/search", "format_1/layers", "format_2/fixed", "format_2/axis"]
+)
+def test_a_stored_spec_is_the_same_sweep_with_the_same_keys_and_scores(launch, spec):
+    released = expected(*spec.split("/"))
+    folder = launch(f"ablation={STORED / spec}.yaml", "out=sweeps", "resources.cpus=1").dir
     trials = sweeper.load(folder).trials
-    assert folder.name == EXPECTED[name]["folder"]
-    assert dict(zip(trials.key, trials["val/acc"])) == pytest.approx(EXPECTED[name]["val/acc"])
+    assert folder.name == released["folder"]
+    assert dict(zip(trials.key, trials["val/acc"])) == pytest.approx(released["val/acc"])
     assert launch(f"ablation={folder / 'spec.yaml'}").counts == (0, len(trials))
 
 
-def test_a_stored_export_gives_the_same_answers():
-    model = sweeper.load_model(STORED / "exported")
-    assert model.test() == pytest.approx(EXPECTED["exported"]["test"])
+@pytest.mark.parametrize("name", MEANINGS)
+def test_a_spec_of_format_1_keeps_its_meaning_also_once_it_is_stored_again(name):
+    released = MEANINGS[name]
+    write("old.yaml", released["spec"].replace("DATA", str(STORED / "format_1")))
+    plan = plan_sweep(["ablation=old.yaml"])
+    write("new.yaml", catalog.dump_yaml(plan.spec_content()))
+    for planned in (plan, plan_sweep(["ablation=new.yaml"])):
+        assert sorted({cell.base.identity for cell in planned.cells}) == released["cells"]
+        assert [study.key for study in planned.studies] == released["studies"]
+        assert planned.folder.name == released.get("folder", planned.folder.name)
+
+
+@pytest.mark.parametrize("folder", ["format_1", "format_2"])
+def test_a_stored_export_gives_the_same_answers(folder):
+    released = expected(folder, "exported")
+    model = sweeper.load_model(STORED / folder / "exported")
+    assert model.test() == pytest.approx(released["test"])
     (found,) = model.predict({"a": ["t0w0 t0w1", "t0w2 w3"], "b": ["t1w0 t1w1"]}, ["t0w1 t0w2"])
-    assert found.scores == pytest.approx(EXPECTED["exported"]["scores"], abs=1e-5)
+    assert found.scores == pytest.approx(released["scores"], abs=1e-5)

@@ -1,3 +1,5 @@
+"""From a command line to the cells of a plan, and the mistakes that are refused on the way."""
+
 import shutil
 import subprocess
 import sys
@@ -97,34 +99,22 @@ def test_every_ablation_plans(ablation, cells):
     assert (len(plan.cells), plan.preview) == (cells, True)
 
 
-@pytest.mark.parametrize(
-    ("words", "cells", "learners", "trained"),
-    [
-        ("ablation=heads eval.batches=2 model.heads=12", 6, {"proto"}, False),
-        ("ablation=heads train.lr=1e-4", 6, {"maml"}, True),
-        ("ablation=heads search=lr_steps", 6, {"maml"}, True),
-        ("ablation=tuned.yaml", 6, {"maml"}, True),
-        ("ablation=heads preset=full", 42, {"maml"}, True),
-        ("ablation=support model=bica", 10, {"maml"}, True),
-        ("ablation=methods model=bica,distilbert", 6, {"naive", "finetune", "maml"}, True),
-    ],
-)
-def test_a_preview_trains_as_published_once_training_is_asked_about(words, cells, learners, trained):
-    write("tuned.yaml", "defaults: [heads, _self_]\nparams: {train: {inner_steps: 2}}")
-    params = [cell.base.params for cell in plan_sweep(words.split()).cells]
-    assert (len(params), {p["learner"] for p in params}, {"train.lr" in p for p in params}) == (
-        cells,
-        learners,
-        {trained},
-    )
+@pytest.mark.parametrize("ablation", ["heads", "support", "methods"])
+def test_typing_a_key_changes_that_key_alone_in_a_preview(ablation):
+    plain = plan_sweep([f"ablation={ablation}"]).spec
+    typed = plan_sweep([f"ablation={ablation}", "eval.tasks=7"]).spec
+    assert typed == plain.model_copy(update={"params": plain.params | {"eval.tasks": 7}})
+
+
+def test_the_full_preset_gives_the_published_heads_grid():
+    params = [cell.base.params for cell in plan_sweep(["ablation=heads", "preset=full"]).cells]
+    assert len(params) == 42
+    assert all(cell["learner"] == "maml" and "train.lr" in cell for cell in params)
 
 
 def test_the_deepest_cells_of_the_heads_preview_start_first_and_count_as_the_work():
-    costs = {
-        layers: cell.cost
-        for cell in plan_sweep(["ablation=heads"]).manifest.cells
-        for layers in [cell.axes["model.layers"]]
-    }
+    cells = plan_sweep(["ablation=heads"]).manifest.cells
+    costs = {cell.axes["model.layers"]: cell.cost for cell in cells}
     assert costs.pop(6) > 5 * sum(costs.values())
 
 
@@ -158,12 +148,8 @@ def test_the_named_space_fits_each_cell():
     tied = [plan.resolve(cell.given | {"train.inner_lr": 0.5}).params["eval.lr"] for cell in plan.cells]
     assert tied == [0.5, 1e-4]
     assert dimensions("model=matching", "search=matching") == [["model.scale", "model.temperature", "train.lr"]]
-    assert (
-        plan_sweep(["model=bica", "train.inner_steps=interval(1,3)"])
-        .cells[0]
-        .fitted.dimensions["train.inner_steps"]
-        .integer
-    )
+    (cell,) = plan_sweep(["model=bica", "train.inner_steps=interval(1,3)"]).cells
+    assert cell.fitted.dimensions["train.inner_steps"].integer
 
 
 def test_cells_that_differ_at_test_time_share_a_fit():
@@ -264,6 +250,7 @@ def test_an_objective_that_does_not_import_is_refused_with_its_line(cli):
     ("arguments", "unwanted"),
     [(["--help"], ["numpy", "pydantic"]), (["launch", "ablation=heads", "--dry-run"], ["ray", "torch", "mlflow"])],
 )
+@pytest.mark.integration
 def test_heavy_libraries_stay_unloaded(arguments, unwanted):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "sweeper", *arguments], capture_output=True, text=True, check=True

@@ -28,6 +28,7 @@ def system():
 
 
 def given(*words, text):
+    """Return each cell's axes and parameters, for the system with `text` added to its file."""
     write("s.yaml", SYSTEM + text)
     return [(cell.axes, cell.given) for cell in plan_sweep(["ablation=s.yaml", *words]).cells]
 
@@ -40,16 +41,16 @@ def test_without_gives_a_row_a_part_and_a_difference_from_the_full_system(launch
     header, _, full, _, last, *_ = (answer.dir / "table.md").read_text().splitlines()
     assert (header, full.split(" | ")[2], last.split(" | ")[2][:4]) == ("| row | score | Δ | seeds |", "–", "-1.0")
     assert "row" not in calls()[0]
-    assert (launch(f"ablation={answer.dir}").dir, launch("ablation=s.yaml", "row=no dropout").counts) == (
-        answer.dir,
-        (0, 4),
-    )
+    assert launch(f"ablation={answer.dir}").dir == answer.dir
+    assert launch("ablation=s.yaml", "row=no dropout").counts == (0, 4)
 
 
 def test_a_row_holds_over_an_axis_and_a_search():
     found = given("dropout=0.1,0.2", text=WITHOUT)
     assert [(axes["row"], params["dropout"]) for axes, params in found] == [
-        ("full", 0.1), ("full", 0.2), *[("no dropout", 0)] * 2, ("no attention", 0.1), ("no attention", 0.2),
+        ("full", 0.1), ("full", 0.2),
+        ("no dropout", 0), ("no dropout", 0),
+        ("no attention", 0.1), ("no attention", 0.2),
     ]  # fmt: skip
     cells = plan_sweep(["ablation=s.yaml", "dropout=0.1,0.2"]).cells
     assert [(cell.condition["dropout"], cell.baseline) for cell in cells[:4]] == [
@@ -63,6 +64,7 @@ def test_a_row_holds_over_an_axis_and_a_search():
     assert [axes["row"] for axes, _ in given(text="without: [attention]")] == ["full", "no attention"]
 
 
+@pytest.mark.integration
 def test_rows_of_the_built_in_trainer_keep_their_conditions():
     write("s.yaml", "rows: {ours: {model: bica, learner: maml}, baseline: {model: tfidf}, few: {episode.support: 2}}")
     plan = plan_sweep(["ablation=s.yaml", "model=owp"])
@@ -101,6 +103,7 @@ def test_a_dimension_that_depends_on_another(launch, search):
         (WITHOUT, ["row=no drop"], "Did you mean no dropout?"),
         ("rows: {a: {opt: x}, b: {opt: y}}", ["opt=z"], "every row sets it"),
         ("grid: {m: {values: [1], when: {op: sgd}}}", [], "when names op"),
+        ("unset: {dropout: {op: sgd}}", [], "unset.dropout names op"),
         ("grid: {m: {values: [1], when: {opt: sgd}}}", [], "its when holds in none"),
         ("search: {space: {m: {low: 0, high: 1, when: {op: 1}}, n: {low: 0, high: 1}}}", [], "its when holds in none"),
         ("search: {space: {m: {choices: [1, 2], when: {n: 1}}, n: {choices: [1, 2], when: {m: 1}}}}", [], "a circle"),
@@ -168,3 +171,15 @@ def test_sweeps_inside_other_expressions(launch):
     (cell,) = plan_sweep(["ablation=s.yaml", "search.space.dropout=interval(0,0.5)"]).cells
     assert cell.fitted.dimensions["dropout"].high == 0.5
     assert "List the values" in launch("ablation=s.yaml", "opt=range(1,4),10", expect=2).text
+
+
+def test_a_parameter_is_unset_in_the_cells_that_match_its_rule():
+    text = "grid: {opt: [adam, sgd]}\nunset: {dropout: {opt: sgd}}"
+    assert [params.get("dropout") for _, params in given(text=text)] == [0.1, None]
+    assert [axes for axes, _ in given("dropout=0.1,0.2", text=text)] == [
+        {"opt": "adam", "dropout": 0.1},
+        {"opt": "adam", "dropout": 0.2},
+        {"opt": "sgd"},
+    ]
+    cells = plan_sweep(["ablation=s.yaml", "dropout=interval(0,1)"]).cells
+    assert [list(cell.fitted.dimensions) for cell in cells] == [["dropout"], []]

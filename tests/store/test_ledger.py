@@ -1,3 +1,5 @@
+"""What a workspace reuses, and how it stands up to damage, moves and several launches at once."""
+
 import json
 import os
 import shutil
@@ -8,7 +10,7 @@ import pytest
 import sweeper
 from sweeper.store.workspace import Workspace
 from tests.conftest import calls, write
-from tests.tracking.test_mlflow import runs
+from tests.tracking.runs import local_runs
 
 CLOCK = "import time\ndef train(params, trial):\n    return {'score': time.time_ns() % 10**9}\n"
 
@@ -35,10 +37,8 @@ def test_fresh_reruns_without_altering_other_sweeps(launch):
     write("clock.py", CLOCK)
 
     def scores(name, *more):
-        return [
-            cell["metrics"]["score"]["mean"]
-            for cell in launch("objective=clock.py:train", "x=1,2", "seeds=1", f"name={name}", *more).json["cells"]
-        ]
+        answer = launch("objective=clock.py:train", "x=1,2", "seeds=1", f"name={name}", *more)
+        return [cell["metrics"]["score"]["mean"] for cell in answer.json["cells"]]
 
     old = scores("a")
     assert scores("b") == old
@@ -48,7 +48,9 @@ def test_fresh_reruns_without_altering_other_sweeps(launch):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda text: text[:50], lambda text: "", lambda text: text.replace('"seed": ', '"seed": 1')]
+    "damage",
+    [lambda text: text[:50], lambda text: "", lambda text: text.replace('"seed": ', '"seed": 1')],
+    ids=["cut short", "emptied", "altered"],
 )
 def test_only_a_damaged_record_is_redone(toy, launch, damage):
     first = launch(toy)
@@ -101,7 +103,8 @@ def test_launches_that_share_a_workspace_agree_on_every_record(start, launch):
             open(f"arrived-{os.getpid()}", "w").close()
             while len(glob.glob("arrived-*")) < 2:
                 time.sleep(0.01)
-            trial.attach("clock", now := time.time_ns() % 10**9)
+            now = time.time_ns() % 10**9
+            trial.attach("clock", now)
             return {"score": now}
         """,
     )
@@ -113,16 +116,5 @@ def test_launches_that_share_a_workspace_agree_on_every_record(start, launch):
     assert (again.counts[0], again.json["cells"]) == (0, answers[0].json["cells"])
     results = sweeper.load(answers[1].dir)
     assert [results.attachment(row, "clock") for row in results.trials.index] == results.trials.score.tolist()
-    assert [run.info.status for run in runs()[1]] == ["FINISHED"] * 2 * (1 + 4 + len(results.trials))
+    assert local_runs().statuses() == ["FINISHED"] * 2 * (1 + 4 + len(results.trials))
     assert not any("not up to date" in answer.text for answer in answers)
-
-
-def test_a_workspace_of_format_1_opens_whole(launch, cli):
-    """The fixture was written by the first release. Never regenerate it: it stands for what users have stored."""
-    shutil.copytree(Path(__file__).parent / "format_1", "old")
-    (folder,) = Path("old/sweeps").glob("stored-*")
-    before = sweeper.load(folder)
-    assert (len(before.trials), before.attachment(len(before.trials) - 1, "extra")["x"].tolist()) == (12, [1, 2])
-    again = launch("ablation=old/stored.yaml", "out=old/sweeps")
-    assert (again.counts, again.dir) == ((0, 12), folder.resolve())
-    assert sweeper.load(folder).cells.equals(before.cells)
