@@ -39,7 +39,7 @@ def tasks_of(data: str, encoding: str | None = None) -> list[str]:
     if data in entries("data"):
         return list(entries("data")[data]["tasks"])
     is_text_file = data.lower().endswith((".txt", ".txt.gz", ".tokens"))
-    if is_text_file and not layouts.holds_labels(expanded(data)):
+    if is_text_file and not layouts.holds_labels(expanded(data), encoding):
         return ["missing_word", "labels"]
     return ["labels", "missing_word"]
 

@@ -1,74 +1,120 @@
 """Scoring new texts against a user's labelled examples, with any kind of model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
+from sweeper.fewshot.config import AdaptConfig
 from sweeper.fewshot.data.corpus import Ints
-from sweeper.fewshot.episodes import Episodes
+from sweeper.fewshot.episodes import Episodes, kind_of
 from sweeper.fewshot.models.baseline import Baseline
 from sweeper.fewshot.models.matching import MatchingNetwork
 from sweeper.fewshot.trainer import Trainer
 
-REFERENCES = 3  # a one-class model's score for a class is averaged over this many of its examples as the reference
+REFERENCES = 3
+"""A one-class model's score for a class is the mean over this many of its examples as the reference."""
 TEXTS_AT_ONCE = 256
+BASELINE_SHARPNESS = 10
+"""A baseline's cosines lie close together. This factor spreads their probabilities, and changes no label."""
 
 
 def probabilities(trainer: Trainer, members: Sequence[Ints], query: Ints) -> np.ndarray:
-    """`[queries, classes]`, given each class's examples."""
+    """Return `[queries, classes]`, given the examples of each class."""
     if not len(query):
         return np.zeros((0, len(members)))
-    trainer.model.expect(np.concatenate([*members, query]))
-    one_by_one = trainer.config.episode.kind == "one_class" and not isinstance(trainer.model, Baseline)
-    return (_one_against_rest if one_by_one else _jointly)(trainer, members, query)
+    model = trainer.model
+    model.expect(np.concatenate([*members, query]))
+    if isinstance(model, Baseline):
+        return _by_baseline(model, members, query)
+    if kind_of(trainer.config.episode).has_reference:
+        return _one_against_rest(trainer, members, query)
+    if isinstance(model, MatchingNetwork):
+        return _by_matching(trainer, members, query)
+    # The model adapts once, to all classes, and splits the queries into batches itself.
+    support, labels = _support_set(members)
+    return _softmax(_score(trainer, trainer.config.eval, len(members), support, labels, query))
 
 
-def _episode(ways: int, reference: int, support: Ints, labels: Ints, query: Ints) -> Episodes:
-    return Episodes(
-        np.arange(ways)[None], np.array([reference]), support[None], labels[None], query[None], 0 * query[None]
-    )
+def _by_baseline(model: Baseline, members: Sequence[Ints], query: Ints) -> np.ndarray:
+    """Return a baseline's probabilities. A lone class is weighed against the background, which has label 0."""
+    support, labels = _support_set(members)
+    if len(members) == 1:
+        scores = model.classify(support, np.ones_like(labels), query, ways=2)
+        return _softmax(BASELINE_SHARPNESS * scores)[:, 1:]
+    return _softmax(BASELINE_SHARPNESS * model.classify(support, labels, query, len(members)))
 
 
-def _softmax(scores: np.ndarray) -> np.ndarray:
-    return torch.from_numpy(scores).double().softmax(-1).numpy()
-
-
-def _jointly(trainer: Trainer, members: Sequence[Ints], query: Ints) -> np.ndarray:
-    """`[queries, classes]`, from one episode that holds every class."""
-    support, labels = np.concatenate(members), np.repeat(np.arange(len(members)), [len(found) for found in members])
-    if isinstance(model := trainer.model, Baseline):
-        lone = len(members) == 1  # then it is weighed against the background
-        scores = model.classify(support, labels + lone, query, len(members) + lone)
-        return _softmax(10 * scores)[:, int(lone) :]  # cosines are close together; the factor only spreads them
-    if not isinstance(model, MatchingNetwork):  # it adapts once, and takes the queries in batches of its own
-        return _softmax(trainer.scores(_episode(len(members), 0, support, labels, query), trainer.config.eval)[0][0])
-    parts = np.array_split(query, -(len(query) // -TEXTS_AT_ONCE))
-    order = np.random.default_rng(0).permutation(len(support))
-    episodes = [_episode(len(members), 0, support[order], labels[order], part) for part in parts]
-    scores = np.vstack([trainer.scores(episode, trainer.config.eval)[0][0] for episode in episodes])
-    return _softmax(scores - np.log(np.bincount(labels)))  # attention is summed by class, which favours large ones
+def _by_matching(trainer: Trainer, members: Sequence[Ints], query: Ints) -> np.ndarray:
+    """Return a matching network's probabilities, corrected for the sizes of the classes."""
+    support, labels = _support_set(members)
+    order = np.random.default_rng(0).permutation(len(support))  # its LSTM was trained on shuffled support sets
+    scores = []
+    for batch in np.array_split(query, math.ceil(len(query) / TEXTS_AT_ONCE)):
+        scores.append(_score(trainer, trainer.config.eval, len(members), support[order], labels[order], batch))
+    # Attention is summed by class, which favours large classes.
+    return _softmax(np.vstack(scores) - np.log(np.bincount(labels)))
 
 
 def _one_against_rest(trainer: Trainer, members: Sequence[Ints], query: Ints) -> np.ndarray:
-    """Each class gets balanced tasks of its own, as in training; a class's score is its mean probability."""
-    rng, how = np.random.default_rng(0), trainer.config.eval
-    most = max(1, trainer.config.episode.support)
+    """Return a one-class model's probabilities. Each class gets balanced tasks of its own, as in training."""
+    rng = np.random.default_rng(0)
+    most = trainer.config.episode.support
     scores = np.zeros((len(query), len(members)))
-    for index, own_texts in enumerate(members):
-        others = np.setdiff1d(np.concatenate(members), own_texts)
-        references = rng.permutation(own_texts)[:REFERENCES]
+    for index, examples in enumerate(members):
+        others = np.setdiff1d(np.concatenate(members), examples)
+        references = rng.permutation(examples)[:REFERENCES]
         for reference in references:
-            positives = rng.permutation(own_texts[own_texts != reference] if len(own_texts) > 1 else own_texts)[:most]
+            candidates = examples[examples != reference] if len(examples) > 1 else examples
+            positives = rng.permutation(candidates)[:most]
             negatives = rng.permutation(others)[:most]
-            count = max(len(positives), len(negatives))
-            support = np.concatenate([np.resize(side, count * bool(len(side))) for side in (positives, negatives)])
-            labels = (np.arange(len(support)) < count).astype(np.int64)
-            adapting = how if len(negatives) else replace(how, steps=0)
-            for start in range(0, len(query), TEXTS_AT_ONCE):
-                episode = _episode(2, reference, support, labels, query[start : start + TEXTS_AT_ONCE])
-                scores[start : start + TEXTS_AT_ONCE, index] += _softmax(trainer.scores(episode, adapting)[0][0])[
-                    :, 1
-                ] / len(references)
-    return scores / np.maximum(scores.sum(1, keepdims=True), 1e-300) if len(members) > 1 else scores
+            scores[:, index] += _same_class(trainer, reference, positives, negatives, query) / len(references)
+    if len(members) == 1:
+        return scores
+    return np.asarray(scores / np.maximum(scores.sum(1, keepdims=True), 1e-300))
+
+
+def _same_class(trainer: Trainer, reference: int, positives: Ints, negatives: Ints, query: Ints) -> np.ndarray:
+    """Return the probability that each query is of the reference's class, after adapting to the examples."""
+    how = trainer.config.eval
+    if len(negatives):
+        count = max(len(positives), len(negatives))  # the smaller side is repeated
+        support = np.concatenate([np.resize(positives, count), np.resize(negatives, count)])
+        labels = np.repeat([1, 0], count)
+    else:
+        support = positives
+        labels = np.ones_like(positives)
+        how = replace(how, steps=0)  # steps on positives alone would teach the model to accept everything
+    scores = []
+    for start in range(0, len(query), TEXTS_AT_ONCE):
+        scores.append(_score(trainer, how, 2, support, labels, query[start : start + TEXTS_AT_ONCE], reference))
+    return _softmax(np.vstack(scores))[:, 1]
+
+
+def _support_set(members: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """Return the examples of all classes, and their labels."""
+    sizes = [len(examples) for examples in members]
+    return np.concatenate(members), np.repeat(np.arange(len(members)), sizes)
+
+
+def _score(
+    trainer: Trainer, how: AdaptConfig, ways: int, support: Ints, labels: Ints, query: Ints, reference: int = 0
+) -> np.ndarray:
+    """Return the model's scores `[queries, ways]` for one episode."""
+    episode = Episodes(
+        classes=np.arange(ways)[None],
+        reference=np.array([reference]),
+        support=support[None],
+        support_labels=labels[None],
+        query=query[None],
+        query_labels=np.zeros_like(query)[None],
+    )
+    scores, _ = trainer.scores(episode, how)
+    return np.asarray(scores[0])
+
+
+def _softmax(scores: np.ndarray) -> np.ndarray:
+    """Return probabilities along the last axis, in float64."""
+    return torch.from_numpy(scores).double().softmax(-1).numpy()

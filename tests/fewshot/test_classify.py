@@ -1,4 +1,4 @@
-"""The same classes in training and test; class splits by name; and scores from `predict`."""
+"""Classifying with the same classes in training and test, splitting classes by name, and `predict`'s scores."""
 
 import shutil
 from pathlib import Path
@@ -14,42 +14,46 @@ from tests.conftest import topic_rows, write
 from tests.fewshot.conftest import configured, mean
 
 ROWS = topic_rows(4, 40)
-FEW = [row for index, row in enumerate(ROWS) if index % 40 < 8]
-# Classes of unequal size, and a row twice.
-TEST = [row for index, row in enumerate(ROWS) if 15 + index // 8 < index % 40 + 1 and index % 40 >= 20] + [ROWS[39]]
+FEW = ROWS[0:8] + ROWS[40:48] + ROWS[80:88] + ROWS[120:128]
+"""Each class has eight training examples."""
+TEST = ROWS[20:40] + ROWS[62:80] + ROWS[108:120] + ROWS[154:160] + [ROWS[39]]
+"""The classes are of unequal size, and one row comes twice."""
 
 
 def save(name, rows, header="text,label"):
+    """Write the rows as a CSV file."""
     return write(name, header + "\n" + "".join(",".join(row) + "\n" for row in rows))
 
 
 @pytest.fixture
 def files(here):
+    """Write a training and a test file, and return the settings that name them."""
     save("few.csv", FEW)
     save("test.csv", TEST)
     return "data=few.csv", "data.test=test.csv"
 
 
-def episodes(split, seed=0, **settings):
-    given = {"model": "tfidf", "data": "few.csv", "data.test": "test.csv"}
-    config, data = configured(
-        {k: v for k, v in (given | {k.replace("__", "."): v for k, v in settings.items()}).items() if v}
-    )
-    found = draw(data, config.episode, split, 99, seed)
+def episodes(split, seed=0, data="few.csv", test="test.csv", shots=None):
+    """Return the support sets and the query sets of a split's episodes, each as sorted `(text, label)` pairs."""
+    settings = {"model": "tfidf", "data": data, "episode.kind": "classify", "data.test": test, "episode.shots": shots}
+    config, corpus = configured({key: value for key, value in settings.items() if value is not None})
+    drawn = draw(corpus, config.episode, split, 99, seed)
 
-    def named(texts, labels):
-        return [sorted((data.texts[t], data.classes[c]) for t, c in zip(*row)) for row in zip(texts, labels)]
+    def examples(texts, labels):
+        return sorted((corpus.texts[text], corpus.classes[label]) for text, label in zip(texts, labels))
 
-    return named(found.support, found.support_labels), named(found.query, found.query_labels)
+    supports = list(map(examples, drawn.support, drawn.support_labels))
+    queries = list(map(examples, drawn.query, drawn.query_labels))
+    return supports, queries
 
 
 def test_a_seed_draws_its_shots_and_scores_the_whole_test_file(files):
-    (support,), (query,) = episodes("test", episode__shots=3)
+    (support,), (query,) = episodes("test", shots=3)
     assert query == sorted(TEST)
     assert [label for _, label in support] == [f"topic{n}" for n in range(4) for _ in range(3)]
-    assert set(support) < set(episodes("test", episode__shots=5)[0][0]) < set(FEW)
-    assert support != episodes("test", 1, episode__shots=3)[0][0]
-    assert episodes("val", episode__shots=3) == ([support], [sorted(set(FEW) - set(support))])
+    assert set(support) < set(episodes("test", shots=5)[0][0]) < set(FEW)
+    assert support != episodes("test", 1, shots=3)[0][0]
+    assert episodes("val", shots=3) == ([support], [sorted(set(FEW) - set(support))])
 
 
 def test_with_every_example_drawn_validation_is_by_folds(files):
@@ -62,18 +66,15 @@ def test_with_every_example_drawn_validation_is_by_folds(files):
 def test_a_folders_own_splits_are_kept_and_a_lone_file_gives_up_a_fifth(files):
     for name, rows in {"train": FEW, "dev": ROWS[10:12], "test": TEST}.items():
         save(f"set/{name}.csv", rows)
-    assert [episodes(s, data="set", data__test=None, episode__kind="classify")[1] for s in ("val", "test")] == [
-        [sorted(ROWS[10:12])],
-        [sorted(TEST)],
-    ]
+    assert episodes("val", data="set", test=None)[1] == [sorted(ROWS[10:12])]
+    assert episodes("test", data="set", test=None)[1] == [sorted(TEST)]
     save("all.csv", ROWS)
-    (support,), (query,) = episodes(
-        "test", data="all.csv", data__test=None, episode__kind="classify", episode__shots=32
-    )
-    assert (len(query), sorted(support + query)) == (32, sorted(ROWS))
+    (support,), (query,) = episodes("test", data="all.csv", test=None, shots=32)
+    assert len(query) == 32
+    assert sorted(support + query) == sorted(ROWS)
 
 
-def test_four_classes_of_eight_examples_from_launch_to_labels(files, launch, cli, tiny, capfd):
+def test_four_classes_of_eight_examples_from_launch_to_labels(files, launch, cli, tiny):
     words = ("model=encoder,frozen,tfidf", "learner=proto,finetune,protomaml,anil", f"model.encoder={tiny / 'bert'}")
     answer = launch(*files, *words, "seeds=1", "eval.lr=0.003", "resources.cpus=1")
     scores = {tuple(cell["axes"].values()): cell["metrics"]["test/acc"]["mean"] for cell in answer.json["cells"]}
@@ -85,7 +86,8 @@ def test_four_classes_of_eight_examples_from_launch_to_labels(files, launch, cli
     shutil.rmtree("sweeps")
     assert cli("predict", "away", "--test").json["test/acc"] == about["test/acc"]
     found = cli("predict", "away", "test.csv").json
-    truth, labels = [label for _, label in TEST], [row["label"] for row in found["predictions"]]
+    truth = [label for _, label in TEST]
+    labels = [row["label"] for row in found["predictions"]]
     assert found["accuracy"] == accuracy_score(truth, labels) == about["test/acc"]
     assert found["f1"] == pytest.approx(f1_score(truth, labels, average="macro")) == about["test/f1"]
 
@@ -134,20 +136,20 @@ def test_classes_are_split_by_name(cli, tiny):
         return cli("data", tiny / "topics.csv", *words).json["splits"]
 
     named = splits("data.test_classes=[topic3,topic11]", "data.val_classes=[topic0,topic1,topic2]")
-    assert (named["test"], named["val"]) == (["topic11", "topic3"], ["topic0", "topic1", "topic2"])
+    assert named["test"] == ["topic11", "topic3"]
+    assert named["val"] == ["topic0", "topic1", "topic2"]
     assert named["train"] == sorted(f"topic{n}" for n in range(4, 11))
     named = splits("data.test_classes=[topic3,topic11]")
-    assert (named["test"], len(named["val"]), len({*named["train"], *named["val"], *named["test"]})) == (
-        ["topic11", "topic3"],
-        2,
-        12,
-    )
+    assert named["test"] == ["topic11", "topic3"]
+    assert len(named["val"]) == 2
+    assert len({*named["train"], *named["val"], *named["test"]}) == 12
 
 
 def test_a_named_data_set_keeps_the_split_that_is_not_named(cli, public_data):
     splits = cli("data", "huffpost", "data.test_classes=[politics,'style & beauty']").json["splits"]
     assert splits["test"] == ["politics", "style & beauty"]
-    assert (splits["val"], len(splits["train"])) == (["crime", "green", "media", "weird news", "worldpost"], 34)
+    assert splits["val"] == ["crime", "green", "media", "weird news", "worldpost"]
+    assert len(splits["train"]) == 34
 
 
 def test_only_the_named_classes_are_tested(train):
@@ -168,6 +170,7 @@ def test_a_class_split_that_cannot_work_is_refused(train, more, message):
     assert message in train("tfidf", *more.split(), expect=2).text
 
 
+@pytest.mark.integration
 def test_predict_takes_a_hub_name_and_scores_labelled_texts(cli):
     support = [("I was charged twice", "billing"), ("refund my order", "billing"), ("I forgot my password", "login")]
     save("support.csv", support, "message,team")

@@ -1,7 +1,6 @@
-"""Data as it is published. Each layout holds the same rows."""
+"""Reading data in the layouts that it is published in. Each layout holds the same rows."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -12,10 +11,12 @@ CLASSES = {f"topic{n}": 12 for n in range(6)}
 
 
 def lines(pattern, rows=ROWS):
+    """Return a line for each row. The pattern may use `text`, `label` and the label's number `n`."""
     return "".join(pattern.format(text=text, label=label, n=label[-1]) + "\n" for text, label in rows)
 
 
 def by_class(row):
+    """Return a JSON object that lists `row(text)` for the texts of each class."""
     return json.dumps({name: [row(text) for text, label in ROWS if label == name] for name in CLASSES})
 
 
@@ -41,16 +42,15 @@ LAYOUTS = {
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_layout_gives_what_a_plain_table_gives(cli, name):
     write("plain.csv", "text,label\n" + lines('"{text}",{label}'))
-    Path(name).write_text(LAYOUTS[name], encoding="utf-16" if name == "export.txt" else "utf-8")
+    write(name, LAYOUTS[name])
     found = cli("data", name).json
-    assert (found["classes"], found["fingerprint"]) == (CLASSES, cli("data", "plain.csv").json["fingerprint"])
+    assert found["classes"] == CLASSES
+    assert found["fingerprint"] == cli("data", "plain.csv").json["fingerprint"]
 
 
 def test_trec_has_fine_and_coarse_classes(cli):
-    write(
-        "train.label",
-        "".join(f"{'AB'[int(label[-1]) % 2]}:{'uvwxyz'[int(label[-1])]} {text}\n" for text, label in ROWS),
-    )
+    trec_labels = dict(zip(CLASSES, ["A:u", "B:v", "A:w", "B:x", "A:y", "B:z"]))
+    write("train.label", "".join(f"{trec_labels[label]} {text}\n" for text, label in ROWS))
     assert set(cli("data", "train.label").json["classes"].values()) == {12}
     assert cli("data", "train.label", "data.label=coarse").json["classes"] == {"A": 36, "B": 36}
 
@@ -69,10 +69,11 @@ def test_a_first_row_with_a_rare_label_is_no_header_and_joined_labels_are_split(
     assert found["classes"] == {"0": 13, "1": 13, "2": 13, "3": 12, "4": 12, "5": 12, "8": 1}
 
 
-@pytest.mark.parametrize("apart", [1, 30])
-def test_stray_quotes_join_no_rows(cli, apart):
-    rows = [(text.replace(",", ""), label) for text, label in ROWS]
-    rows[3], rows[3 + apart] = (f'"{rows[3][0]}', rows[3][1]), (f'{rows[3 + apart][0]} 12"', rows[3 + apart][1])
+@pytest.mark.parametrize("closing_row", [4, 33])
+def test_stray_quotes_join_no_rows(cli, closing_row):
+    rows = [[text.replace(",", ""), label] for text, label in ROWS]
+    rows[3][0] = '"' + rows[3][0]
+    rows[closing_row][0] += ' 12"'
     write("t.tsv", "text\tlabel\n" + lines("{text}\t{label}", rows))
     assert cli("data", "t.tsv").json["classes"] == CLASSES
     write("t.csv", "text,label\n" + lines("{text},{label}", rows))
@@ -95,7 +96,7 @@ def test_an_implausible_reading_is_refused_unless_it_is_insisted_on(cli, name, c
 
 def test_every_launch_says_what_it_understood(launch):
     write("f.txt", LAYOUTS["fasttext.txt"])
-    for _ in range(2):
+    for _ in ("reading the file", "from the cache"):
         said = launch("model=tfidf", "data=f.txt", "seeds=1", "eval.batches=1").text
         assert "Read f.txt as 72 rows in 6 classes" in said
         assert all(f'"{text}" is {label}' in said for text, label in (ROWS[0], ROWS[12]))
@@ -130,7 +131,8 @@ def test_a_test_file_without_labels_is_left_out(cli, test):
     write("glue/train.tsv", "sentence\tlabel\n" + lines("{text}\t{label}"))
     write("glue/test.tsv", test)
     found = cli("data", "glue").json
-    assert (found["classes"], "test.tsv has no labels" in str(found["notes"])) == (CLASSES, True)
+    assert found["classes"] == CLASSES
+    assert "test.tsv has no labels" in str(found["notes"])
 
 
 def test_a_class_named_like_a_split_hides_no_other(cli):

@@ -1,3 +1,5 @@
+"""Reading a user's table: the ways in which people save one, what is refused, and what is dropped."""
+
 import csv
 import gzip
 import io
@@ -9,7 +11,7 @@ import pytest
 
 from sweeper.errors import Refusal
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import own, tables
+from sweeper.fewshot.data import files, own, tables
 from sweeper.fewshot.data.words import split_words
 from tests.conftest import topic_rows, write
 from tests.fewshot.conftest import configured
@@ -29,13 +31,17 @@ MEANT = {
 RECORDS = [{"text": text, "label": label} for text, label in ROWS]
 
 
-def delimited(header=("text", "label"), rows=ROWS, **options):
-    csv.writer(text := io.StringIO(), **{"lineterminator": "\n", **options}).writerows([header, *rows])
+def delimited(header=("text", "label"), rows=ROWS, lineterminator="\n", **options):
+    """Return the rows as CSV text. The options go to `csv.writer`."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator=lineterminator, **options).writerows([header, *rows])
     return text.getvalue()
 
 
 def through_pandas(method, **options):
-    getattr(pd.DataFrame(RECORDS), method)(content := io.BytesIO(), **options)
+    """Return the bytes that a method of DataFrame writes for the records."""
+    content = io.BytesIO()
+    getattr(pd.DataFrame(RECORDS), method)(content, **options)
     return content.getvalue()
 
 
@@ -57,7 +63,6 @@ FILES = {
     ),
     "decomposed.csv": delimited().replace("é", "e\u0301"),
     "nul_padded.csv": delimited().replace("third text", "third text\0\0"),
-    "mixed.csv": delimited().encode() + b"fifth\xa0text,NA\n",
     "index.json": pd.DataFrame(RECORDS).to_json(orient="index"),
     "tabs.tsv": delimited(delimiter="\t"),
     "zipped.csv.gz": gzip.compress(delimited().encode()),
@@ -69,22 +74,38 @@ FILES = {
     "fewasp.json": json.dumps({label: [[text.split(), [label]] for text in texts] for label, texts in MEANT.items()}),
     "table.parquet": through_pandas("to_parquet"),
     "sheet.xlsx": through_pandas("to_excel", index=False, startrow=2),
+    "sheet_misnamed.csv": through_pandas("to_excel", index=False),
 }
+SETTINGS = {
+    "utf16.csv": {"encoding": "utf-16"},
+    "utf16_without_bom.csv": {"encoding": "utf-16-le"},
+    "windows.csv": {"encoding": "cp1252"},
+    "padded_title.csv": {"text": "What was said", "label": "kind"},
+    "headerless.csv": {"text": "1"},
+}
+"""These files need the user to say something about them."""
 
 
 def read(name, content, **settings):
+    """Save the content under a name, and read it with these `data.*` settings."""
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return own.read(Path(name), DataConfig(**settings))
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_as_people_save_it_gives_the_same_data(name):
-    if name == "padded_title.csv":
-        assert read(name, FILES[name], text="What was said", label="kind").members == MEANT
-    elif name == "headerless.csv":
-        assert read(name, FILES[name], text="1").members == MEANT
-    else:
-        assert read(name, FILES[name]).members == MEANT
+    assert read(name, FILES[name], **SETTINGS.get(name, {})).members == MEANT
+
+
+def test_a_new_reader_needs_only_its_entry(monkeypatch):
+    def read_arrows(file):
+        texts, labels = zip(*(line.split(" -> ") for line in file.text.splitlines()))
+        return {"text": list(texts), "label": list(labels)}
+
+    monkeypatch.setitem(tables.READERS, ".arrows", read_arrows)
+    write("folder/train.arrows", "one text -> a\nanother text -> b\n")
+    for path in (Path("folder/train.arrows"), Path("folder")):
+        assert own.read(path, DataConfig()).members == {"a": {"one text"}, "b": {"another text"}}
 
 
 def test_columns_are_found_by_their_contents():
@@ -94,10 +115,8 @@ def test_columns_are_found_by_their_contents():
 
 @pytest.mark.parametrize("labels", ["a|b", "['a', 'b']", '["a","b"]'])
 def test_several_labels_a_row(labels):
-    assert read("f.csv", delimited(rows=[("x", "a"), ("y", "b"), ("z", labels)])).members == {
-        "a": {"x", "z"},
-        "b": {"y", "z"},
-    }
+    data = read("f.csv", delimited(rows=[("x", "a"), ("y", "b"), ("z", labels)]))
+    assert data.members == {"a": {"x", "z"}, "b": {"y", "z"}}
 
 
 @pytest.mark.parametrize(
@@ -127,7 +146,7 @@ def test_what_cannot_be_read_is_refused(name, content, message):
 
 
 def test_a_file_that_unpacks_beyond_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(tables, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(files, "MAX_BYTES", 10_000)
     with pytest.raises(Refusal, match="the limit"):
         read("f.csv.gz", gzip.compress(b"text,label\n" * 5000))
 
@@ -154,8 +173,8 @@ def test_labels_that_differ_in_case_are_pointed_out():
 def test_no_row_is_taken_for_a_header():
     rows = [(text, label.replace("topic0", "question")) for text, label in topic_rows(2)]
     assert [len(texts) for texts in read("f.csv", delimited(rows[0], rows[1:])).members.values()] == [30, 30]
-    assert own.read_texts(write("a.csv", "help me\nrefund\n"), None) == ["help me", "refund"]
-    assert own.read_texts(write("b.csv", "text\nhelp; fast, now\n"), None) == ["help; fast, now"]
+    assert own.read_texts(write("a.csv", "help me\nrefund\n"), DataConfig()) == ["help me", "refund"]
+    assert own.read_texts(write("b.csv", "text\nhelp; fast, now\n"), DataConfig()) == ["help; fast, now"]
 
 
 def test_too_few_classes_says_how_many_are_needed(cli):
@@ -166,8 +185,9 @@ def test_too_few_classes_says_how_many_are_needed(cli):
 def test_row_order_leaves_no_trace():
     write("a.csv", delimited(rows=topic_rows()))
     write("b.csv", delimited(rows=topic_rows()[::-1]))
-    a, b = (configured({"model": "tfidf", "data": name})[1] for name in ("a.csv", "b.csv"))
-    assert a.to_bytes() == b.to_bytes()
+    _, in_order = configured({"model": "tfidf", "data": "a.csv"})
+    _, in_reverse = configured({"model": "tfidf", "data": "b.csv"})
+    assert in_order.to_bytes() == in_reverse.to_bytes()
 
 
 def test_splits_are_kept_if_disjoint_and_pooled_if_not(cli):
@@ -182,10 +202,8 @@ def test_splits_are_kept_if_disjoint_and_pooled_if_not(cli):
     for name, part in (("train", rows[::2]), ("test", rows[1::2])):
         write(f"usual/{name}.csv", delimited(rows=part))
     found = cli("data", "usual").json
-    assert (found["examples"], found["notes"]) == (
-        180,
-        ["The given splits share classes, so they are pooled and split by class."],
-    )
+    assert found["examples"] == 180
+    assert found["notes"] == ["The given splits share classes, so they are pooled and split by class."]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Downloads, against a server on loopback; word vectors; the embedded data."""
+"""Downloads from a server on loopback, word vectors, and the embedded data."""
 
 import gzip
 import hashlib
@@ -19,32 +19,52 @@ from tests.conftest import topic_rows, write
 CONTENT = b"the 0.5 1\n" * 1000
 
 
-@pytest.fixture
-def server(monkeypatch, here):
-    monkeypatch.setenv("SWEEPER_CACHE", str(here / "cache"))
-    with zipfile.ZipFile(archive := io.BytesIO(), "w") as members:
+def zip_archive():
+    """Return an archive of `CONTENT` and a much larger member."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as members:
         members.writestr("small.txt", CONTENT)
         members.writestr("large.txt", bytes(30_000_000))
-    files, served = {"/file": CONTENT, "/archive.zip": archive.getvalue()}, []
+    return archive.getvalue()
 
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = files.get(self.path, b"")
-            if span := self.headers["Range"]:
-                first, last = map(int, span.removeprefix("bytes=").split("-"))
-                body = body[first : last + 1]
-            self.send_response(404 if not body else 206 if span else 200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            if self.command == "GET":
-                served.append(len(body))
-                self.wfile.write(body)
 
-        do_HEAD = do_GET
+class Handler(http.server.BaseHTTPRequestHandler):
+    """Serves the server's `files`, whole or in ranges, and notes the size of each body in its `sent`."""
 
+    def do_HEAD(self):
+        self.send_headers()
+
+    def do_GET(self):
+        body = self.send_headers()
+        self.server.sent.append(len(body))
+        self.wfile.write(body)
+
+    def send_headers(self):
+        """Send the status and the length of the body, and return that body."""
+        body = self.server.files.get(self.path, b"")
+        if not body:
+            self.send_response(404)
+        elif self.headers["Range"]:
+            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            body = body[first : last + 1]
+            self.send_response(206)
+        else:
+            self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return body
+
+
+@pytest.fixture
+def server(monkeypatch, here):
+    """Serve `/file` on loopback, for a sweeper with an empty cache."""
+    monkeypatch.setenv("SWEEPER_CACHE", str(here / "cache"))
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as running:
+        running.url = f"http://127.0.0.1:{running.server_port}"
+        running.files = {"/file": CONTENT}
+        running.sent = []
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{running.server_port}", served
+        yield running
         running.shutdown()
 
 
@@ -56,24 +76,39 @@ def server(monkeypatch, here):
     ],
 )
 def test_a_download_is_checked_and_cached(server, check):
-    url, served = server
     for _ in range(2):
-        assert download.fetch("set/file.txt", {"url": f"{url}/file", **check}).read_bytes() == CONTENT
-    assert len(served) == 1
+        assert download.fetch("set/file.txt", {"url": f"{server.url}/file", **check}).read_bytes() == CONTENT
+    assert len(server.sent) == 1
 
 
 def test_one_member_of_an_archive_is_taken_alone(server):
-    url, served = server
-    source = {"url": f"{url}/archive.zip", "member": "small.txt", "md5": hashlib.md5(CONTENT).hexdigest()}
+    server.files["/archive.zip"] = zip_archive()
+    source = {"url": f"{server.url}/archive.zip", "member": "small.txt", "md5": hashlib.md5(CONTENT).hexdigest()}
     assert download.fetch("small.txt", source).read_bytes() == CONTENT
-    assert sum(served) < 10_000_000
+    assert sum(server.sent) < 10_000_000
 
 
-@pytest.mark.parametrize(("path", "cause"), [("/file", "checksum"), ("/missing", "404")])
-def test_a_failed_download_says_which_file_to_put_where(server, here, path, cause):
+@pytest.mark.parametrize(
+    ("path", "source", "cause"),
+    [
+        ("/file", {"sha256": "0"}, "checksum"),
+        ("/file", {"git_blob": "0"}, "checksum"),
+        ("/missing", {"sha256": "0"}, "404"),
+        ("/missing", {"md5": "0", "member": "small.txt"}, "no such file"),
+        ("/file", {"md5": "0", "member": "small.txt"}, "not a zip file"),
+    ],
+)
+def test_a_failed_download_says_which_file_to_put_where(server, here, path, source, cause):
     with pytest.raises(Refusal, match=f"(?s){cause}.*put it at {here}/cache/data/set/file.txt"):
-        download.fetch("set/file.txt", {"url": server[0] + path, "sha256": "0"})
+        download.fetch("set/file.txt", {"url": server.url + path, **source})
     assert not list(here.glob("cache/data/set/*"))
+
+
+def test_a_file_in_the_data_folder_is_used_as_it_is(server, here, monkeypatch):
+    own_copy = write("mine/set/file.txt", "another content")
+    monkeypatch.setenv("SWEEPER_DATA", str(here / "mine"))
+    assert download.fetch("set/file.txt", {"url": f"{server.url}/file", "sha256": "0"}) == own_copy
+    assert not server.sent
 
 
 @pytest.mark.parametrize(
@@ -97,10 +132,10 @@ def test_a_bad_vector_file_is_refused_with_its_line():
         vectors.prepare("v.txt")
 
 
+@pytest.mark.integration
 def test_a_hub_table_reduced_by_pca_keeps_its_neighbours():
-    found = vectors.load(str(vectors.prepare("distilbert/distilbert-base-uncased"))).lookup(
-        ["monday", "tuesday", "banana"]
-    )
+    table = vectors.load(str(vectors.prepare("distilbert/distilbert-base-uncased")))
+    found = table.lookup(["monday", "tuesday", "banana"])
     cosines = np.corrcoef(found)
     assert found.shape == (3, 50)
     assert cosines[0, 1] > cosines[0, 2] + 0.3
@@ -108,12 +143,11 @@ def test_a_hub_table_reduced_by_pca_keeps_its_neighbours():
 
 def test_a_warning_where_the_vectors_cover_little(cli, tiny):
     write("f.csv", "text,label\n" + "".join(f"{text.replace('w', 'слово')},{label}\n" for text, label in topic_rows()))
-    assert (
-        "cover only"
-        in cli("launch", "model=bica", "data=f.csv", f"model.vectors={tiny / 'vectors.txt'}", "--dry-run").text
-    )
+    answer = cli("launch", "model=bica", "data=f.csv", f"model.vectors={tiny / 'vectors.txt'}", "--dry-run")
+    assert "cover only" in answer.text
 
 
+@pytest.mark.integration
 def test_docstrings_are_parsed_without_importing():
     members = docstrings.read(docstrings.cached()).members
     assert 60 <= len(members) <= 100

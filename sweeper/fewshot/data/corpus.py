@@ -1,9 +1,11 @@
 """Texts in classes, and classes in splits: the one form that every data source is brought to."""
 
 import functools
+import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,142 +18,169 @@ BACKGROUND_TEXTS = 16
 Ints = NDArray[np.int64]
 
 
+class Row(NamedTuple):
+    """A text with its labels, and with its split where the source gives one."""
+
+    text: str
+    labels: list[str]
+    split: str | None
+
+
 @dataclass
 class Labelled:
     """Labelled text as it was read, before classes are dropped or split."""
 
     members: dict[str, set[str]]
+    """The texts of each class."""
     splits: dict[str, list[str]] = field(default_factory=dict)
-    """Classes by split, where the source says."""
+    """The classes of each split, where the source gives them."""
     references: dict[str, set[str]] | None = None
-    """Where references come from another pool than support and queries."""
+    """The texts of each class that serve as references, where those are not its members."""
     carriers: dict[str, set[str]] | None = None
-    """Texts that carry a label without being in its pool; never negatives for it."""
+    """Further texts that carry each label. They are never drawn as negatives for it."""
     sources: dict[str, int] | None = None
-    """The sentence that each blanked text was made from."""
+    """For missing words, the number of the sentence that each blanked text was made from."""
     notes: list[str] = field(default_factory=list)
+    """Sentences for the user on what was dropped or decided in reading."""
     columns: dict[str, str] = field(default_factory=dict)
+    """The names of the columns that gave the "text" and the "label"."""
     understood: list[str] = field(default_factory=list)
-    """How a user's file was read, with example rows."""
+    """Sentences that say how a user's file was read, with example rows."""
 
     def fingerprint(self) -> str:
+        """Return a hash of the classes and splits that does not depend on the order of the rows."""
         pools = (self.members, self.references or {}, self.splits)
         return storage.digest([{name: sorted(items) for name, items in pool.items()} for pool in pools])
 
 
 @dataclass(frozen=True)
 class Pools:
-    """For each class, the indices of its texts: class c holds `items[starts[c]:starts[c + 1]]`."""
+    """The indices of each class's texts, end to end: class c holds `items[starts[c]:starts[c + 1]]`."""
 
     items: Ints
     starts: Ints
 
     @classmethod
     def of(cls, groups: Iterable[Collection[int]]) -> "Pools":
+        """Return the pools that hold these groups of indices, each sorted."""
         arrays = [np.array(sorted(group), dtype=np.int64) for group in groups]
         return cls(np.concatenate(arrays), np.cumsum([0, *map(len, arrays)]))
 
     def __getitem__(self, index: int) -> Ints:
+        """Return the indices of one class's texts."""
         return self.items[self.starts[index] : self.starts[index + 1]]
 
     @property
     def sizes(self) -> Ints:
+        """The number of texts in each class."""
         return np.diff(self.starts)
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
+    """Data that episodes can be drawn from. Texts and classes are referred to by their index."""
+
     texts: list[str]
-    """Sorted within train, then validation, then test: the order of the source's rows leaves no trace."""
+    """The texts are sorted within each split, so the order of the source's rows leaves no trace."""
     classes: list[str]
     splits: dict[str, Ints]
+    """The classes of each split."""
     members: Pools
+    """The texts of each class that support sets and queries are drawn from."""
     references: Pools
+    """The texts of each class that the references of one-class episodes are drawn from."""
     carriers: Pools
+    """All texts that carry each class's label."""
     sources: Ints
+    """The sentence that each text was made from. No episode holds two texts with the same source."""
 
     @classmethod
     def of(cls, data: Labelled, splits: Mapping[str, list[str]]) -> "Corpus":
+        """Return the corpus of those classes that `splits` lists."""
         classes = [name for split in SPLITS for name in sorted(splits[split])]
-        references = data.references or data.members
+        split_ends = np.cumsum([len(splits[split]) for split in SPLITS])
+        reference_texts = data.references or data.members
+        used_texts = {name: data.members[name] | reference_texts[name] for name in classes}
         index: dict[str, int] = {}
         for split in SPLITS:
-            for text in sorted({text for name in splits[split] for text in data.members[name] | references[name]}):
+            for text in sorted({text for name in splits[split] for text in used_texts[name]}):
                 index.setdefault(text, len(index))
-        ends = np.cumsum([len(splits[split]) for split in SPLITS])
-        extra = data.carriers or {}
 
         def pools(texts_of: Mapping[str, set[str]]) -> Pools:
             return Pools.of([index[text] for text in texts_of[name] if text in index] for name in classes)
 
         members = pools(data.members)
+        carriers = members
+        if data.carriers:
+            carriers = pools({name: used_texts[name] | data.carriers.get(name, set()) for name in classes})
         return cls(
             texts=list(index),
             classes=classes,
-            splits=dict(zip(SPLITS, np.split(np.arange(len(classes)), ends[:-1]))),
+            splits=dict(zip(SPLITS, np.split(np.arange(len(classes)), split_ends[:-1]))),
             members=members,
-            references=pools(references) if data.references else members,
-            carriers=pools({n: data.members[n] | references[n] | extra.get(n, set()) for n in classes})
-            if extra
-            else members,
+            references=pools(data.references) if data.references else members,
+            carriers=carriers,
             sources=np.array([data.sources[text] for text in index]) if data.sources else np.arange(len(index)),
         )
 
     def texts_in(self, split: str) -> Ints:
-        return np.unique(np.concatenate([self.members[c] for c in self.splits[split]]))
+        """Return the members of all of a split's classes."""
+        return np.unique(np.concatenate([self.members[index] for index in self.splits[split]]))
 
     @property
     def background(self) -> Ints:
-        """Training texts that stand in for the negatives that a one-class support set may lack."""
+        """A few training texts, which stand in for the negatives that a one-class support set may lack."""
         texts = self.texts_in("train")
-        return texts[:: -(-len(texts) // BACKGROUND_TEXTS)]
+        return texts[:: math.ceil(len(texts) / BACKGROUND_TEXTS)]
 
     @functools.cached_property
     def unambiguous(self) -> Pools:
-        """Members that carry no other label of their split, as N-way episodes need."""
+        """The members that carry no other label of their split, as N-way episodes need."""
         groups = []
         for split in SPLITS:
-            carried = np.concatenate([self.carriers[c] for c in self.splits[split]])
-            labels = np.bincount(carried, minlength=len(self.texts))
-            groups += [self.members[c][labels[self.members[c]] == 1] for c in self.splits[split]]
+            carried = np.concatenate([self.carriers[index] for index in self.splits[split]])
+            labels_per_text = np.bincount(carried, minlength=len(self.texts))
+            for index in self.splits[split]:
+                members = self.members[index]
+                groups.append(members[labels_per_text[members] == 1])
         return Pools.of(groups)
 
     def only(self, split: str, besides: Iterable[int] = ()) -> "Corpus":
-        """With every other split's texts blanked; that split's episodes stay the same."""
-        pools = (pool[c] for pool in (self.members, self.references) for c in self.splits[split])
-        kept = {*np.concatenate(list(pools)).tolist(), *besides}
+        """Return a copy whose texts are blank except the split's and `besides`. The split's episodes stay the same."""
+        kept = set(besides)
+        for index in self.splits[split]:
+            kept.update(self.members[index].tolist(), self.references[index].tolist())
         return replace(self, texts=[text if index in kept else "" for index, text in enumerate(self.texts)])
 
     def to_bytes(self) -> bytes:
-        content = {item.name: getattr(self, item.name) for item in fields(self)}
-        return codec.pack({k: (v.items, v.starts) if isinstance(v, Pools) else v for k, v in content.items()})
+        """Return the content of a corpus file, which `load` reads."""
+        content = {}
+        for item in fields(self):
+            value = getattr(self, item.name)
+            content[item.name] = (value.items, value.starts) if isinstance(value, Pools) else value
+        return codec.pack(content)
 
 
 @functools.lru_cache(maxsize=2)
 def load(path: str) -> Corpus:
+    """Return the corpus in a file that holds `Corpus.to_bytes()`."""
     content = codec.unpack(Path(path).read_bytes())
-    content |= {name: Pools(*value) for name, value in content.items() if isinstance(value, tuple)}
+    for name in ("members", "references", "carriers"):
+        content[name] = Pools(*content[name])
     return Corpus(**content)
 
 
+def shuffled_names(names: Iterable[str], seed: int) -> list[str]:
+    """Return the names in a random order, which adding or removing other names does not change."""
+    return sorted(names, key=lambda name: storage.digest([seed, name]))
+
+
 def split_classes(names: Collection[str], seed: int, least: int) -> dict[str, list[str]]:
-    """A fifth of the classes each to validate and test, but no fewer than an episode takes."""
+    """Return the classes of each split: a fifth each to validate and to test, but no fewer than `least`."""
     if len(names) < 3 * least:
         raise Refusal(
             f"{3 * least} classes are needed ({least} each to train, validate and test), but {len(names)} are usable."
         )
-    order = sorted(names, key=lambda name: storage.digest([seed, name]))
-    held = max(least, round(len(order) / 5))
-    return {"test": order[:held], "val": order[held : 2 * held], "train": order[2 * held :]}
-
-
-def shuffle_labels(data: Labelled, splits: Mapping[str, list[str]], seed: int) -> Labelled:
-    """Deal each split's texts out at random: a control on which nothing should beat chance."""
-    rng = np.random.default_rng(seed)
-    members = {}
-    for split in SPLITS:
-        names = sorted(splits[split])
-        texts = sorted({text for name in names for text in data.members[name]})
-        for name, hand in zip(names, np.array_split(rng.permutation(len(texts)), len(names))):
-            members[name] = {texts[i] for i in hand}
-    return Labelled(members, dict(splits), sources=data.sources, notes=[*data.notes, "Labels are shuffled."])
+    order = shuffled_names(names, seed)
+    held_out = max(least, round(len(order) / 5))
+    return {"test": order[:held_out], "val": order[held_out : 2 * held_out], "train": order[2 * held_out :]}

@@ -1,104 +1,106 @@
-"""Fetching public files once, checked against their sums."""
+"""Downloading public files once, checked against their checksums."""
 
 import hashlib
-import io
 import os
+import shutil
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import requests
-from rich.console import Console
-from rich.progress import DownloadColumn, Progress
-
 from sweeper import storage
 from sweeper.errors import Refusal
-from sweeper.storage import expanded
 
-TIMEOUT = (5, 60)
-CHUNK = 1 << 20
+_TIMEOUT_SECONDS = 60
+_CHUNK_BYTES = 1 << 20
 
 
 def data_folder() -> Path:
+    """Return the folder in which users put the files that they fetched themselves."""
     chosen = os.environ.get("SWEEPER_DATA")
-    return expanded(chosen).resolve() if chosen else storage.cache_dir() / "data"
+    return storage.expanded(chosen).resolve() if chosen else _download_folder()
 
 
-def present(name: str) -> Path | None:
-    """A file that is already there is used as it is; sums guard downloads."""
-    folders = (data_folder(), storage.cache_dir() / "data")
-    return next((p for folder in folders for p in (folder / name, folder / f"{name}.gz") if p.is_file()), None)
+def _download_folder() -> Path:
+    """Return the folder that downloads go to."""
+    return storage.cache_dir() / "data"
+
+
+def _find(name: str) -> Path | None:
+    """Return the file if it is on this machine, gzipped or not. It is used as it is: checksums only guard downloads."""
+    for folder in (data_folder(), _download_folder()):
+        for path in (folder / name, folder / f"{name}.gz"):
+            if path.is_file():
+                return path
+    return None
 
 
 def fetch(name: str, source: Mapping[str, Any], alternative: str = "") -> Path:
-    """`source` has a `url`, a `sha256`, `md5` or `git_blob` sum, and for a zip archive the `member` to take."""
-    if found := present(name):
+    """Return the path of a public file, and download it first if it is missing.
+
+    `source` has a `url`, a checksum as `sha256`, `md5` or `git_blob`, and for a zip archive the `member` to take.
+    `alternative` is a sentence that tells the user how to do without the file.
+    """
+    if found := _find(name):
         return found
-    target = storage.cache_dir() / "data" / name
-    try:
+    # Imported late, so that machines that only train need neither.
+    import aiohttp
+    import pooch
+
+    def download(url: str, partial: str, _registry: object) -> None:
         if "member" in source:
-            with zipfile.ZipFile(io.BufferedReader(_RemoteFile(source["url"]), 8 * CHUNK)) as archive:
-                member = archive.open(source["member"])
-                size = archive.getinfo(source["member"]).file_size
-                _save(iter(lambda: member.read(CHUNK), b""), size, target, source)
+            _extract_member(url, source["member"], Path(partial))
         else:
-            with requests.get(
-                source["url"], stream=True, timeout=TIMEOUT, headers={"Accept-Encoding": "identity"}
-            ) as reply:
-                reply.raise_for_status()
-                _save(reply.iter_content(CHUNK), int(reply.headers.get("Content-Length", 0)), target, source)
-    except (OSError, zipfile.BadZipFile, KeyError) as error:
-        cause = "no connection" if isinstance(error, requests.ConnectionError) else str(error).partition(" for url")[0]
-        what = f"{source['member']} from {source['url']}" if "member" in source else source["url"]
+            pooch.HTTPDownloader(progressbar=True, chunk_size=_CHUNK_BYTES, timeout=_TIMEOUT_SECONDS)(
+                url, partial, None
+            )
+        if "git_blob" in source:
+            _check_git_blob(Path(partial), source["git_blob"])
+
+    target = _download_folder() / name
+    try:
+        pooch.retrieve(source["url"], _known_hash(source), target.name, target.parent, downloader=download)
+    except (OSError, ValueError, KeyError, zipfile.BadZipFile, aiohttp.ClientError) as error:
+        wanted = f"{source['member']} from {source['url']}" if "member" in source else source["url"]
         raise Refusal(
-            f"Could not download {name} ({cause}).\nGet {what} and put it at {data_folder() / name}, or set "
+            f"Could not download {name} ({_cause(error)}).\nGet {wanted} and put it at {data_folder() / name}, or set "
             f"SWEEPER_DATA to a folder that holds {name}. {alternative}".strip()
         ) from None
     return target
 
 
-def _save(chunks: Iterable[bytes], size: int, target: Path, source: Mapping[str, Any]) -> None:
-    kind = next(kind for kind in ("sha256", "md5", "git_blob") if kind in source)
-    total = hashlib.sha1(b"blob %d\0" % size) if kind == "git_blob" else hashlib.new(kind)
-    columns = (*Progress.get_default_columns(), DownloadColumn())
-    with storage.replacing(target) as file, Progress(*columns, console=Console(stderr=True)) as progress:
-        bar = progress.add_task(target.name, total=size or None)
-        for chunk in chunks:
-            file.write(chunk)
-            total.update(chunk)
-            progress.advance(bar, len(chunk))
-        if total.hexdigest() != source[kind]:
-            raise OSError("its checksum is not the expected one")
+def _known_hash(source: Mapping[str, Any]) -> str | None:
+    """Return the source's checksum as pooch takes it, or None for a Git object id, which pooch does not know."""
+    if "git_blob" in source:
+        return None
+    algorithm = "md5" if "md5" in source else "sha256"
+    return f"{algorithm}:{source[algorithm]}"
 
 
-class _RemoteFile(io.RawIOBase):
-    """A file read by HTTP ranges, so that one member of a large archive can be taken alone."""
+def _check_git_blob(path: Path, expected: str) -> None:
+    """Raise unless `git hash-object` would give the file the expected id."""
+    content = path.read_bytes()
+    if hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() != expected:
+        raise ValueError("The file does not match the known hash.")
 
-    def __init__(self, url: str) -> None:
-        reply = requests.head(url, allow_redirects=True, timeout=TIMEOUT)
-        reply.raise_for_status()
-        self.url, self.size, self.position = reply.url, int(reply.headers["Content-Length"]), 0
 
-    def readable(self) -> bool:
-        return True
+def _extract_member(url: str, member: str, target: Path) -> None:
+    """Copy one member out of a remote zip archive. HTTP range requests spare downloading the others."""
+    import fsspec
 
-    def seekable(self) -> bool:
-        return True
+    remote = fsspec.open(url, block_size=8 * _CHUNK_BYTES, client_kwargs={"trust_env": True})
+    with remote as file, zipfile.ZipFile(file) as archive, target.open("wb") as output:
+        shutil.copyfileobj(archive.open(member), output, _CHUNK_BYTES)
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
-        return self.position
 
-    def readinto(self, buffer: Any) -> int:
-        end = min(self.position + len(buffer), self.size)
-        if end <= self.position:
-            return 0
-        headers = {"Range": f"bytes={self.position}-{end - 1}"}
-        with requests.get(self.url, headers=headers, timeout=TIMEOUT, stream=True) as reply:
-            if reply.status_code != 206:
-                raise OSError(f"the server answered a ranged read with {reply.status_code}")
-            content = reply.content
-        buffer[: len(content)] = content
-        self.position += len(content)
-        return len(content)
+def _cause(error: Exception) -> str:
+    """Return why a download failed, in a few words."""
+    import requests
+
+    if isinstance(error, requests.ConnectionError):
+        return "no connection"
+    if isinstance(error, FileNotFoundError):  # fsspec raises this for a missing file and a missing network alike
+        return "no connection, or no such file"
+    if "does not match the known hash" in str(error):
+        return "its checksum is not the expected one"
+    return str(error).partition(" for url")[0]

@@ -1,79 +1,117 @@
-"""Labelled text that is published in no table: labels at the start of each line, or a folder for each class."""
+"""Labelled text that is not published as a table: lines that carry their labels, or a folder for each class."""
 
 import functools
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from sweeper import storage
 from sweeper.errors import Refusal
-from sweeper.fewshot.data import tables
-from sweeper.fewshot.data.tables import Columns
+from sweeper.fewshot.data import files
+from sweeper.fewshot.data.headers import HEADER_ROWS, SAMPLE_ROWS
+from sweeper.fewshot.data.names import LABEL_NAMES, TEXT_NAMES, Columns, canonical, split_called, split_mentioned
 
-_FASTTEXT = re.compile(r"(?<!\S)__label__(\S+?),?(?!\S)(?: ,(?!\S))?")
-_TREC = re.compile(r"([A-Z]+:[a-z]+)\s+(\S.*)")
-_LITTER = ("thumbs.db", "desktop.ini")
-_UNLABELLED = ("unsup", "unlabeled", "unlabelled")
-MOST = 0.9  # of a file's lines
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+?),?(?!\S)(?: ,(?!\S))?")
+_TREC_LINE = re.compile(r"([A-Z]+:[a-z]+)\s+(\S.*)")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
+_UNLABELLED_FOLDERS = ("unsup", "unlabeled", "unlabelled")
+_SAMPLE_CHARACTERS = 100_000
 
 
 def _lines(text: str) -> list[str]:
+    """Return the lines that are not blank, stripped."""
     return [line.strip() for line in re.split(r"\r\n?|\n", text) if line.strip()]
 
 
+def _first_lines(text: str) -> list[str]:
+    """Return the lines by which a file's layout is judged."""
+    return _lines(text[:_SAMPLE_CHARACTERS])[:SAMPLE_ROWS]
+
+
 def _mostly(flags: list[bool]) -> bool:
-    return sum(flags) > MOST * len(flags)
+    """Return whether more than nine in ten are true."""
+    return sum(flags) > 0.9 * len(flags)
 
 
-def by_line(text: str) -> Columns | None:
-    """fastText's `__label__a __label__b text`, or TREC's `COARSE:fine text`. A line without a label has none."""
-    sample = _lines(text[:100_000])[: tables.SAMPLE_ROWS]
-    if _mostly([bool(_FASTTEXT.search(line)) for line in sample]):
-        lines = _lines(text)
-        return {"text": [_FASTTEXT.sub(" ", line) for line in lines], "label": list(map(_FASTTEXT.findall, lines))}
-    if _mostly([bool(_TREC.fullmatch(line)) for line in sample]):
-        rows = [found.groups() if (found := _TREC.fullmatch(line)) else ("", line) for line in _lines(text)]
-        labels = [label for label, _ in rows]
-        return {"text": [row[1] for row in rows], "label": labels, "coarse": [one.partition(":")[0] for one in labels]}
+def labelled_lines(text: str) -> Columns | None:
+    """Return the columns of fastText's or TREC's lines, or None if the text has neither layout."""
+    sample = _first_lines(text)
+    if _mostly([bool(_FASTTEXT_LABEL.search(line)) for line in sample]):
+        return _read_fasttext(_lines(text))
+    if _mostly([bool(_TREC_LINE.fullmatch(line)) for line in sample]):
+        return _read_trec(_lines(text))
     return None
 
 
-def of_lines(path: Path) -> Columns | None:
-    if path.name.lower().removesuffix(".gz").endswith(tuple({*tables.ENDINGS} - {".txt"})):
-        return None
-    with suppress(Refusal):  # reading it as a table says what is wrong
-        return by_line(tables.read_text(path))
-    return None
+def _read_fasttext(lines: list[str]) -> Columns:
+    """Read lines such as `__label__a __label__b some text`."""
+    return {
+        "text": [_FASTTEXT_LABEL.sub(" ", line) for line in lines],
+        "label": [_FASTTEXT_LABEL.findall(line) for line in lines],
+    }
 
 
-def holds_labels(path: Path) -> bool:
-    """Whether a .txt file is labelled lines or a spreadsheet's export, rather than prose."""
-    with suppress(OSError, Refusal):
-        return path.is_file() and _holds_labels(path, storage.content_digest(path))
-    return False
+def _read_trec(lines: list[str]) -> Columns:
+    """Read lines such as `NUM:date When was it?`. The part before the colon is the column `coarse`."""
+    columns: Columns = {"text": [], "label": [], "coarse": []}
+    for line in lines:
+        match = _TREC_LINE.fullmatch(line)
+        label, text = match.groups() if match else ("", line)
+        columns["text"].append(text)
+        columns["label"].append(label)
+        columns["coarse"].append(label.partition(":")[0])
+    return columns
+
+
+def holds_labels(path: Path, encoding: str | None = None) -> bool:
+    """Return whether a .txt file holds labelled lines or a spreadsheet's export, rather than prose."""
+    try:
+        return path.is_file() and _holds_labels(path, encoding, storage.content_digest(path))
+    except (OSError, Refusal):  # reading the file will say what is wrong with it
+        return False
 
 
 @functools.lru_cache(maxsize=64)
-def _holds_labels(path: Path, _content: str) -> bool:
-    text = tables.read_text(path)[:100_000]
-    lines = _lines(text)[: tables.SAMPLE_ROWS]
-    cells = [{tables.canonical(cell.strip('"')) for cell in re.split("[\t,;|]", line)} for line in lines[:20]]
-    headed = any(row & {*tables.TEXT_NAMES} and row & {*tables.LABEL_NAMES} for row in cells)
-    return headed or _mostly(["\t" in line for line in lines]) or by_line(text) is not None
+def _holds_labels(path: Path, encoding: str | None, _content_digest: str) -> bool:
+    """Judge each version of a file once, since every cell of a sweep asks."""
+    text = files.read_text(path, encoding)[:_SAMPLE_CHARACTERS]
+    lines = _first_lines(text)
+    has_header = any(_names_text_and_label(line) for line in lines[:HEADER_ROWS])
+    return has_header or _mostly(["\t" in line for line in lines]) or labelled_lines(text) is not None
 
 
-def by_folder(path: Path) -> Columns | None:
-    """`class/file`, or `split/class/file`: each file is one text."""
-    files = [(file, file.relative_to(path).parts) for file in storage.members(path)]
-    files = [(file, parts) for file, parts in files if parts[1:] and file.name.lower() not in _LITTER]
-    tops, deep = {parts[0] for _, parts in files}, {parts[0] for _, parts in files if parts[2:]}
-    split = bool(deep) and all(map(tables.split_named, tops))
-    if not split and (splits := sorted(top for top in deep if tables.split_named(top, whole=True))):
-        others = sorted(top for top in tops if not tables.split_named(top))
-        raise Refusal(f"{path} holds splits ({splits[0]}) and other folders ({others[0]}). Move or rename one of them.")
-    inside = [(file, parts) for file, parts in files if parts[1 + split :]]
-    if not inside:
+def _names_text_and_label(line: str) -> bool:
+    """Return whether a line is a header that names both a text and a label column."""
+    cells = {canonical(cell.strip('"')) for cell in re.split("[\t,;|]", line)}
+    return not cells.isdisjoint(TEXT_NAMES) and not cells.isdisjoint(LABEL_NAMES)
+
+
+def class_folders(folder: Path, encoding: str | None) -> Columns | None:
+    """Return a row for each `class/file` or `split/class/file` in the folder, or None if there is no such file."""
+    paths = [file.relative_to(folder) for file in storage.members(folder) if file.name.lower() not in _SYSTEM_FILES]
+    paths = [path for path in paths if len(path.parts) > 1]
+    by_split = _has_split_folders(folder, paths)
+    if by_split:
+        paths = [path for path in paths if len(path.parts) > 2]
+    if not paths:
         return None
-    columns: Columns = {"text": [tables.read_text(file) for file, _ in inside]}
-    columns["label"] = [parts[split] * (parts[split].lower() not in _UNLABELLED) for _, parts in inside]
-    return columns | ({"split": [parts[0] for _, parts in inside]} if split else {})
+    classes = [path.parts[1] if by_split else path.parts[0] for path in paths]
+    columns: Columns = {
+        "text": [files.read_text(folder / path, encoding) for path in paths],
+        "label": ["" if name.lower() in _UNLABELLED_FOLDERS else name for name in classes],
+    }
+    if by_split:
+        columns["split"] = [path.parts[0] for path in paths]
+    return columns
+
+
+def _has_split_folders(folder: Path, paths: list[Path]) -> bool:
+    """Return whether the top folders are splits with a folder for each class. A mixture is refused."""
+    with_subfolders = {path.parts[0] for path in paths if len(path.parts) > 2}
+    others = sorted({path.parts[0] for path in paths if not split_mentioned(path.parts[0])})
+    if with_subfolders and not others:
+        return True
+    if splits := sorted(name for name in with_subfolders if split_called(name)):
+        raise Refusal(
+            f"{folder} holds splits ({splits[0]}) and other folders ({others[0]}). Move or rename one of them."
+        )
+    return False

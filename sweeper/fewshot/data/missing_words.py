@@ -1,4 +1,4 @@
-"""Missing-word classes from plain text: a class is a word, an example is a sentence with that word blanked."""
+"""Missing-word classes from plain text: a class is a word, and an example is a sentence with that word blanked."""
 
 import re
 from collections import defaultdict
@@ -11,65 +11,88 @@ from sweeper.fewshot.data.corpus import Labelled
 from sweeper.fewshot.data.words import MASK, split_words
 
 SENTENCES_PER_WORD = 10
-MOST_HELD_OUT, LEAST_HELD_OUT, MOST_TRAINING = 1000, 20, 9000
-SHORTEST, LONGEST = 4, 64
-NUMBER, UNKNOWN = "0", "unk"
+LEAST_HELD_OUT = 20
+MOST_HELD_OUT = 1000
+MOST_TRAINING = 9000
+SHORTEST = 4
+LONGEST = 64
+# WikiText writes 1,000 as "1 @,@ 000", and a rare word as "<unk>".
+_NUMBER = re.compile(r"\d+(?:(?: @[.,]@ |[.,])\d+)*")
+_UNKNOWN = "unk"
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
+
+Sentence = tuple[str, ...]
 
 
-def sentences(lines: Iterable[str]) -> Iterator[tuple[str, ...]]:
-    """Lower-cased, without headings or punctuation, and with every number as one token."""
+def sentences(lines: Iterable[str]) -> Iterator[Sentence]:
+    """Yield the words of each sentence: lower-cased, without punctuation, and with "0" for every number."""
     for line in lines:
-        if not line.strip().startswith(("=", "#")):
-            line = re.sub(r"\d+(?:(?: @[.,]@ |[.,])\d+)*", NUMBER, line)
-            for sentence in re.split(r"(?<=[.!?])\s+|(?<=[。！？])", line):
-                words = tuple(word for word in split_words(sentence) if word[:1].isalnum())
-                if SHORTEST <= len(words) <= LONGEST:
-                    yield words
+        is_heading = line.strip().startswith(("=", "#"))
+        if is_heading:
+            continue
+        for sentence in _SENTENCE_BREAK.split(_NUMBER.sub("0", line)):
+            words = tuple(word for word in split_words(sentence) if word[:1].isalnum())
+            if SHORTEST <= len(words) <= LONGEST:
+                yield words
 
 
 def build(lines: Iterable[str], seed: int) -> Labelled:
-    """Splits share neither words nor sentences. Test words choose first, since training words have the most left."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
+    """Return classes of missing words, in splits that share neither words nor sentences."""
     pool = sorted(set(sentences(lines)))
     found_in = defaultdict(list)
     for index, sentence in enumerate(pool):
         for word in set(sentence):
             found_in[word].append(index)
-    words = sorted(
-        word
-        for word, where in found_in.items()
-        if len(where) >= SENTENCES_PER_WORD
-        and word not in ENGLISH_STOP_WORDS
-        and word != UNKNOWN
-        and (not word.isascii() or (word.isalpha() and len(word) > 2))
-    )
-    held = min(MOST_HELD_OUT, max(LEAST_HELD_OUT, len(words) // 11))
+    words = _content_words(word for word, indices in found_in.items() if len(indices) >= SENTENCES_PER_WORD)
+    held_out = min(MOST_HELD_OUT, max(LEAST_HELD_OUT, len(words) // 11))
     rng = np.random.default_rng(seed)
-    remaining = [words[i] for i in rng.permutation(len(words))]
-    taken: set[int] = set()
+    words = [words[index] for index in rng.permutation(len(words))]
+
+    members: dict[str, set[str]] = {}
+    splits: dict[str, list[str]] = {}
     sources: dict[str, int] = {}
-    data = Labelled({}, {}, sources=sources)
-    for split, wanted in (("test", held), ("val", held), ("train", MOST_TRAINING)):
-        chosen = data.splits[split] = []
-        for word in remaining:
-            if len(chosen) == wanted:
+    # The small splits choose first, since training has the most words to choose from.
+    for split, wanted in (("test", held_out), ("val", held_out), ("train", MOST_TRAINING)):
+        used_by_other_splits = set(sources.values())
+        splits[split] = []
+        for word in words:
+            if len(splits[split]) == wanted:
                 break
-            blanked: dict[str, int] = {}
-            for index in rng.permutation([index for index in found_in[word] if index not in taken]).tolist():
-                text = " ".join(MASK if other == word else other for other in pool[index])
-                if text not in sources:
-                    blanked[text] = index
-                if len(blanked) == SENTENCES_PER_WORD:
-                    chosen.append(word)
-                    data.members[word] = set(blanked)
-                    sources |= blanked
-                    break
-        taken = set(sources.values())
-        remaining = [word for word in remaining if word not in data.members]
-        if len(chosen) < LEAST_HELD_OUT:
+            if word in members:
+                continue
+            free = [index for index in found_in[word] if index not in used_by_other_splits]
+            examples = _blank(word, pool, rng.permutation(free).tolist(), sources)
+            if len(examples) == SENTENCES_PER_WORD:
+                splits[split].append(word)
+                members[word] = set(examples)
+                sources |= examples
+        if len(splits[split]) < LEAST_HELD_OUT:
             raise Refusal(
                 f"Missing-word episodes need {3 * LEAST_HELD_OUT} content words with {SENTENCES_PER_WORD} sentences "
-                f"each, but these {len(pool):,} sentences give {len(data.members)}. Use a longer text."
+                f"each, but these {len(pool):,} sentences give {len(members)}. Use a longer text."
             )
-    return data
+    return Labelled(members, splits, sources=sources)
+
+
+def _content_words(words: Iterable[str]) -> list[str]:
+    """Return the words that are worth guessing, sorted: no English stop words, numbers or very short words."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    content = []
+    for word in words:
+        is_fragment = word.isascii() and (len(word) <= 2 or not word.isalpha())
+        if not is_fragment and word not in ENGLISH_STOP_WORDS and word != _UNKNOWN:
+            content.append(word)
+    return sorted(content)
+
+
+def _blank(word: str, pool: list[Sentence], candidates: list[int], taken: dict[str, int]) -> dict[str, int]:
+    """Return up to `SENTENCES_PER_WORD` new texts with the word blanked, each with its sentence's index in `pool`."""
+    examples = {}
+    for index in candidates:
+        text = " ".join(MASK if other == word else other for other in pool[index])
+        if text not in taken:
+            examples[text] = index
+        if len(examples) == SENTENCES_PER_WORD:
+            break
+    return examples

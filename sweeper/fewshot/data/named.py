@@ -2,69 +2,86 @@
 
 import json
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from sweeper.errors import Refusal
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import download, own
+from sweeper.fewshot.data import download, files, own
 from sweeper.fewshot.data.corpus import SPLITS, Labelled
-from sweeper.fewshot.data.tables import read_text
 from sweeper.fewshot.defaults import entries
 
+_ALTERNATIVES = {"acd/multi/train.json": "data.train_pool=single trains without this file."}
+"""What a user can do instead, for the files that may fail to download."""
 
-def _acd_pools(config: DataConfig) -> list[tuple[str, str, str]]:
-    """For each split, the pool of its support and queries and the pool of its references."""
-    single = config.train_pool == "single"
-    return [(s, "single", "single") if s == "train" and single else (s, "multi", config.reference) for s in SPLITS]
+
+def is_named(config: DataConfig) -> bool:
+    """Return whether `data=` gives the name of a data set, rather than a path."""
+    return config.name in entries("data")
 
 
 def fetch(config: DataConfig) -> list[Path]:
-    files = entries("data")[config.name]["files"]
-    names = list(files)
-    if config.name == "acd":
-        names = [f"acd/{pool}/{split}.json" for split, *pools in _acd_pools(config) for pool in pools]
-    hints = {"acd/multi/train.json": "data.train_pool=single trains without this file."}
-    return [download.fetch(name, files[name], hints.get(name, "")) for name in names]
+    """Return the data set's files, and download those that are missing."""
+    sources = entries("data")[config.name]["files"]
+    names = _acd_files(config) if config.name == "acd" else list(sources)
+    return [download.fetch(name, sources[name], _ALTERNATIVES.get(name, "")) for name in names]
 
 
 def read(config: DataConfig, paths: list[Path]) -> Labelled:
-    if config.name not in ("acd", "huffpost"):
+    """Return the labelled texts in the files that `fetch` gave."""
+    reader = {"acd": _read_acd, "huffpost": _read_huffpost}.get(config.name)
+    if reader is None:
         return own.read(paths[0], config)
     try:
-        return _read_acd(config, paths) if config.name == "acd" else _read_huffpost(config, paths[0])
+        return reader(config, paths)
     except (ValueError, KeyError, TypeError, IndexError, AttributeError):
         raise Refusal(
             f"{paths[0].parent} does not hold data={config.name} as published; delete it to fetch it."
         ) from None
 
 
-def _read_huffpost(config: DataConfig, path: Path) -> Labelled:
+def _read_huffpost(config: DataConfig, paths: list[Path]) -> Labelled:
+    """Read HuffPost's headlines, name their numbered classes, and split those as Bao et al. do."""
     names = entries("data")["huffpost"]["classes"]
-    data = own.read(path, config)
+    data = own.read(paths[0], replace(config, encoding=None))
     data.members = {names[int(label)]: texts for label, texts in data.members.items()}
     data.splits = {"train": names[:20], "val": names[20:25], "test": names[25:]}
     return data
 
 
+def _acd_files(config: DataConfig) -> list[str]:
+    """Return two of ACD's files for each split: that of its support sets and queries, then that of its references."""
+    names = []
+    for split in SPLITS:
+        pools = ["multi", config.reference]
+        if split == "train" and config.train_pool == "single":
+            pools = ["single", "single"]
+        names += [f"acd/{pool}/{split}.json" for pool in pools]
+    return names
+
+
 def _read_acd(config: DataConfig, paths: list[Path]) -> Labelled:
+    """Read FewAsp's files, which hold `{aspect: [[tokens, all aspects of the sentence], …]}`."""
     carriers: dict[str, set[str]] = defaultdict(set)
 
-    def pool(path: Path) -> dict[str, set[str]]:
-        members = defaultdict(set)
-        for aspect, rows in json.loads(read_text(path)).items():
-            for tokens, aspects in rows:
-                members[aspect].add(text := " ".join(tokens))
-                for other in aspects:
+    def read_pool(path: Path) -> dict[str, set[str]]:
+        pool = defaultdict(set)
+        for aspect, rows in json.loads(files.read_text(path)).items():
+            for tokens, all_aspects in rows:
+                text = " ".join(tokens)
+                pool[aspect].add(text)
+                for other in all_aspects:
                     carriers[other].add(text)
-        return members
+        return pool
 
     members: dict[str, set[str]] = {}
     references: dict[str, set[str]] = {}
     splits = {}
-    for split, main, reference in zip(SPLITS, paths[::2], paths[1::2]):
-        members |= (found := pool(main))
-        references |= pool(reference)
-        splits[split] = sorted(found)
+    for split, members_path, references_path in zip(SPLITS, paths[::2], paths[1::2]):
+        pool = read_pool(members_path)
+        members |= pool
+        references |= read_pool(references_path)
+        splits[split] = sorted(pool)
     notes = ["ACD here is FewAsp, which has the paper's source and split sizes but not its exact rows."]
     if config.train_pool == "single":
         notes.append(
