@@ -1,4 +1,4 @@
-"""A convolution with each channel's maximum over positions, for many tasks with kernels of their own."""
+"""A convolution followed by each channel's maximum over positions, for many tasks with kernels of their own."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,83 +9,73 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sweeper.fewshot import compiled, kernels
-from sweeper.fewshot.compiled.trilinear import Trilinear
 from sweeper.fewshot.data.corpus import Ints
-
-IN_CACHE = 20
-"""Sequences whose products with a kernel are still in the processor's cache when their maxima are taken."""
 
 
 class Filters:
-    """`group` filters of each size. A kernel has a row for each tap: all first taps, then the second, and so on."""
+    """How filters of several sizes share one kernel matrix.
 
-    def __init__(self, sizes: Sequence[int], group: int) -> None:
-        """`sizes` rise."""
-        self.group, self.taps = group, np.repeat(sizes, group)
-        present = np.arange(max(sizes))[:, None] < self.taps
-        self.by_tap: list[int] = present.sum(1).tolist()
-        self.places = (present.cumsum().reshape(present.shape) - 1).T.copy()
-        """`[channels, taps]`: the kernel's rows."""
+    The kernel has a row for each tap of each channel: first the first taps of all channels, then the second taps of
+    those channels that have two or more, and so on.
+    """
+
+    def __init__(self, sizes: Sequence[int], channels_per_size: int) -> None:
+        """`sizes` must be in rising order."""
+        self.taps = np.repeat(sizes, channels_per_size)
+        """The size of each channel's filter."""
+        has_tap = np.arange(max(sizes))[:, None] < self.taps
+        self.channels_by_tap: list[int] = has_tap.sum(1).tolist()
+        """The number of channels that have a first tap, a second one, and so on."""
+        self.tap_rows = np.ascontiguousarray((has_tap.cumsum().reshape(has_tap.shape) - 1).T)
+        """The kernel's row for each channel and tap."""
 
 
 class Layout:
-    """Sequences packed end to end as P rows, sorted by task. Row P stands for the zeros past a sequence's end."""
+    """Where each sequence lies among P rows that hold all sequences end to end, sorted by task."""
 
     def __init__(self, lengths: Ints, filters: Filters, device: torch.device) -> None:
         """`lengths` is `[tasks, sequences a task]`."""
-        self.lengths, self.filters, self.device = lengths.ravel(), filters, device
+        self.lengths = lengths.ravel()
         self.edges = np.concatenate([[0], np.cumsum(self.lengths)])
+        self.filters = filters
+        self.device = device
 
     @cached_property
-    def windows(self) -> Tensor:
-        """`[P, taps]`: the rows under the window that starts at each row."""
-        ends = self.edges[1:].repeat(self.lengths)[:, None]
-        rows = np.arange(len(ends))[:, None] + np.arange(len(self.filters.by_tap))
-        return kernels.send(np.where(rows < ends, rows, len(ends)), self.device)
+    def window_rows(self) -> Tensor:
+        """The rows under the window that starts at each row, `[P, most taps]`. Past a sequence's end it has row P."""
+        sequence_ends = self.edges[1:].repeat(self.lengths)[:, None]
+        total = len(sequence_ends)
+        rows = np.arange(total)[:, None] + np.arange(self.filters.taps.max())
+        return kernels.send(np.where(rows < sequence_ends, rows, total), self.device)
 
     @cached_property
-    def slots(self) -> Tensor:
-        """`[sequences, longest]`: each sequence's rows, its last repeated."""
-        places = np.minimum(np.arange(self.lengths.max()), self.lengths[:, None] - 1)
-        return kernels.send(self.edges[:-1, None] + places, self.device)
+    def sequence_rows(self) -> Tensor:
+        """The rows of each sequence, `[sequences, longest]`. A shorter sequence repeats its last row."""
+        positions = np.minimum(np.arange(self.lengths.max()), self.lengths[:, None] - 1)
+        return kernels.send(self.edges[:-1, None] + positions, self.device)
 
 
 def pooled_convolution(x: Tensor, kernel: Tensor, layout: Layout) -> Tensor:
-    """`[sequences, channels]`, from x `[P, width]` and kernel `[tasks or 1, rows, width]`."""
-    if compiled.serves(x, torch.float64):
-        return _Winners(x, kernel, layout).derivative(2, x, kernel)
-    sizes = layout.lengths.reshape(len(kernel), -1).sum(1).tolist()
-    found = torch.cat([rows @ own.T for rows, own in zip(x.split(sizes), kernel)])
-    totals, *later = F.pad(found, (0, 0, 0, 1)).split(layout.filters.by_tap, 1)
-    for tap, products in enumerate(later, 1):
-        totals = totals[: len(x)] + F.pad(products[layout.windows[:, tap]], (totals.shape[1] - products.shape[1], 0))
-    peaks: Tensor = totals[layout.slots].max(1).values
-    return peaks
+    """Return `[sequences, channels]`, given words `[P, width]` and a kernel `[tasks or 1, rows, width]`.
 
-
-class _Winners(Trilinear):
-    """With the winning windows fixed, the convolution is `sum(g[s, c] · <window(x, s, c), kernel[task(s), c]>)`.
-
-    Its derivatives touch only those windows: about a twelfth of a dense convolution's work.
+    A window starts at every word, and reads zeros past the end of its sequence.
     """
+    if not compiled.serves(x):
+        return dense_pooled_convolution(x, kernel, layout)
+    from sweeper.fewshot.compiled import convolution  # other models need not pay for importing Numba
 
-    def __init__(self, x: Tensor, kernel: Tensor, layout: Layout) -> None:
-        loops, filters, sequences = compiled.loops(), layout.filters, len(layout.lengths)
-        words, kernel = F.pad(x.detach(), (0, 0, 0, kernels.ROWS)), kernel.detach()
-        peaks = np.empty((sequences, len(filters.taps)), words.numpy().dtype)
-        rows, each = np.empty(peaks.shape, np.int32), sequences // len(kernel)
-        for task, own in enumerate(kernel):
-            for first in range(task * each, (task + 1) * each, IN_CACHE):
-                last = min(first + IN_CACHE, (task + 1) * each)
-                edges = layout.edges[first : last + 1]
-                found = kernels.product(words[edges[0] : edges[-1] + (edges[0] - edges[-1]) % kernels.ROWS], own)
-                loops.peaks(filters.group)(
-                    found.numpy(), edges, filters.taps, filters.places, peaks[first:last], rows[first:last]
-                )
-        fixed = rows, layout.edges, filters.taps, filters.places
-        super().__init__(loops.windows(x.shape[1]), (x.shape, kernel.shape, peaks.shape), fixed)
-        self.peaks: np.ndarray | None = peaks
+    return convolution.pooled_convolution(x, kernel, layout.edges, layout.filters.taps, layout.filters.tap_rows)
 
-    def compute(self, missing: int, a: Tensor, b: Tensor) -> np.ndarray:
-        peaks, self.peaks = self.peaks, None  # the first call is the forward pass, which found the winners
-        return super().compute(missing, a, b) if peaks is None else peaks
+
+def dense_pooled_convolution(x: Tensor, kernel: Tensor, layout: Layout) -> Tensor:
+    """Compute the same with torch's own operations, on any device."""
+    rows_per_task = layout.lengths.reshape(len(kernel), -1).sum(1).tolist()
+    products = torch.cat([words @ filters.T for words, filters in zip(x.split(rows_per_task), kernel)])
+    with_zero_row = F.pad(products, (0, 0, 0, 1))
+    first_taps, *later_taps = with_zero_row.split(layout.filters.channels_by_tap, 1)
+    windows = first_taps[: len(x)]
+    for tap, tap_products in enumerate(later_taps, 1):
+        shorter_filters = windows.shape[1] - tap_products.shape[1]
+        windows = windows + F.pad(tap_products[layout.window_rows[:, tap]], (shorter_filters, 0))
+    maxima: Tensor = windows[layout.sequence_rows].max(1).values
+    return maxima

@@ -1,5 +1,6 @@
-"""Hub encoders: their own pooling, what is cached, prototypes on them, and what is refused."""
+"""Hub encoders: their own pooling, their training, what is cached, prototypes on them, and what is refused."""
 
+import functools
 import json
 import shutil
 from dataclasses import replace
@@ -11,50 +12,72 @@ import torch
 import transformers as hf
 from safetensors.torch import load_file, save_file
 from sklearn.neighbors import NearestCentroid
+from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
-from sweeper.fewshot.models import blocks, depths, encoder, packed
+from sweeper.fewshot.check import as_pretrained
+from sweeper.fewshot.data.words import Texts
+from sweeper.fewshot.models import blocks, encoder
+from sweeper.fewshot.stages import configure
+from sweeper.fewshot.trainer import Trainer
 from tests.conftest import topic_rows, write
 from tests.fewshot.conftest import configured, gradients, mean, tiny_params
 
 ARCHITECTURES = ["bert", "distilbert", "roberta", "mpnet", "modernbert", "electra"]
+UNTRAINED = {"frozen": {}, "encoder": {"model__train_layers": 0}}
+"""These settings leave all layers of each model frozen."""
 
 
-def token_vectors(folder, text, layers=None, **changes):
-    """By transformers alone."""
-    inputs = hf.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt").input_ids
-    found = hf.AutoModel.from_pretrained(folder, **changes)(inputs, output_hidden_states=True)
-    return (found.hidden_states[layers] if layers else found.last_hidden_state)[0].detach()
+@functools.cache
+def load_with_transformers(folder, **changes):
+    """Return a folder's tokenizer and network."""
+    return hf.AutoTokenizer.from_pretrained(folder), hf.AutoModel.from_pretrained(folder, **changes).requires_grad_(
+        False
+    )
+
+
+def token_vectors(folder, texts, layers=None, **changes):
+    """Return the token vectors of each text after so many layers, computed by transformers alone."""
+    tokenizer, network = load_with_transformers(folder, **changes)
+    vectors = []
+    for text in texts:
+        output = network(tokenizer(text, return_tensors="pt").input_ids, output_hidden_states=True)
+        hidden = output.hidden_states[layers] if layers else output.last_hidden_state
+        vectors.append(hidden[0])
+    return vectors
+
+
+def strings(trainer, texts):
+    """Return the texts that have these indices."""
+    return [trainer.model.texts.texts[text] for text in texts]
 
 
 def features(trainer, texts):
-    """Without the factor that the temperature brings."""
+    """Return the model's features of the texts, without the factor that the temperature brings."""
     model = trainer.model
     return model.score(model.weights(texts), texts).features.detach() * model.config.model.temperature**0.5
 
 
+def scores(trainer, episodes):
+    """Return the scores of the episodes' queries."""
+    return trainer.scores(episodes, trainer.config.eval)[0]
+
+
 def sentence_model(source, pooling, dense=False):
-    """A folder as sentence-transformers saves one."""
+    """Copy an encoder into a folder as sentence-transformers saves one, and return that folder."""
     folder = Path(shutil.copytree(source, "sentences")).resolve()
+    modules = {"": "Transformer", "1_Pooling": "Pooling"}
     write(folder / "1_Pooling/config.json", json.dumps(pooling))
     if dense:
-        shape = {"in_features": 16, "out_features": 6, "bias": True}
-        write(
-            folder / "2_Dense/config.json",
-            json.dumps(shape | {"activation_function": "torch.nn.modules.activation.Tanh"}),
-        )
-        save_file(
-            {"linear.weight": torch.randn(6, 16), "linear.bias": torch.randn(6)}, folder / "2_Dense/model.safetensors"
-        )
-    parts = [
-        ("", "Transformer"),
-        ("1_Pooling", "Pooling"),
-        *[("2_Dense", "Dense")] * dense,
-        ("3_Normalize", "Normalize"),
-    ]
-    write(
-        folder / "modules.json",
-        json.dumps([{"path": p, "type": f"sentence_transformers.models.{t}"} for p, t in parts]),
-    )
+        modules["2_Dense"] = "Dense"
+        tanh = "torch.nn.modules.activation.Tanh"
+        config = {"in_features": 16, "out_features": 6, "bias": True, "activation_function": tanh}
+        write(folder / "2_Dense/config.json", json.dumps(config))
+        weights = {"linear.weight": torch.randn(6, 16), "linear.bias": torch.randn(6)}
+        save_file(weights, folder / "2_Dense/model.safetensors")
+    modules["3_Normalize"] = "Normalize"
+    listing = [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules.items()]
+    write(folder / "modules.json", json.dumps(listing))
     return folder
 
 
@@ -63,7 +86,7 @@ def sentence_model(source, pooling, dense=False):
 def test_the_features_are_the_mean_of_transformers_own_vectors(build, tiny, architecture, trained):
     trainer, episodes = build(f"encoder/{architecture}", model__train_layers=trained)
     texts = episodes.query[0]
-    expected = [token_vectors(tiny / architecture, trainer.model.texts.texts[text]).mean(0) for text in texts]
+    expected = [vectors.mean(0) for vectors in token_vectors(tiny / architecture, strings(trainer, texts))]
     torch.testing.assert_close(features(trainer, texts) * 16**0.5, torch.stack(expected), atol=2e-5, rtol=0)
 
 
@@ -84,16 +107,17 @@ def test_the_features_are_the_mean_of_transformers_own_vectors(build, tiny, arch
 def test_a_sentence_encoder_pools_its_own_way(build, tiny, config, pool, trained):
     folder = sentence_model(tiny / "bert", config)
     trainer, episodes = build("encoder", model__encoder=str(folder), model__train_layers=trained)
-    expected = torch.stack([pool(token_vectors(folder, trainer.model.texts.texts[text])) for text in episodes.query[0]])
-    torch.testing.assert_close(features(trainer, episodes.query[0]), expected / expected.norm(dim=1, keepdim=True))
+    texts = episodes.query[0]
+    expected = torch.stack([pool(vectors) for vectors in token_vectors(folder, strings(trainer, texts))])
+    torch.testing.assert_close(features(trainer, texts), expected / expected.norm(dim=1, keepdim=True))
 
 
 def test_its_dense_layer_is_used_trained_and_exported(build, train, cli, tiny):
     folder = sentence_model(tiny / "bert", {"pooling_mode_cls_token": True}, dense=True)
     trainer, episodes = build("encoder", model__encoder=str(folder))
     dense = load_file(folder / "2_Dense/model.safetensors")
-    first = token_vectors(folder, trainer.model.texts.texts[episodes.query[0, 0]])[0]
-    expected = torch.tanh(dense["linear.weight"] @ first + dense["linear.bias"])
+    (vectors,) = token_vectors(folder, strings(trainer, episodes.query[0, :1]))
+    expected = torch.tanh(dense["linear.weight"] @ vectors[0] + dense["linear.bias"])
     torch.testing.assert_close(features(trainer, episodes.query[0])[0], expected / expected.norm())
     answer = train("encoder", f"model.encoder={folder}", "train.lr=0.01")
     cli("export", "--to", "away")
@@ -102,29 +126,27 @@ def test_its_dense_layer_is_used_trained_and_exported(build, train, cli, tiny):
     assert cli("predict", "away", "--test").json["test/acc"] == mean(answer)
 
 
-def test_minilm_gives_the_similarities_that_its_makers_publish(build):
-    """The example of Sentence Transformers' quickstart."""
-    from sweeper.fewshot.check import as_pretrained
-    from sweeper.fewshot.data.words import Texts
-    from sweeper.fewshot.stages import configure
-    from sweeper.fewshot.trainer import Trainer
-
+@pytest.mark.integration
+def test_minilm_gives_the_similarities_in_the_quickstart_of_sentence_transformers():
     texts = Texts(["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."])
-    found = features(
-        Trainer(configure(as_pretrained("sentence-transformers/all-MiniLM-L6-v2")), texts, 0), np.arange(3)
-    )
+    trainer = Trainer(configure(as_pretrained("sentence-transformers/all-MiniLM-L6-v2")), texts, 0)
+    found = features(trainer, np.arange(3))
     assert (found @ found.T)[np.triu_indices(3)].tolist() == pytest.approx([1, 0.6660, 0.1046, 1, 0.1411, 1], abs=1e-4)
 
 
 @pytest.mark.parametrize("model", ["frozen", "encoder"])
 def test_layers_and_heads_apply(build, tiny, model):
-    more = {"model__train_layers": 0} if model == "encoder" else {}
-    trainer, episodes = build(model, model__layers=1, model__heads=2, **more)
+    trainer, episodes = build(model, model__layers=1, model__heads=2, **UNTRAINED[model])
     text = episodes.query[0, :1]
-    found = features(trainer, text) * 4 if more else torch.from_numpy(trainer.model.vectors(text))
-    words = configured(tiny_params(tiny, model))[1].texts[text[0]]
-    torch.testing.assert_close(found[0], token_vectors(tiny / "bert", words, 1, num_attention_heads=2).mean(0))
-    assert not torch.allclose(found[0], token_vectors(tiny / "bert", words, 1).mean(0), atol=1e-3)
+    if model == "encoder":
+        (found,) = features(trainer, text) * 16**0.5
+    else:
+        (found,) = torch.from_numpy(trainer.model.vectors(text))
+    _, corpus = configured(tiny_params(tiny, model))
+    (with_two_heads,) = token_vectors(tiny / "bert", [corpus.texts[text[0]]], layers=1, num_attention_heads=2)
+    (with_four_heads,) = token_vectors(tiny / "bert", [corpus.texts[text[0]]], layers=1)
+    torch.testing.assert_close(found, with_two_heads.mean(0))
+    assert not torch.allclose(found, with_four_heads.mean(0), atol=1e-3)
 
 
 @pytest.mark.parametrize("model", ["frozen", "encoder"])
@@ -132,29 +154,25 @@ def test_layers_and_heads_apply(build, tiny, model):
     "episode", [{"episode__ways": 3, "episode__shots": 4}, {"episode__draw": "paper"}, {"episode__kind": "classify"}]
 )
 def test_proto_on_a_frozen_encoder_is_scikit_learns_nearest_centroid(build, tiny, model, episode):
-    trainer, episodes = build(
-        model, learner="proto", **episode, **({"model__train_layers": 0} if model == "encoder" else {})
-    )
-    tokenizer, network = hf.AutoTokenizer.from_pretrained(tiny / "bert"), hf.AutoModel.from_pretrained(tiny / "bert")
+    trainer, episodes = build(model, learner="proto", **episode, **UNTRAINED[model])
 
-    def vectors(texts):
-        inputs = (tokenizer(trainer.model.texts.texts[text], return_tensors="pt") for text in texts)
-        return np.stack([network(**one)[0][0].mean(0).detach() for one in inputs])
+    def mean_vectors(texts):
+        return np.stack([vectors.mean(0) for vectors in token_vectors(tiny / "bert", strings(trainer, texts))])
 
-    known = (
-        episodes.support_with_reference() if "episode__draw" in episode else (episodes.support, episodes.support_labels)
-    )
-    expected = [NearestCentroid().fit(vectors(s), y).predict(vectors(q)) for s, y, q in zip(*known, episodes.query)]
-    np.testing.assert_array_equal(trainer.scores(episodes, trainer.config.eval)[0].argmax(-1), expected)
+    supports, support_labels = episodes.support, episodes.support_labels
+    if "episode__draw" in episode:
+        supports, support_labels = episodes.support_with_reference()
+    expected = []
+    for support, labels, query in zip(supports, support_labels, episodes.query):
+        expected.append(NearestCentroid().fit(mean_vectors(support), labels).predict(mean_vectors(query)))
+    np.testing.assert_array_equal(scores(trainer, episodes).argmax(-1), expected)
 
 
 def test_unbiased_prototypes_favour_neither_class_and_so_gain_nothing_from_the_papers_draw(train):
     write("many.csv", "text,label\n" + "".join(f"{text},{label}\n" for text, label in topic_rows(12, 200)))
     words = ("data=many.csv", "data.shuffle_labels=true", "episode.draw=paper", "eval.batches=200", "learner=proto")
-    plain, unbiased = (
-        cell["metrics"]["test/acc"]["mean"]
-        for cell in train("frozen", *words, "learner.unbiased=false,true").json["cells"]
-    )
+    cells = train("frozen", *words, "learner.unbiased=false,true").json["cells"]
+    plain, unbiased = (cell["metrics"]["test/acc"]["mean"] for cell in cells)
     assert plain < 0.485
     assert unbiased == pytest.approx(0.5, abs=0.012)
 
@@ -162,62 +180,100 @@ def test_unbiased_prototypes_favour_neither_class_and_so_gain_nothing_from_the_p
 def test_a_missing_negative_prototype_is_the_mean_of_the_background(build):
     trainer, episodes = build("encoder", model__train_layers=0, episode__support=1)
     episodes = replace(episodes[:1], support_labels=np.array([[1]]))
-    groups = [trainer.model.background, np.append(episodes.support, episodes.reference)]
-    means, queries = torch.stack([features(trainer, g).mean(0) for g in groups]), features(trainer, episodes.query[0])
-    distances = torch.cdist(queries, means).square() / trainer.config.model.temperature
-    np.testing.assert_allclose(
-        np.diff(trainer.scores(episodes, trainer.config.eval)[0][0]), -np.diff(distances), atol=1e-4
-    )
+    negative = features(trainer, trainer.model.background).mean(0)
+    positive = features(trainer, np.append(episodes.support, episodes.reference)).mean(0)
+    queries = features(trainer, episodes.query[0])
+    distances = torch.cdist(queries, torch.stack([negative, positive])).square() / trainer.config.model.temperature
+    np.testing.assert_allclose(np.diff(scores(trainer, episodes)[0]), -np.diff(distances), atol=1e-4)
 
 
 def test_only_the_top_layers_train_and_the_others_run_once_a_text(build, monkeypatch):
-    trainer, episodes = build("encoder", model__train_layers=1, model__max_tokens=31)
+    def new_model():
+        return build("encoder", model__train_layers=1, model__max_tokens=31)
+
+    trainer, episodes = new_model()
     names = set(trainer.model.snapshot()["weights"])
     assert len(names) == 16
     assert all(".layer.0." in name for name in names)
     expected = gradients(trainer, episodes)
-    monkeypatch.setattr(encoder.Encoder, "_encode", None)
-    encoder._blocks.cache_clear()
-    torch.testing.assert_close(
-        gradients(*build("encoder", model__train_layers=1, model__max_tokens=31)), expected, atol=0, rtol=0
-    )
-    monkeypatch.undo()
-    for limit in ("MOST_KEPT", "MOST_IN_GRAPH"):  # the ways of a file, and of a support set, too large for memory
+
+    with monkeypatch.context() as patch:
+        patch.setattr(encoder.Encoder, "_run_frozen_layers", lambda *_: pytest.fail("The frozen layers ran again."))
+        encoder._blocks.cache_clear()
+        torch.testing.assert_close(gradients(*new_model()), expected, atol=0, rtol=0)
+
+    # A file, and then a support set too, are too large for memory.
+    for limit in ("MOST_CACHED_BYTES", "MOST_TEXTS_IN_GRAPH"):
         monkeypatch.setattr(encoder, limit, 0)
-        torch.testing.assert_close(
-            gradients(*build("encoder", model__train_layers=1, model__max_tokens=31)), expected, atol=1e-5, rtol=1e-3
-        )
+        torch.testing.assert_close(gradients(*new_model()), expected, atol=1e-5, rtol=1e-3)
+
+
+def test_a_new_encoder_has_dropout_from_its_first_step(build):
+    """A trial builds a new model both when it starts and when it resumes."""
+    built, episodes = build("encoder", model__dropout=0.3)
+    trainer = Trainer(built.config, built.model.texts, 0)
+    assert all(module.training for module in trainer.model.modules())
+
+    def loss(seed):
+        torch.manual_seed(seed)
+        return trainer.backward(episodes).item()
+
+    first = loss(0)
+    assert loss(1) != first
+    scores(trainer, episodes)  # validation comes between two epochs
+    assert loss(0) == first
+
+
+def test_recomputed_activations_get_the_same_dropout_on_any_device(build, monkeypatch):
+    trainer, episodes = build("encoder", double=True, model__dropout=0.3)
+    trainer.model.train()
+    torch.manual_seed(0)
+    expected = gradients(trainer, episodes)
+    devices = []
+
+    def watched_checkpoint(function, *arguments, **options):
+        # Torch saves a GPU's random state only if it finds one of that GPU's tensors among the arguments.
+        devices.append({leaf.device for leaf in tree_leaves(arguments) if torch.is_tensor(leaf)})
+        return checkpoint(function, *arguments, **options)
+
+    monkeypatch.setattr(encoder, "checkpoint", watched_checkpoint)
+    monkeypatch.setattr(encoder, "MOST_TEXTS_IN_GRAPH", 0)
+    torch.manual_seed(0)
+    torch.testing.assert_close(gradients(trainer, episodes), expected)
+    assert devices
+    assert all(found == {trainer.model.device} for found in devices)
 
 
 def test_training_one_model_leaves_the_next_as_pretrained(build):
     trainer, episodes = build("encoder", train__lr=0.01)
-    before = trainer.scores(episodes, trainer.config.eval)[0]
+    before = scores(trainer, episodes)
     trainer.step(episodes)
-    assert np.abs(trainer.scores(episodes, trainer.config.eval)[0] - before).max() > 0.01
-    np.testing.assert_array_equal(build("encoder")[0].scores(episodes, trainer.config.eval)[0], before)
+    assert np.abs(scores(trainer, episodes) - before).max() > 0.01
+    next_trainer, _ = build("encoder")
+    np.testing.assert_array_equal(scores(next_trainer, episodes), before)
 
 
-def test_one_pass_serves_every_depth_with_the_digits_that_each_gives_alone(build, monkeypatch, here):
-    def scores(layers, cache, **more):
-        monkeypatch.setenv("SWEEPER_CACHE", str(here / cache))
-        trainer, episodes = build("distilbert", learner="proto", model__layers=layers, **({"train__epochs": 0} | more))
-        return trainer.scores(episodes, trainer.config.eval)[0]
+def test_with_a_lora_rank_only_low_rank_updates_train(build):
+    whole, episodes = build("encoder", model__train_layers=1)
+    trainer, _ = build("encoder", model__train_layers=1, model__lora_rank=2, train__lr=0.01)
+    pretrained_scores = scores(whole, episodes)
+    np.testing.assert_allclose(scores(trainer, episodes), pretrained_scores, atol=1e-5)
 
-    alone, deep = scores(1, "a"), scores(2, "b")
-    np.testing.assert_array_equal(scores(2, "a"), deep)
-    np.testing.assert_allclose(scores(1, "a", train__epochs=1), alone, atol=1e-4)
-    assert not np.allclose(scores(1, "a", model__heads=2), alone, atol=1e-3)
-    monkeypatch.setattr(packed, "_layers", None)
-    np.testing.assert_array_equal(scores(1, "b"), alone)
-    monkeypatch.setattr(depths, "MOST_BYTES", 5000)
-    depths._trim()
-    assert 0 < sum(path.stat().st_size for path in here.glob("b/depths/*.pack")) <= 5000
+    weights = trainer.model.snapshot()["weights"]
+    assert {name.rpartition(".")[2] for name in weights} == {"down", "up"}
+    # Four layers of 16 × 16, and two of 16 × 24.
+    assert sum(weight.numel() for weight in weights.values()) == 2 * (4 * (16 + 16) + 2 * (16 + 24))
+    trainer.step(episodes)
+    assert np.abs(scores(trainer, episodes) - pretrained_scores).max() > 0.01
+    np.testing.assert_array_equal(scores(build("encoder", model__train_layers=1)[0], episodes), pretrained_scores)
 
 
+@pytest.mark.usefixtures("trials_in_this_process")
 @pytest.mark.parametrize("model", ["frozen", "encoder", "matching/bert"])
 def test_encoding_a_large_file_shows_progress(train, monkeypatch, model):
     monkeypatch.setattr(blocks, "PROGRESS_SECONDS", 0)
     monkeypatch.setattr(blocks, "BLOCK", 16)
+    # Each case gets texts of its own, which are not in the cache yet.
     write("own.csv", "text,label\n" + "".join(f"{text} {len(model)},{label}\n" for text, label in topic_rows()))
     lines = [line for line in train(model, "data=own.csv").text.splitlines() if line.startswith("Encoding")]
     assert len(lines) > 3
@@ -266,21 +322,27 @@ def test_what_an_encoder_cannot_do_is_refused(train, model, more, message):
     assert message in train(model, *more, expect=2).text
 
 
-def test_a_pooler_that_starts_at_random_is_mentioned(train):
-    assert [
-        "without a pooler" in train(model, "--dry-run").text for model in ("bert/roberta", "bert", "encoder/roberta")
-    ] == [True, False, False]
+@pytest.mark.parametrize(("model", "mentioned"), [("bert/roberta", True), ("bert", False), ("encoder/roberta", False)])
+def test_a_pooler_that_starts_at_random_is_mentioned(train, model, mentioned):
+    assert ("without a pooler" in train(model, "--dry-run").text) == mentioned
 
 
-@pytest.mark.parametrize("model", ["bert", "bert_prompt", "encoder", "matching"])
-def test_modernbert_runs(train, model):
-    layers = ["model.layers=1,2"] * (model != "matching")
-    assert 0.1 < mean(train(f"{model}/modernbert", *layers)) < 1
+@pytest.mark.parametrize(
+    ("model", "more"),
+    [
+        ("bert", ["model.layers=1,2"]),
+        ("bert_prompt", ["model.layers=1,2"]),
+        ("encoder", ["model.layers=1,2"]),
+        ("matching", []),
+    ],
+)
+def test_modernbert_runs(train, model, more):
+    assert 0.1 < mean(train(f"{model}/modernbert", *more)) < 1
 
 
 def test_prototypes_tell_apart_features_that_differ_in_their_last_digits(build, monkeypatch):
     trainer, episodes = build("encoder", model__train_layers=0, episode__ways=3, episode__shots=2)
-    expected = trainer.scores(episodes, trainer.config.eval)[0].argmax(-1)
+    expected = scores(trainer, episodes).argmax(-1)
     finish = trainer.model._finish
     monkeypatch.setattr(trainer.model, "_finish", lambda pooled: 3 + 1e-3 * finish(pooled))
-    np.testing.assert_array_equal(trainer.scores(episodes, trainer.config.eval)[0].argmax(-1), expected)
+    np.testing.assert_array_equal(scores(trainer, episodes).argmax(-1), expected)

@@ -1,6 +1,7 @@
-"""A user's `WordModel` with whatever torch offers."""
+"""A user's own `WordModel`, with buffers and other state that no gradient moves."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -48,17 +49,25 @@ class Late(Plain):
         self.passes += self.training
         return super().features(*inputs) * (1 if self.training or self.passes > 150 else torch.nan)
 """
-WORDS = ("learner=naive", "train.lr=0.03", "train.batches=20", "train.epochs=3", "select.batches=10", "eval.batches=10")
-WORDS += ("model.max_tokens=2",)  # the two that give the topic away
+SETTINGS = (
+    "learner=naive",
+    "train.lr=0.03",
+    "train.batches=20",
+    "train.epochs=3",
+    "select.batches=10",
+    "eval.batches=10",
+    "model.max_tokens=2",  # the first two words give the topic away
+)
 
 
 @pytest.fixture(autouse=True)
 def models(here):
+    """Write the user's file of models."""
     write("mine.py", MODELS)
 
 
 def test_buffers_and_untrained_parameters_reach_the_test_and_the_export(train, cli):
-    answer = train("mine.py:Stateful", *WORDS)
+    answer = train("mine.py:Stateful", *SETTINGS)
     assert min(mean(answer), mean(answer, "val/acc")) > 0.75
     cli("export", "--to", "away")
     kept = load_file("away/model.safetensors")
@@ -69,18 +78,21 @@ def test_buffers_and_untrained_parameters_reach_the_test_and_the_export(train, c
 
 @pytest.mark.parametrize("learner", ["maml", "protomaml"])
 def test_batch_norm_works_under_an_inner_loop(train, learner):
-    answer = train("mine.py:Stateful", *WORDS, f"learner={learner}", "train.inner_lr=0.001")
-    assert abs(mean(answer) - mean(answer, "val/acc")) < 0.15 < mean(answer) - 0.5
+    answer = train("mine.py:Stateful", *SETTINGS, f"learner={learner}", "train.inner_lr=0.001")
+    assert abs(mean(answer) - mean(answer, "val/acc")) < 0.15
+    assert mean(answer) > 0.65
 
 
-def test_only_a_model_with_such_state_has_another_key_than_in_format_1():
-    cells = plan_sweep(["model=mine.py:Plain,mine.py:Stateful"]).cells
+def test_only_a_model_with_such_state_has_it_in_its_key(tiny):
+    inputs = [f"data={tiny / 'topics.csv'}", f"model.vectors={tiny / 'vectors.txt'}"]
+    cells = plan_sweep(["model=mine.py:Plain,mine.py:Stateful", *inputs]).cells
     assert [bool(cell.base.checked.fingerprint) for cell in cells] == [False, True]
 
 
 def test_an_epoch_that_scores_nan_is_not_the_best(train):
-    answer = train("mine.py:Late", *WORDS)
+    answer = train("mine.py:Late", *SETTINGS)
     (record,) = Path("sweeps/ledger/0/trials").glob("*/*.json")
-    first, *later = (point[1]["val/f1"] for point in json.loads(record.read_text())["content"]["outcome"]["curve"])
-    assert first != first
+    curve = json.loads(record.read_text())["content"]["outcome"]["curve"]
+    first, *later = (metrics["val/f1"] for _, metrics, *_ in curve)
+    assert math.isnan(first)
     assert mean(answer, "val/f1") == max(later) > 0.7

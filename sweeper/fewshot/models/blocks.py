@@ -1,5 +1,6 @@
-"""What frozen layers make of each text: computed once, and kept in memory and in the cache."""
+"""What frozen layers make of each text: computed once, and kept in memory and in the cache folder."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,63 +14,86 @@ from sweeper import codec, storage
 from sweeper.fewshot.data.corpus import Ints
 
 BLOCK = 512
-LEAST_ANNOUNCED = 4  # blocks
+"""This many texts are encoded and stored together."""
+LEAST_ANNOUNCED = 4
+"""The user is told of the progress if at least this many blocks are to be encoded."""
 PROGRESS_SECONDS = 10.0
 
 Encode = Callable[[list[str]], Any]
+"""A function that returns an array for each text."""
 
 
 def remembered(path: Path, compute: Callable[[], Any], wait: bool = True) -> Any:
-    """Another worker may be computing the same; without `wait`, that raises `Timeout`."""
+    """Return the value stored at `path`, or compute and store it.
+
+    If another worker is computing it, this waits for the result, or raises `filelock.Timeout` when `wait` is false.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock"), blocking=wait):
-        try:
+        with suppress(OSError, codec.Damaged):
             return codec.unpack(path.read_bytes())
-        except (OSError, codec.Damaged):
-            value = compute()
-            with suppress(OSError):  # a full cache costs time, not the trial
-                storage.write(path, codec.pack(value), durable=False)
-            return value
+        value = compute()
+        with suppress(OSError):  # a full cache costs time, not the trial
+            storage.write(path, codec.pack(value), durable=False)
+        return value
 
 
 class Blocks:
-    """Texts are encoded in fixed blocks, so that a result's last digits do not depend on which trial asked first."""
+    """The encodings of a list of texts, computed when they are first needed.
 
-    def __init__(self, name: str, identity: list[Any], texts: list[str], apart: Ints | None = None) -> None:
-        """`identity` is all that a result depends on besides its text. The texts `apart` get a block of their own."""
-        self.name, self.identity, self.texts = name, identity, texts
+    Texts are encoded in fixed blocks, so that a result's last digits do not depend on which trial asked first.
+    """
+
+    def __init__(self, name: str, identity: list[Any], texts: list[str], own_block: Ints | None = None) -> None:
+        """`identity` is all that an encoding depends on besides its text. The texts `own_block` form one block."""
+        self.name = name
+        self.identity = identity
+        self.texts = texts
         self.block_of = np.arange(len(texts)) // BLOCK
-        if apart is not None:
-            self.block_of[apart] = -1
-        self.found: dict[int, np.ndarray] = {}
-        self.filled: set[int] = set()
+        if own_block is not None:
+            self.block_of[own_block] = -1
+        self.encodings: dict[int, np.ndarray] = {}
+        self.loaded_blocks: set[int] = set()
+
+    def rows(self, texts: Ints, encode: Encode, notify: Callable[[str], None]) -> list[np.ndarray]:
+        """Return the encoding of each of the texts."""
+        self.fill(texts, encode, notify)
+        return [self.encodings[text] for text in texts.tolist()]
 
     def cached(self, texts: list[str], encode: Encode, wait: bool = True) -> Any:
-        """`encode` returns an array for each text."""
+        """Return `encode(texts)`, from the cache folder if it is there."""
         path = storage.cache_dir() / "encoded" / storage.digest([*self.identity, texts])
         return remembered(path, lambda: encode(texts), wait)
 
     def fill(self, texts: Ints, encode: Encode, notify: Callable[[str], None]) -> None:
-        missing = sorted(set(np.unique(self.block_of[texts]).tolist()) - self.filled)
+        """Load or encode every block that holds one of the texts, and tell `notify` how a long encoding is going."""
+        missing = sorted(set(np.unique(self.block_of[texts]).tolist()) - self.loaded_blocks)
         if not missing:
             return
-        total, done, shown = np.isin(self.block_of, missing).sum(), 0, -np.inf
+        total = int(np.isin(self.block_of, missing).sum())
+        known_before = len(self.encodings)
+        last_notified = -math.inf
 
-        def announcing(some: list[str]) -> Any:
-            nonlocal shown
-            if len(missing) >= LEAST_ANNOUNCED and time.monotonic() - shown >= PROGRESS_SECONDS:
+        def encode_and_notify(block_texts: list[str]) -> Any:
+            nonlocal last_notified
+            if len(missing) >= LEAST_ANNOUNCED and time.monotonic() - last_notified >= PROGRESS_SECONDS:
+                done = len(self.encodings) - known_before
                 notify(f"Encoding {total:,} texts with {self.name}, once: {done / total:.0%} done.")
-                shown = time.monotonic()
-            return encode(some)
+                last_notified = time.monotonic()
+            return encode(block_texts)
 
-        for wait in (False, True):  # first whatever no other worker has in hand
-            for block in (block for block in missing if block not in self.filled):
-                members = np.flatnonzero(self.block_of == block).tolist()
-                with suppress(Timeout):
-                    self.found |= zip(members, self.cached([self.texts[text] for text in members], announcing, wait))
-                    self.filled.add(block)
-                    done += len(members)
+        # Workers share the work: each first takes the blocks that no other is encoding.
+        in_other_hands = []
+        for block in missing:
+            try:
+                self._load(block, encode_and_notify, wait=False)
+            except Timeout:
+                in_other_hands.append(block)
+        for block in in_other_hands:
+            self._load(block, encode_and_notify, wait=True)
 
-    def rows(self, texts: Ints, encode: Encode, notify: Callable[[str], None]) -> list[np.ndarray]:
-        self.fill(texts, encode, notify)
-        return [self.found[text] for text in texts.tolist()]
+    def _load(self, block: int, encode: Encode, wait: bool) -> None:
+        """Bring one block's encodings into memory."""
+        members = np.flatnonzero(self.block_of == block).tolist()
+        self.encodings.update(zip(members, self.cached([self.texts[text] for text in members], encode, wait)))
+        self.loaded_blocks.add(block)

@@ -69,7 +69,7 @@ class CrossEncoder(PairModel):
         self.frozen_layers = self.shape.num_hidden_layers - model.train_layers
         for name, parameter in body.named_parameters():
             parameter.requires_grad_(name.startswith("pooler."))
-        top = body.get_submodule(halves.stack(body))[self.frozen_layers :]
+        top = body.get_submodule(halves.layers_name(body))[self.frozen_layers :]
         if model.lora_rank:
             lora.add_updates(top, model.lora_rank)
         else:

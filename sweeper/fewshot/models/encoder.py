@@ -1,6 +1,7 @@
-"""A sentence encoder whose top layers train. What the layers below make of each text is computed once."""
+"""A sentence encoder whose top layers train. What the layers below them make of each text is computed once."""
 
 import functools
+import math
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,174 +17,220 @@ from sweeper.fewshot.config import Config
 from sweeper.fewshot.data import hub, sentence_modules
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts, Tokens
-from sweeper.fewshot.models import halves, pretrained
+from sweeper.fewshot.episodes import kind_of
+from sweeper.fewshot.models import halves, lora, pooling, pretrained
 from sweeper.fewshot.models.base import Adaptable, Scored, Weights
 from sweeper.fewshot.models.blocks import Blocks
 
 BATCH = 32
-MOST_KEPT = 4e9  # bytes of token vectors; with more, the frozen layers run again for every batch
-MOST_IN_GRAPH = 512  # texts; with more, a backward pass recomputes each batch instead of holding it
+MOST_CACHED_BYTES = 4e9
+"""If the token vectors of all texts would take more, the frozen layers run again for every batch."""
+MOST_TEXTS_IN_GRAPH = 512
+"""With more texts, the backward pass recomputes each batch's activations instead of keeping them."""
+CACHE_VERSION = 1
+"""Raise this when the same frozen layers come to give a text other vectors."""
 
-_blocks = functools.lru_cache(maxsize=2)(
-    lambda name, identity, texts: Blocks(name, list(identity), texts.texts, texts.background)
-)
-_sentences = functools.lru_cache(maxsize=2)(lambda folder, texts, most: pretrained.sentences(folder, texts.texts, most))
+
+@functools.lru_cache(maxsize=2)
+def _blocks(name: str, identity: tuple[Any, ...], texts: Texts) -> Blocks:
+    """Return the frozen layers' outputs that all trials of this process share."""
+    # An export keeps the background but no other training texts, so the background needs a block to itself.
+    return Blocks(name, list(identity), texts.texts, own_block=texts.background)
 
 
-def pool(hidden: Tensor, mask: Tensor, modes: str) -> Tensor:
-    """`[B, L, width]` to `[B, width]` for each of the modes, side by side. `mask` is 1 on the tokens that count."""
-    parts = []
-    rank, count = mask.cumsum(1) * mask, mask.sum(1, keepdim=True)
-    for mode in modes.split("+"):
-        if mode == "max":
-            parts.append(hidden.masked_fill(mask[..., None] == 0, -torch.inf).amax(1))
-            continue
-        shares = {
-            "sum": mask,
-            "mean": mask / count,
-            "sqrt": mask / count.sqrt(),
-            "weighted": rank / rank.sum(1, keepdim=True),
-            "cls": rank == 1,
-            "last": rank == count,
-        }[mode]
-        parts.append((hidden * shares[..., None]).sum(1))
-    return torch.cat(parts, -1)
+@functools.lru_cache(maxsize=2)
+def _tokenized(folder: Path, texts: Texts, max_tokens: int) -> Tokens:
+    """Return the texts' tokens, which all trials of this process share."""
+    return pretrained.sentences(folder, texts.texts, max_tokens)
+
+
+def _batches_by_length(lengths: Ints) -> list[Ints]:
+    """Return positions in `lengths`, grouped into batches of similar length that need little padding."""
+    return np.array_split(np.argsort(lengths, kind="stable"), math.ceil(len(lengths) / BATCH))
+
+
+def _dense_layers(layers: list[sentence_modules.Dense], folder: Path) -> nn.Sequential:
+    """Return the pretrained layers that a sentence encoder applies after its pooling."""
+    modules = nn.Sequential()
+    for layer in layers:
+        linear = nn.Linear(layer.inputs, layer.outputs, layer.bias)
+        saved = load_file(folder / layer.path / "model.safetensors")
+        linear.load_state_dict({name.removeprefix("linear."): value for name, value in saved.items()})
+        modules.extend([linear, getattr(nn, layer.activation)()])
+    return modules
 
 
 class Encoder(Adaptable):
-    """Features are its pooled vectors over √temperature; one that it does not normalise, also over √width."""
+    """Gives each text one vector of features, on which every task puts a head of its own.
+
+    The features are the pooled token vectors, scaled to a length of about 1 / √`model.temperature`.
+    """
 
     head_gain = 10.0
 
     def __init__(self, config: Config, texts: Texts) -> None:
         super().__init__(config, texts)
-        model, self.texts = config.model, texts
+        model = config.model
+        self.texts = texts
         self.shape = hub.describe(str(model.encoder), model.revision)
         self.folder = pretrained.folder_of(model)
-        self.tokens: Tokens = _sentences(self.folder, texts, model.max_tokens)
-        self.modules_after = sentence_modules.read(str(model.encoder), model.revision)
+        self.tokens = _tokenized(self.folder, texts, model.max_tokens)
+        self.sentence_modules = sentence_modules.read(str(model.encoder), model.revision)
+
         network = pretrained.borrowed(model).requires_grad_(False)
-        self.count = sum(p.numel() for name, p in network.named_parameters() if "pooler" not in name)
-        self.cut = network.config.num_hidden_layers - model.train_layers
-        self.width = self.shape.width * len(model.pooling.split("+"))
-        self.dense = nn.Sequential()
-        for dense in self.modules_after.dense:
-            linear = nn.Linear(dense.inputs, dense.outputs, dense.bias)
-            self.dense.extend([linear, getattr(nn, dense.activation)()])
-            saved = load_file(self.folder / dense.path / "model.safetensors")
-            linear.load_state_dict({name.removeprefix("linear."): value for name, value in saved.items()})
-            self.width = dense.outputs
-        self.dense.requires_grad_(model.train_layers > 0)
-        self.upper = halves.Upper(network, self.cut) if model.train_layers else None
+        self.network_size: int = sum(p.numel() for name, p in network.named_parameters() if "pooler" not in name)
+        train_layers = model.train_layers or 0
+        self.cut = network.config.num_hidden_layers - train_layers
+        """The index of the lowest layer that trains."""
+        self.dense = _dense_layers(self.sentence_modules.dense, self.folder).requires_grad_(train_layers > 0)
+        self.upper = halves.Upper(network, self.cut) if train_layers else None
         if self.upper:
-            pretrained.own(self.upper.layers().requires_grad_(), model.dropout)
-        if config.episode.kind == "nway" and config.train.epochs:
+            top_layers = self.upper.layers().requires_grad_()
+            if model.lora_rank:
+                lora.add_updates(top_layers, model.lora_rank)
+            pretrained.own(top_layers, model.dropout)
+
+        if self.sentence_modules.dense:
+            self.width = self.sentence_modules.dense[-1].outputs
+        else:
+            self.width = self.shape.width * len(model.pooling.split("+"))
+        if config.train.epochs and not kind_of(config.episode).has_reference:
+            # Training without an inner loop needs a head with a row for each training class.
             self.class_rows = nn.Parameter(torch.zeros(texts.classes, self.width))
-        self.known: dict[int, Tensor] = {}
+        self._known_features: dict[int, Tensor] = {}
 
     def size(self) -> int:
-        return self.count + sum(p.numel() for p in self.dense.parameters())
+        """Return the number of parameters, frozen ones included."""
+        return self.network_size + sum(parameter.numel() for parameter in self.dense.parameters())
 
     def train(self, mode: bool = True) -> Self:
-        self.known = {}  # the weights may have moved since the last scoring
+        """Set the mode, and forget the known features, since the weights may have moved."""
+        self._known_features = {}
         return super().train(mode)
 
     def load(self, snapshot: dict[str, Any]) -> None:
-        """The rows of the training classes are of no use on other texts."""
-        fitting = hasattr(self, "class_rows") and self.texts.classes
-        super().load({"weights": {k: v for k, v in snapshot["weights"].items() if fitting or k != "class_rows"}})
+        """Restore a snapshot. The training classes' rows of the head are skipped where those classes are absent."""
+        weights = dict(snapshot["weights"])
+        if not (hasattr(self, "class_rows") and self.texts.classes):
+            weights.pop("class_rows", None)
+        super().load({"weights": weights})
+
+    def export(self, folder: Path) -> dict[str, Any]:
+        """Copy the pretrained encoder, and return the setting that points to the copy."""
+        return pretrained.export(self.config.model, folder, self.sentence_modules.folders)
 
     def read(self, reference: Ints, *sets: Ints) -> tuple[Ints, list[Ints]]:
-        return reference[:0], list(sets)
+        """Return no rows of a word table, and the sets of texts as they are: `score` takes their indices."""
+        return np.empty(0, np.int64), list(sets)
 
     def weights(self, rows: Ints, copies: int = 1) -> Weights:
-        return {name: p for name, p in self.changing().items() if name != "class_rows"}
+        """Return the weights of the layers that train."""
+        return {name: weight for name, weight in self.changing().items() if name != "class_rows"}
 
     def expect(self, texts: Ints) -> None:
-        if blocks := self._kept:
-            blocks.fill(texts, self._encode, self.notify)
+        """Run the frozen layers on these texts all at once, if their outputs are cached."""
+        if cache := self._frozen_cache():
+            cache.fill(texts, self._run_frozen_layers, self.notify)
 
     def score(self, weights: Weights, texts: Ints) -> Scored:
+        """Return the features `[T, N, width]` of the texts, and empty logits."""
         distinct, places = np.unique(texts, return_inverse=True)
-        if self.upper and self.unmoved(weights):  # episodes share most of their texts
-            if len(new := np.array([text for text in distinct.tolist() if text not in self.known])):
-                self.known |= zip(new.tolist(), self._vectors(weights, new))
-            vectors = torch.stack([self.known[text] for text in distinct.tolist()])
+        if self.upper and self.unmoved(weights):
+            vectors = self._remembered_features(weights, distinct)
         else:
-            vectors = self._vectors(weights, distinct)
+            vectors = self._features(weights, distinct)
         features = vectors[self.send(places.reshape(texts.shape))]
         return Scored(features[..., :0], features)
 
-    def _vectors(self, weights: Weights, texts: Ints) -> Tensor:
+    def _remembered_features(self, weights: Weights, texts: Ints) -> Tensor:
+        """Return `_features`, computing each text's once. The episodes of a split share most of their texts."""
+        new = [text for text in texts.tolist() if text not in self._known_features]
+        if new:
+            self._known_features.update(zip(new, self._features(weights, np.array(new))))
+        return torch.stack([self._known_features[text] for text in texts.tolist()])
+
+    def _features(self, weights: Weights, texts: Ints) -> Tensor:
+        """Return the features `[len(texts), width]` under the given weights."""
         if self.upper is None:
-            return self._finish(self.send(np.stack(self._frozen(texts))).to(self.anchor.dtype))
-        order = np.argsort(self.tokens.lengths(texts), kind="stable")
-        found = []
-        for batch in np.array_split(texts[order], -(-len(texts) // BATCH)):
-            run = functools.partial(functional_call, self, weights, (batch,))
-            recomputed = torch.is_grad_enabled() and len(texts) > MOST_IN_GRAPH
-            found.append(checkpoint(run, use_reentrant=False) if recomputed else run())
-        return torch.cat(found)[self.send(np.argsort(order))]
+            return self._finish(self.send(np.stack(self._frozen_outputs(texts))).to(self.anchor.dtype))
+        recompute = torch.is_grad_enabled() and len(texts) > MOST_TEXTS_IN_GRAPH
+        batches = _batches_by_length(self.tokens.lengths(texts))
+        features = []
+        for batch in batches:
+            if recompute:
+                # `checkpoint` saves the random state only of those devices that hold a tensor among its arguments.
+                # Were the weights not passed as one, dropout on a GPU would differ in the recomputation.
+                features.append(checkpoint(self._forward_with, weights, texts[batch], use_reentrant=False))
+            else:
+                features.append(self._forward_with(weights, texts[batch]))
+        original_order = np.argsort(np.concatenate(batches))
+        return torch.cat(features)[self.send(original_order)]
+
+    def _forward_with(self, weights: Weights, texts: Ints) -> Tensor:
+        """Run `forward` with the given weights in place of the model's own."""
+        features: Tensor = functional_call(self, weights, (texts,))
+        return features
 
     def forward(self, texts: Ints) -> Tensor:
+        """Return the features of one batch of texts, by running the layers that train on the frozen layers' output."""
         assert self.upper is not None
         ids, mask = self.tokens.padded(texts)
-        rows = np.concatenate(self._frozen(texts))
-        entering = np.zeros((*ids.shape, rows.shape[1]), rows.dtype)
-        entering[mask] = rows
-        hidden = self.upper(self.send(ids), self.send(mask * 1), self.send(entering).to(self.anchor.dtype))
+        token_vectors = np.concatenate(self._frozen_outputs(texts))
+        padded = np.zeros((*ids.shape, token_vectors.shape[1]), token_vectors.dtype)
+        padded[mask] = token_vectors
+        hidden = self.upper(self.send(ids), self.send(mask).long(), self.send(padded).to(self.anchor.dtype))
         return self._finish(self._pool(hidden, ids, mask))
 
     def _pool(self, hidden: Tensor, ids: Ints, mask: np.ndarray) -> Tensor:
-        """A text with a `[MASK]` is read there."""
-        modes, blanks = self.config.model.pooling, (ids == pretrained.tokenizer(self.folder).mask_token_id) & mask
-        counted = np.where(blanks.any(1, keepdims=True), blanks, mask)
-        return pool(hidden, self.send(counted).to(hidden.dtype), modes)
+        """Reduce token vectors `[B, L, width]` to a vector for each text."""
+        counted = pooling.tokens_to_pool(ids, mask, pretrained.tokenizer(self.folder).mask_token_id)
+        return pooling.pool(hidden, self.send(counted).to(hidden.dtype), self.config.model.pooling)
 
     def _finish(self, pooled: Tensor) -> Tensor:
+        """Turn pooled vectors into features: apply any dense layers, then scale them."""
         vectors = self.dense(pooled).to(self.anchor.dtype)
-        unit = F.normalize(vectors, dim=-1) if self.config.model.normalize else vectors * self.width**-0.5
-        scaled: Tensor = unit * self.config.model.temperature**-0.5
-        return scaled
+        about_unit = F.normalize(vectors, dim=-1) if self.config.model.normalize else vectors * self.width**-0.5
+        features: Tensor = about_unit * self.config.model.temperature**-0.5
+        return features
 
-    @property
-    def _kept(self) -> Blocks | None:
-        if self.upper and 4 * self.shape.width * len(self.tokens.ids) > MOST_KEPT:
+    def _frozen_outputs(self, texts: Ints) -> list[np.ndarray]:
+        """Return what `_run_frozen_layers` gives for each text, from the cache if there is one."""
+        if cache := self._frozen_cache():
+            return cache.rows(texts, self._run_frozen_layers, self.notify)
+        return self._run_frozen_layers([self.texts.texts[text] for text in texts])
+
+    def _frozen_cache(self) -> Blocks | None:
+        """Return the cache of the frozen layers' outputs, or None if they would take too much memory."""
+        token_vector_bytes = 4 * self.shape.width * len(self.tokens.ids)
+        if self.upper and token_vector_bytes > MOST_CACHED_BYTES:
             return None
-        blocks: Blocks = _blocks(self.shape.name, (*self._identity, self.device.type), self.texts)
-        return blocks
+        return _blocks(self.shape.name, (*self._frozen_identity, self.device.type), self.texts)
 
     @functools.cached_property
-    def _identity(self) -> tuple[Any, ...]:
+    def _frozen_identity(self) -> tuple[Any, ...]:
+        """All that the frozen layers' output depends on, besides the text and the device."""
         model = self.config.model
-        read = "tokens" if self.upper else model.pooling
-        return 1, hub.identity(self.folder, model.revision), model.max_tokens, self.cut, model.heads, read
-
-    def _frozen(self, texts: Ints) -> list[np.ndarray]:
-        if blocks := self._kept:
-            return blocks.rows(texts, self._encode, self.notify)
-        return self._encode([self.texts.texts[text] for text in texts])
+        output = "tokens" if self.upper else model.pooling
+        return CACHE_VERSION, hub.identity(self.folder, model.revision), model.max_tokens, self.cut, model.heads, output
 
     @functools.cached_property
-    def _whole(self) -> list[Any]:
-        """In a list, so that it is no part of this module: it stays in fp32 and without dropout."""
-        return [pretrained.borrowed(self.config.model).to(self.device)]
+    def _frozen_network(self) -> Any:
+        """The whole pretrained network. A cached property is no submodule, so it stays in fp32 and without dropout."""
+        return pretrained.borrowed(self.config.model).to(self.device)
 
-    def _encode(self, texts: list[str]) -> list[np.ndarray]:
-        """For each text, the vectors of its tokens at the cut; its pooled vector where nothing trains."""
+    def _run_frozen_layers(self, texts: list[str]) -> list[np.ndarray]:
+        """Return for each text the vectors of its tokens at the cut, or its pooled vector if no layer trains."""
         tokens = pretrained.sentences(self.folder, texts, self.config.model.max_tokens)
-        order = np.argsort(np.diff(tokens.starts), kind="stable")
-        found: dict[int, np.ndarray] = {}
+        outputs: dict[int, np.ndarray] = {}
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            for batch in np.array_split(order, -(-len(texts) // BATCH)):
+            for batch in _batches_by_length(np.diff(tokens.starts)):
                 ids, mask = tokens.padded(batch)
-                inputs = self.send(ids), self.send(mask * 1)
+                inputs = self.send(ids), self.send(mask).long()
                 if self.upper:
-                    hidden = halves.below(self._whole[0], self.cut, *inputs).cpu().numpy()
-                    found |= {text: rows[present] for text, rows, present in zip(batch.tolist(), hidden, mask)}
+                    hidden = halves.run_below(self._frozen_network, self.cut, *inputs).cpu().numpy()
+                    for text, vectors, is_token in zip(batch.tolist(), hidden, mask):
+                        outputs[text] = vectors[is_token]
                 else:
-                    found |= zip(batch.tolist(), self._pool(self._whole[0](*inputs)[0], ids, mask).cpu().numpy())
-        return [found[text] for text in range(len(texts))]
-
-    def export(self, folder: Path) -> dict[str, Any]:
-        return pretrained.export(self.config.model, folder, self.modules_after.folders)
+                    pooled = self._pool(self._frozen_network(*inputs)[0], ids, mask)
+                    outputs.update(zip(batch.tolist(), pooled.cpu().numpy()))
+        return [outputs[text] for text in range(len(texts))]

@@ -3,11 +3,14 @@
 import torch
 from torch import Tensor
 
-from sweeper.fewshot.models.word_model import Pooled
+from sweeper.fewshot.models.gated import Pooled
 
 
 class OneWayPrototypes(Pooled):
-    """The negative prototype is the origin; logits are minus the squared distances to it and to the reference."""
+    """Takes the reference as the prototype of its class, and the origin as the prototype of all others."""
 
     def compare(self, reference: Tensor, candidate: Tensor) -> Tensor:
-        return -torch.stack([candidate.square().sum(-1), (candidate - reference).square().sum(-1)], -1)
+        """Return minus the candidate's squared distances to the two prototypes."""
+        to_origin = candidate.square().sum(-1)
+        to_reference = (candidate - reference).square().sum(-1)
+        return -torch.stack([to_origin, to_reference], -1)

@@ -4,15 +4,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sweeper.fewshot.models.word_model import Pooled
+from sweeper.fewshot.models.gated import Pooled
 
 
 class Siamese(Pooled):
-    """`relu(cosine)` to the reference, trained by squared error. The first logit is the threshold, 0.5."""
+    """Scores a candidate by `relu(cosine)` to the reference, and is trained by squared error."""
 
     def compare(self, reference: Tensor, candidate: Tensor) -> Tensor:
+        """Return the threshold 0.5 as the logit of another class, and the similarity as that of the same class."""
         similarity = F.relu(F.cosine_similarity(reference, candidate, dim=-1))
         return torch.stack([torch.full_like(similarity, 0.5), similarity], -1)
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return (logits[..., 1].to(self.anchor.dtype) - labels).square()
+        """Return the squared difference between each candidate's similarity and its label, 0 or 1."""
+        similarity = logits[..., 1].to(self.anchor.dtype)
+        return (similarity - labels).square()
