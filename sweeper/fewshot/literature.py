@@ -36,26 +36,47 @@ MATCHING = {
     "minkowski3": {(5, 1): 29.1, (5, 2): 32.0, (5, 3): 35.5},
 }
 PRETRAINED_LAYERS = {"distilbert": 6, "bert": 12, "bert_prompt": 12}
-# What picks a row or column of the tables. Everything else must be the paper preset's.
+# These keys pick a row or a column of the tables. Every other key must have the paper preset's value.
 CHOICES = ("model", "learner", "data", "data.reference", "model.metric", "episode.ways", "episode.shots")
-# The published ACD training pool is not always to be had; a note names the setting beside the figure.
+# These keys may differ. The published ACD training pool cannot always be had, and a note then says so.
 FREE = ("model.revision", "data.train_pool")
 
 
 def published(params: Mapping[str, Any]) -> dict[str, float]:
-    model, data = params["model"], params["data"]
-    if model == "matching_published" and data == "wikitext2":
-        accuracy = MATCHING.get(params["model.metric"], {}).get((params["episode.ways"], params["episode.shots"]))
-        scores = {"test/acc": accuracy} if accuracy else {}
-    elif (model, params.get("learner")) in ONE_CLASS and data in ("acd", "huffpost"):
-        column = 4 if data == "huffpost" else 0 if params["data.reference"] == "single" else 2
-        scores = dict(zip(("test/acc", "test/f1"), ONE_CLASS[model, params["learner"]][column:]))
+    """Return the paper's scores for a cell's settings, as fractions. A cell that departs from its protocol has none."""
+    percentages = _matching_scores(params) or _one_class_scores(params)
+    if not percentages or not _follows_protocol(params):
+        return {}
+    return {name: round(value / 100, 4) for name, value in percentages.items()}
+
+
+def _matching_scores(params: Mapping[str, Any]) -> dict[str, float]:
+    """Return the entry of Uçar et al.'s table for these settings, if it has one."""
+    if params["model"] != "matching_published" or params["data"] != "wikitext2":
+        return {}
+    accuracy = MATCHING.get(params["model.metric"], {}).get((params["episode.ways"], params["episode.shots"]))
+    return {"test/acc": accuracy} if accuracy else {}
+
+
+def _one_class_scores(params: Mapping[str, Any]) -> dict[str, float]:
+    """Return the entries of Hu et al.'s table for these settings, if it has them."""
+    row = ONE_CLASS.get((params["model"], params.get("learner", "")))
+    if row is None or params["data"] not in ("acd", "huffpost"):
+        return {}
+    if params["data"] == "huffpost":
+        accuracy, f1 = row[4:]
+    elif params["data.reference"] == "multi":
+        accuracy, f1 = row[2:4]
     else:
-        return {}
-    protocol = complete({key: params[key] for key in CHOICES if key in params}, Context(preset="paper")).flat()
-    protocol |= {"model.layers": PRETRAINED_LAYERS.get(model), "model.heads": 12}
-    if params.get("learner") == "finetune":  # the released code adapts one copy on a whole batch's support
+        accuracy, f1 = row[:2]
+    return {"test/acc": accuracy, "test/f1": f1}
+
+
+def _follows_protocol(params: Mapping[str, Any]) -> bool:
+    """Return whether every setting is as the paper has it for this row and column of its table."""
+    choices = {key: params[key] for key in CHOICES if key in params}
+    protocol = complete(choices, Context(preset="paper")).flat()
+    protocol |= {"model.layers": PRETRAINED_LAYERS.get(params["model"]), "model.heads": 12}
+    if params.get("learner") == "finetune":  # the authors' code adapts one copy on a whole batch's support
         protocol["eval.adapt"] = "batch"
-    if any(protocol.get(key) != value for key, value in params.items() if key not in FREE):
-        return {}
-    return {name: round(value / 100, 4) for name, value in scores.items()}
+    return all(protocol.get(key) == value for key, value in params.items() if key not in FREE)

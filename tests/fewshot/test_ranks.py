@@ -1,4 +1,4 @@
-"""A trial over several cards, with gloo processes on the CPU in their place."""
+"""A trial on several GPUs, with gloo processes on the CPU in their place, and the settings for GPUs."""
 
 import multiprocessing
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sweeper.fewshot import ranks, stages
+from sweeper.fewshot import adaptation, ranks, stages
 from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.episodes import draw
 from sweeper.fewshot.trainer import Trainer
@@ -15,24 +15,31 @@ from tests.fewshot.conftest import configured, mean, tiny_params
 
 
 def weights_and_gradients(trainer):
-    trained = [p for p in trainer.model.parameters() if p.requires_grad]
-    return torch.cat([part.detach().to_dense().flatten() for p in trained for part in (p, p.grad)])
+    """Return all trainable weights and their gradients as one vector."""
+    parts = []
+    for parameter in trainer.model.parameters():
+        if parameter.requires_grad:
+            parts += [parameter.detach().flatten(), parameter.grad.to_dense().flatten()]
+    return torch.cat(parts)
 
 
 @pytest.mark.parametrize(
-    ("model", "settings", "cards"),
+    ("model", "settings", "gpus"),
     [("bica", {"model__dropout": 0, "model__train_words": True, "train__inner_steps": 2}, 3), ("matching", {}, 2)],
 )
-def test_steps_equal_the_single_processs_in_float64(tiny, model, settings, cards):
+def test_steps_equal_those_of_a_single_process_in_float64(tiny, model, settings, gpus):
     config, corpus = configured(tiny_params(tiny, model, **settings))
-    alone, team = (Trainer(config, Texts.of(corpus), 0) for _ in range(2))
-    for trainer in (alone, team):
-        trainer.model.double()
+    texts = Texts.of(corpus)
+    alone = Trainer(config, texts, 0)
+    leader = Trainer(config, texts, 0)
+    alone.model.double()
+    leader.model.double()
     episodes = draw(corpus, config.episode, "train", 11, 0)
-    with ranks.stepping(team, Texts.of(corpus), 0, ["cpu"] * cards) as step:
-        for batch in episodes.batches(5):  # unequal parts, and at last ranks without a task
+    with ranks.stepping(leader, texts, 0, ["cpu"] * gpus) as step:
+        for batch in episodes.batches(5):  # the shards are unequal, and the last batch leaves ranks without a task
             assert float(step(batch)) == pytest.approx(float(alone.step(batch)), rel=1e-10)
-            torch.testing.assert_close(weights_and_gradients(team), weights_and_gradients(alone), rtol=1e-7, atol=1e-9)
+            expected = weights_and_gradients(alone)
+            torch.testing.assert_close(weights_and_gradients(leader), expected, rtol=1e-7, atol=1e-9)
     assert not multiprocessing.active_children()
 
 
@@ -52,6 +59,7 @@ class Failing(Maml):
 """
 
 
+@pytest.mark.usefixtures("trials_in_this_process")
 def test_a_rank_that_dies_or_raises_ends_its_trial_alone(train, monkeypatch):
     write("failing.py", FAILING)
     words = ("learner=failing.py:Failing", "model.dropout=0")
@@ -67,23 +75,26 @@ def test_a_rank_that_dies_or_raises_ends_its_trial_alone(train, monkeypatch):
 
 @pytest.mark.parametrize("model", ["sn", "bica", "distilbert", "bert_prompt", "encoder", "matching"])
 def test_bf16_keeps_the_weights_the_inner_update_and_the_loss_in_fp32(build, monkeypatch, model):
-    from sweeper.fewshot import adaptation
-
-    seen, step = set(), adaptation.sgd_step
+    inner_dtypes = set()
+    sgd_step = adaptation.sgd_step
 
     def watched(weights, names, loss, *more, **options):
-        stepped = step(weights, names, loss, *more, **options)
-        seen.update({loss(weights).dtype, *(w.dtype for w in stepped.values())})
+        stepped = sgd_step(weights, names, loss, *more, **options)
+        inner_dtypes.update({loss(weights).dtype, *(w.dtype for w in stepped.values())})
         return stepped
 
     monkeypatch.setattr(adaptation, "sgd_step", watched)
-    trainer, episodes = build(model, precision="bf16", **({} if model == "matching" else {"learner": "maml"}))
-    assert {trainer.step(episodes).dtype, weights_and_gradients(trainer).dtype, *seen} == {torch.float32}
-    assert bool(seen) == (model != "matching")
+    has_inner_loop = model != "matching"
+    settings = {"learner": "maml"} if has_inner_loop else {}
+    trainer, episodes = build(model, precision="bf16", **settings)
+    assert {trainer.step(episodes).dtype, weights_and_gradients(trainer).dtype, *inner_dtypes} == {torch.float32}
+    assert bool(inner_dtypes) == has_inner_loop
 
 
 def test_the_deterministic_mode_is_keyed_and_ends_with_its_trial(train, build):
-    assert [train("bica", *more).counts for more in ([], ["deterministic=true"], [])] == [(1, 0), (1, 0), (0, 1)]
+    assert train("bica").counts == (1, 0)
+    assert train("bica", "deterministic=true").counts == (1, 0)
+    assert train("bica").counts == (0, 1)
     trainer, _ = build("bica", deterministic=True)
     assert torch.are_deterministic_algorithms_enabled()
     Trainer(replace(trainer.config, deterministic=None), Texts(["a"]), 0)
