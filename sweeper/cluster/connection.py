@@ -165,7 +165,3 @@ def _cannot_join(address: str, error: Exception) -> Refusal:
         f"Cannot join the Ray cluster at {address} ({cause(error)}). Launch on one of its nodes, with its "
         "host:port and token, or use `sweeper submit`."
     )
-
-
-def restore_home() -> None:
-    """Do nothing: a local Ray's runtime environment gives its workers the real home folder."""

@@ -16,6 +16,8 @@ from sweeper.execution.process import versions
 from sweeper.execution.resources import Node
 from sweeper.store.remote import Remote
 from sweeper.tracking import backend
+from sweeper.tracking.client import check_connection
+from sweeper.tracking.process import MlflowError
 
 GPU_FRACTION = 0.125  # small, so that the checks find room beside a running sweep
 NO_ANSWER_REMEDY = "It may be busy, unable to start, or lack sweeper's dependencies. See `ray status`, or raise --wait."
@@ -84,14 +86,12 @@ def _check_workspace(out: str) -> Iterator[Finding]:
 def _mlflow(out: str) -> Finding:
     """Check that MLflow's database or server answers, without creating a database."""
     workspace = storage.local_workspace(out).resolve()
-    uri = backend.prepare(workspace)
+    uri = backend.tracking_uri(workspace)
     if uri == backend.local_uri(workspace) and not (workspace / "mlflow.db").exists():
         return Finding("mlflow", "ok", f"runs will go to {workspace / 'mlflow.db'}")
     try:
-        client = backend.connect(workspace, uri)
-        client.get_experiment_by_name(backend.experiment_name("sweeper-doctor", uri))
-        backend.release(client)
-    except Exception as error:  # MLflow passes on whatever its database or server raised
+        check_connection(workspace)
+    except MlflowError as error:
         remedy = (
             "Check MLFLOW_TRACKING_URI, and MLFLOW_TRACKING_USERNAME and _PASSWORD, or _TOKEN. Sweeps run without "
             "MLflow, and a later launch fills it in."
