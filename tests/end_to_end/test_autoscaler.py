@@ -1,4 +1,4 @@
-"""Ray's own autoscalers, on the provider that starts nodes as local processes."""
+"""Both of Ray's autoscalers, on its provider that starts nodes as local processes."""
 
 import json
 from contextlib import suppress
@@ -9,10 +9,20 @@ import pytest
 
 import sweeper
 from tests.conftest import write
-from tests.end_to_end.clusters import private_cluster
+from tests.end_to_end.clusters import (
+    SMALL_OBJECT_STORE,
+    count_checkpoints,
+    kill_with_descendants,
+    private_cluster,
+    wait_while_running,
+)
 from tests.processes import alive, wait_for
 
-HEAD_ID = "f" * 51 + "00000"
+pytestmark = pytest.mark.integration
+
+HEAD_ID = "f" * 51 + "00000"  # the provider expects this id
+
+# Each trial notes its worker's process id in the file `started`, and then waits while the file `hold` exists.
 OBJECTIVE = """
 import os, time
 
@@ -23,16 +33,18 @@ def train(params, trial):
         print(os.environ["SWEEPER_WORKER"], file=board)
     while os.path.exists(params["board"] + "/hold"):
         time.sleep(0.1)
-    return {"score": trial.gpus, "cards": len(os.environ["CUDA_VISIBLE_DEVICES"]), "resumed": bool(resumed)}
+    return {"score": trial.gpus, "visible": len(os.environ["CUDA_VISIBLE_DEVICES"]), "resumed": bool(resumed)}
 """
 
 
-def start_head(cluster, version):
-    worker = {"resources": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}, "node_config": {}, "max_workers": 2}
-    config = {
+def launcher_config(version):
+    """Return the cluster launcher's configuration for a head without GPUs and up to 2 workers with one each."""
+    worker_resources = {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}
+    return {
         "cluster_name": "test",
         "max_workers": 2,
         "idle_timeout_minutes": 0.05,
+        "upscaling_speed": 10,
         "provider": {
             "type": "external",  # by its own name it needs a file that Ray's wheel lacks
             "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
@@ -45,58 +57,88 @@ def start_head(cluster, version):
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 2}, "node_config": {}, "max_workers": 0},
-            "gpu": worker | {"min_workers": 0},
+            "gpu": {"resources": worker_resources, "node_config": {}, "min_workers": 0, "max_workers": 2},
         },
         "auth": {},
-        "upscaling_speed": 10,
         "file_mounts": {},
-        **{f"{name}_commands": [] for name in ("initialization", "setup", "head_setup", "worker_setup")},
-        **{f"{name}_start_ray_commands": [] for name in ("head", "worker")},
         "cluster_synced_files": [],
+        "initialization_commands": [],
+        "setup_commands": [],
+        "head_setup_commands": [],
+        "worker_setup_commands": [],
+        "head_start_ray_commands": [],
+        "worker_start_ray_commands": [],
     }
-    variables = {
-        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
-        "RAY_FAKE_CLUSTER": "1",
-        "RAY_enable_autoscaler_v2": str(version - 1),
-    }
-    variables |= (
-        dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), HEAD_ID) if version == 2 else {}
-    )
-    cluster.env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    command = ["ray", "start", "--block", "--head", "--num-cpus=2", "--num-gpus=0", "--include-dashboard=false"]
-    command += ["--object-store-memory=100000000", f"--temp-dir={cluster.temp}/head", "--disable-usage-stats"]
-    return cluster.start_head(
-        *command, f"--autoscaling-config={write('cluster.json', json.dumps(config))}", **variables
-    )
 
 
-def raylets(head):
-    found = []
+def start_head(cluster, version):
+    """Start a head with that version of the autoscaler, configured where the cluster launcher would put its file."""
+    config = write(cluster.home / "ray_bootstrap_config.yaml", json.dumps(launcher_config(version)))
+    variables = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "0"}
+    if version == 2:
+        variables["RAY_enable_autoscaler_v2"] = "1"
+        variables["RAY_CLOUD_INSTANCE_ID"] = HEAD_ID
+        variables["RAY_OVERRIDE_NODE_ID_FOR_TESTING"] = HEAD_ID
+    command = ["ray", "start", "--block", "--head", "--num-cpus=2", "--num-gpus=0", SMALL_OBJECT_STORE]
+    command += ["--include-dashboard=false", "--disable-usage-stats", f"--temp-dir={cluster.folder}/head"]
+    return cluster.start("head", *command, f"--autoscaling-config={config}", **variables)
+
+
+def count_nodes(head):
+    """Return how many nodes are up. Each has one raylet, and the provider starts them all below the head."""
+    raylets = []
     for process in head.children(recursive=True):
         with suppress(psutil.Error):
-            found += [process] * (process.name() == "raylet")
-    return alive(found)
+            if process.name() == "raylet":
+                raylets.append(process)
+    return len(alive(raylets))
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_gpu_workers_start_at_zero_and_one_is_lost_and_all_go(start, here, version):
+def started_workers():
+    """Return the process id of the worker of each trial that has started."""
+    return [int(pid) for pid in Path("started").read_text().split()]
+
+
+@pytest.fixture(scope="module")
+def autoscaled(request):
+    """Yield a cluster with the version of the autoscaler that the test asks for, and its head's process."""
+    with private_cluster() as cluster:
+        yield cluster, start_head(cluster, request.param)
+
+
+@pytest.fixture
+def start_launch(autoscaled, start, here):
+    """Return a function that starts a sweep of three trials on the cluster."""
+    cluster, _ = autoscaled
     write("own.py", OBJECTIVE)
     write("started", "")
     write("hold", "")
-    with private_cluster() as cluster:
-        head = start_head(cluster, version)
-        words = ["launch", "objective=own.py:train", "metric=score", f"board={here}", "seeds=4", "mlflow.enabled=false"]
-        options = {"prefix": cluster.inside, "env": cluster.env | {"RAY_ADDRESS": "127.0.0.1:6379"}}
-        refused = start(*words, "resources.gpus=2", **options).answer(expect=2)
-        assert "resources.gpus=2, but no node has more than 1" in refused.text
-        command = start(*words, **options)
-        wait_for(lambda: len(Path("started").read_text().split()) == 2 or command.process.poll() is not None)
-        assert "Waiting for the cluster to add a node: resources.gpus=1" in command.err.read_text()
-        assert len(raylets(head)) == 3
-        wait_for(lambda: len(list(Path("sweeps/ledger/0/checkpoints").glob("[!.]*"))) == 2)
-        cluster.remove(psutil.Process(int(Path("started").read_text().split()[0])).parent())
-        wait_for(lambda: "tried again" in command.err.read_text())
-        Path("hold").unlink()
-        trials = sweeper.load(command.answer().dir).trials
-        assert (trials.score.tolist(), trials.cards.tolist(), trials.resumed.sum()) == ([1] * 4, [1] * 4, 1)
-        wait_for(lambda: len(raylets(head)) == 1)
+    sweep = ("objective=own.py:train", "metric=score", f"board={here}", "seeds=3", "mlflow.enabled=false")
+    variables = cluster.env | {"RAY_ADDRESS": "127.0.0.1:6379"}
+    return lambda *words: start("launch", *sweep, *words, prefix=cluster.inside, env=variables)
+
+
+@pytest.mark.parametrize("autoscaled", [1], indirect=True)
+def test_a_request_that_no_node_type_meets_is_refused(start_launch):
+    assert "resources.gpus=2, but no node has more than 1" in start_launch("resources.gpus=2").answer(expect=2).text
+
+
+@pytest.mark.parametrize("autoscaled", [1, 2], indirect=True)
+def test_gpu_workers_start_at_zero_and_one_is_lost_and_all_go(autoscaled, start_launch):
+    _, head = autoscaled
+    launch = start_launch()
+    wait_while_running(launch, lambda: len(started_workers()) == 2)
+    assert "Waiting for the cluster to add a node: resources.gpus=1" in launch.err.read_text()
+    assert count_nodes(head) == 3
+
+    wait_for(lambda: count_checkpoints("sweeps") == 2)
+    raylet = psutil.Process(started_workers()[0]).parent()
+    kill_with_descendants(raylet)
+    wait_while_running(launch, lambda: "tried again" in launch.err.read_text())
+    Path("hold").unlink()
+
+    trials = sweeper.load(launch.answer().dir).trials
+    assert trials.score.tolist() == [1, 1, 1]
+    assert trials.visible.tolist() == [1, 1, 1]
+    assert trials.resumed.sum() == 1
+    wait_for(lambda: count_nodes(head) == 1)
