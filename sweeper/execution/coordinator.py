@@ -89,6 +89,9 @@ class Coordinator:
         """Do the driver's periodic work, and raise if Tune is to stop."""
         if self.failure:
             raise self.failure
+        if self._is_local:
+            # This skips Tune's clean-up, which would wait for a private Ray that the same signal may have ended.
+            self._interrupts.check()
         if self._dispatcher.done or self._interrupts.asked:
             raise EndOfRun
         self._dispatcher.check_deadline()

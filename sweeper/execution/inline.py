@@ -38,7 +38,8 @@ def inline_runner(plan: Plan, request: Share, echoes: bool = True) -> Iterator[I
     except BaseException:
         runner.close()
         raise
-    if settings.reuses_process and not plan.source.users_own:
+    is_built_in = not plan.source.users_own and plan.source.command is None
+    if settings.reuses_process and is_built_in:
         _warm_runners[key] = runner
     else:
         runner.close()

@@ -75,6 +75,7 @@ class TrialProcess:
             self._settings, state = request.new_settings
             apply_settings(self._settings, state, self._code_file)
             threadpool_limits(self._settings.threads)
+            self._objective = None
         source = self._settings.source
         try:
             self._objective = self._objective or source.load()

@@ -183,8 +183,3 @@ def during_import(tracked: bool) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-
-
-def redirected(code: str, tracked: bool, importing: bool = False) -> Any:
-    """Return `during_import(tracked)`."""
-    return during_import(tracked)

@@ -134,3 +134,9 @@ def test_the_built_in_trainer_keeps_its_process_for_the_next_launch(launch, tiny
         launch("model=tfidf", f"data={tiny / 'topics.csv'}", "eval.batches=1", "seeds=1")
         assert psutil.Process(process_ids[-1]).cwd() == str(folder)
     assert process_ids[0] == process_ids[1] != os.getpid()
+
+
+def test_a_second_launch_runs_its_own_command(launch):
+    for score in (1, 2):
+        answer = launch(f"command=echo score={score}", "metric=score", "seeds=1")
+        assert answer.json["cells"][0]["metrics"]["score"]["mean"] == score
