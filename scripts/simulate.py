@@ -1,4 +1,4 @@
-"""Measures the search and the verdicts on simulated sweeps, through the real schedule and statistics.
+"""Measure the search and the verdicts on simulated sweeps, through the real schedule and statistics.
 
     python scripts/simulate.py [CASE ...] [--sweeps N] [--taskset curves.npz] [--json]
 
@@ -12,25 +12,38 @@ import sys
 from pathlib import Path
 
 from simulating import claims, searches, workers
+from simulating.sweeps import Case
+
+
+def all_cases(taskset_path: Path | None) -> dict[str, tuple[Case, int]]:
+    """Return each case by name, with the number of sweeps that it takes by default."""
+    cases = {}
+    for group, default_sweeps in ((searches.cases(taskset_path), 200), (claims.cases(), 1000), (workers.cases(), 1)):
+        for name, case in group.items():
+            cases[name] = (case, default_sweeps)
+    return cases
 
 
 def main() -> int:
+    """Run the cases that the command line names, or all of them, and print their figures."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE")
     parser.add_argument("--sweeps", type=int)
     parser.add_argument("--taskset", type=Path)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    cases = {name: (case, 200) for name, case in searches.cases(arguments.taskset).items()}
-    cases |= {name: (case, 1000) for name, case in claims.CASES.items()}
-    cases |= {name: (case, 1) for name, case in workers.CASES.items()}
-    chosen = [name for name in cases if name.startswith(tuple(arguments.cases) or "")]
+
+    cases = all_cases(arguments.taskset)
+    chosen = list(cases)
+    if arguments.cases:
+        chosen = [name for name in cases if name.startswith(tuple(arguments.cases))]
     if not chosen:
         parser.error(f"choose from: {', '.join(cases)}")
+
     results = {}
     for name in chosen:
-        case, sweeps = cases[name]
-        results[name] = case(arguments.sweeps or sweeps)
+        case, default_sweeps = cases[name]
+        results[name] = case(arguments.sweeps or default_sweeps)
         shown = ", ".join(f"{key} {value:.4g}" for key, value in results[name].items())
         print(f"{name}: {shown}", file=sys.stderr if arguments.json else sys.stdout, flush=True)
     if arguments.json:

@@ -1,5 +1,6 @@
-"""The look of every figure, and the forms that objectives' own figures may share."""
+"""The style of every figure, and drawing helpers that an objective's own figures may use too."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,9 @@ from matplotlib.ticker import NullLocator
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MARKERS = "os^DvPX*"
 DASHES = ("-", "--", ":", "-.")
-COLUMN, PAGE = 3.2, 6.5  # inches, in a two-column paper
+# These are the widths, in inches, of one column and of the whole page in a two-column paper.
+COLUMN = 3.2
+PAGE = 6.5
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -35,51 +38,71 @@ STYLE: dict[Any, Any] = {
 }
 
 Estimate = tuple[float, float | None, float | None]
+"""An estimate is a mean with the lower and upper end of its interval, which are None if it has no interval."""
 
 
 def figure(width: float = COLUMN, height: float = 2.5) -> Figure:
+    """Return an empty figure of the given size in inches."""
     return Figure(figsize=(width, height), layout="constrained")
 
 
 def panel(height: float = 2.5) -> Any:
-    """The axes of a figure that is one column wide."""
+    """Return the axes of a new figure that is one column wide."""
     return figure(height=height).subplots()
 
 
 def short(text: str, length: int = 48) -> str:
+    """Return `text` on one line of at most `length` characters, with an ellipsis in the middle if it was longer."""
     text = " ".join(text.split())
-    return text if len(text) <= length else f"{text[: length // 3]}…{text[length // 3 + 1 - length :]}"
+    if len(text) <= length:
+        return text
+    head = length // 3
+    tail = length - head - 1
+    return f"{text[:head]}…{text[-tail:]}"
 
 
 def errors(estimates: Sequence[Estimate], scale: float) -> list[list[float]]:
-    """Distances from each mean down and up to its interval's ends."""
-    return [[0 if e[end] is None else scale * abs(e[0] - (e[end] or 0)) for e in estimates] for end in (1, 2)]
+    """Return the distances from each mean down and up to its interval's ends, as `Axes.errorbar` takes them."""
+
+    def distance(mean: float, end: float | None) -> float:
+        return 0 if end is None else scale * abs(mean - end)
+
+    below = [distance(mean, low) for mean, low, _ in estimates]
+    above = [distance(mean, high) for mean, _, high in estimates]
+    return [below, above]
 
 
-def look(index: int) -> dict[str, Any]:
-    """Of a series. Marker and dashes tell it apart in grey too."""
+def series_style(index: int) -> dict[str, Any]:
+    """Return the colour, marker and dashes of a figure's `index`-th series, which tell it apart in grey too."""
     return {
-        "color": COLOURS[index % 8],
-        "marker": MARKERS[index % 8],
-        "linestyle": DASHES[index % 4],
+        "color": COLOURS[index % len(COLOURS)],
+        "marker": MARKERS[index % len(MARKERS)],
+        "linestyle": DASHES[index % len(DASHES)],
         "markersize": 3.5,
     }
 
 
 def lines(axes: Axes, series: Mapping[str, Mapping[float, Estimate]], scale: float = 1.0) -> list[Any]:
-    """A line a series, with intervals, nudged apart so that they do not hide each other. Returns legend handles."""
+    """Draw a line with error bars for each series, and return the handles for a legend.
+
+    Each line is shifted sideways a little, so that the error bars do not hide each other.
+    """
     xs = sorted({x for points in series.values() for x in points})
-    logarithmic = xs[0] > 0 and xs[-1] / xs[0] >= 50 and xs[len(xs) // 2] < xs[-1] / 4
+    logarithmic = _suits_log_scale(xs)
     handles = []
     for index, points in enumerate(series.values()):
-        nudge = 0.008 * (index - (len(series) - 1) / 2)
-        shown = sorted(points)
-        at = [x * (xs[-1] / xs[0]) ** nudge if logarithmic else x + nudge * (xs[-1] - xs[0]) for x in shown]
-        estimates = [points[x] for x in shown]
-        style: dict[str, Any] = look(index) | ({} if len(xs) < 40 else {"markersize": 1})
-        handles.append(
-            axes.errorbar(at, [scale * e[0] for e in estimates], errors(estimates, scale), elinewidth=0.7, **style)
-        )
+        shift = 0.008 * (index - (len(series) - 1) / 2)  # It is a share of the axis's length.
+        own_xs = sorted(points)
+        if logarithmic:
+            positions = [x * (xs[-1] / xs[0]) ** shift for x in own_xs]
+        else:
+            positions = [x + shift * (xs[-1] - xs[0]) for x in own_xs]
+        estimates = [points[x] for x in own_xs]
+        means = [scale * mean for mean, _, _ in estimates]
+        style = series_style(index)
+        if len(xs) >= 40:
+            style["markersize"] = 1
+        handles.append(axes.errorbar(positions, means, errors(estimates, scale), elinewidth=0.7, **style))
     if logarithmic:
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
@@ -89,9 +112,22 @@ def lines(axes: Axes, series: Mapping[str, Mapping[float, Estimate]], scale: flo
     return handles
 
 
+def _suits_log_scale(xs: Sequence[float]) -> bool:
+    """Return whether these sorted values are positive, span a wide range, and crowd at its low end."""
+    median = xs[len(xs) // 2]
+    return xs[0] > 0 and xs[-1] / xs[0] >= 50 and median < xs[-1] / 4
+
+
 def legend(canvas: Figure, handles: Sequence[Any], labels: Sequence[str], title: str | None = None) -> None:
-    if any(labels):
-        labels = [f" {short(label, 40)}" for label in labels]
-        columns = max(1, min(len(labels), int(canvas.get_figwidth() * 17 / (max(map(len, labels)) + 8))))
-        canvas.legend(handles, labels, title=title, loc="outside upper center", ncols=columns, columnspacing=1)
-        canvas.set_figheight(canvas.get_figheight() + 0.14 * (-(len(labels) // -columns) + bool(title)))
+    """Add a legend above the figure and make room for it, unless every label is empty."""
+    if not any(labels):
+        return
+    labels = [f" {short(label, 40)}" for label in labels]  # Matplotlib would hide a label that starts with "_".
+    characters_across = canvas.get_figwidth() * 17
+    characters_per_entry = max(map(len, labels)) + 8
+    columns = max(1, min(len(labels), int(characters_across / characters_per_entry)))
+    canvas.legend(handles, labels, title=title, loc="outside upper center", ncols=columns, columnspacing=1)
+    rows = math.ceil(len(labels) / columns)
+    if title:
+        rows += 1
+    canvas.set_figheight(canvas.get_figheight() + 0.14 * rows)

@@ -1,8 +1,12 @@
+"""Which way a score is better: from its name, from the settings, and as a launch reports it."""
+
 import pytest
 
 import sweeper
 from sweeper.direction import Direction
 from tests.conftest import write
+
+pytestmark = pytest.mark.usefixtures("trials_in_this_process")
 
 NAMES = {
     "min": "loss eval_loss valLoss logloss log_loss cross_entropy crossEntropy wer CER val/rmse test_MAE mape ppl "
@@ -13,12 +17,13 @@ NAMES = {
 
 
 @pytest.mark.parametrize("expected", NAMES)
-def test_names(expected):
-    assert {name for name in NAMES[expected].split() if Direction.by_name(name) != expected} == set()
+def test_a_direction_is_guessed_from_a_name(expected):
+    for name in NAMES[expected].split():
+        assert Direction.by_name(name) == expected, name
 
 
 @pytest.mark.parametrize(
-    ("words", "best", "said", "warned"),
+    ("words", "best_x", "stated", "expected_warning"),
     [
         (["metric=wer"], 1, "wer: lower is better", ""),
         (["metric=val_loss", "metric.compare=test_acc"], 2, "test_acc: higher is better", ""),
@@ -30,12 +35,22 @@ def test_names(expected):
         (["metric=wer", "metric.mode=max"], 2, "wer: higher is better", "though its name says otherwise"),
     ],
 )
-def test_each_score_has_its_own_direction(launch, words, best, said, warned):
+def test_each_score_has_its_own_direction(launch, words, best_x, stated, expected_warning):
     names = ("wer", "val_loss", "test_acc", "val_gap", "test_gap")
-    write("o.py", f"def train(p, t):\n    return dict.fromkeys({names}, p['x'] + t.seed / 100)\n")
+    write(
+        "o.py",
+        f"""
+        def train(params, trial):
+            return dict.fromkeys({names}, params["x"] + trial.seed / 100)
+        """,
+    )
     answer = launch("objective=o.py:train", "x=1,2", "seeds=2", *words)
-    assert sweeper.load().cells.query("mark == 'best'").x.tolist() == [best]
-    assert said.replace("_", r"\_") in (answer.dir / "table.md").read_text()
-    assert said in launch(f"ablation={answer.dir}", "--dry-run").text
-    assert [warned in warning for warning in answer.json["warnings"]] == [True] * bool(warned)
+    assert sweeper.load().cells.query("mark == 'best'").x.tolist() == [best_x]
+    assert stated.replace("_", r"\_") in (answer.dir / "table.md").read_text()
+    assert stated in launch(f"ablation={answer.dir}", "--dry-run").text
+    if expected_warning:
+        (warning,) = answer.json["warnings"]
+        assert expected_warning in warning
+    else:
+        assert answer.json["warnings"] == []
     assert launch(f"ablation={answer.dir}").dir == answer.dir

@@ -1,99 +1,138 @@
-"""How often identical cells are told apart, and how often and how cheaply a real lead is found."""
+"""Measure how often identical cells are told apart, and how often and how cheaply a real lead is found."""
 
-import functools
-import itertools
 import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from simulating.sweeps import Swept
+from simulating.sweeps import Case, SimulatedSweep
+
+from sweeper.search.verdicts import ConditionResult
 
 CELLS = 8
-NOISE = 0.01  # of a cell; a per-seed difference has √2 times as much, and all cells share as much again
-Draw = Callable[[np.random.Generator, int], float]
-DRAWS: dict[str, Draw] = {
+NOISE = 0.01
+"""This is a cell's own noise. A per-seed difference has √2 times as much, and all cells share as much again."""
+
+OWN_NOISE: dict[str, Callable[[np.random.Generator, int], float]] = {
     "normal": lambda rng, cell: rng.normal(0, NOISE),
     "20 items": lambda rng, cell: rng.binomial(20, 0.9) / 20 - 0.8,
     "unequal": lambda rng, cell: rng.normal(0, NOISE * 0.2 * 25 ** (cell / (CELLS - 1))),
     "skewed": lambda rng, cell: NOISE * (1 - rng.exponential()),
 }
+DESIGNS = {"fixed": {"seeds": 5}, "auto": {"seeds": "auto", "seeds.margin": NOISE / 2}}
 
 
-def sweep(
-    number: int, noise: str, gaps: Sequence[float] = (0,) * 7, luck: float | None = None, **settings: Any
-) -> Swept:
-    """`gaps` say how far each other cell is behind cell 0, in standard deviations of a per-seed difference.
+def simulate(
+    number: int, noise: str, gaps: Sequence[float] = (0,) * (CELLS - 1), luck: float | None = None, **settings: Any
+) -> SimulatedSweep:
+    """Run one simulated sweep.
 
-    With `luck`, each cell is tuned, and a poor setting costs up to so much.
+    Args:
+        number: The seed of this sweep's random numbers.
+        noise: A key of `OWN_NOISE`.
+        gaps: How far each other cell is behind cell 0, in standard deviations of a per-seed difference.
+        luck: If given, each cell is tuned, and a poor setting costs up to this much.
+        settings: Further settings, as in an ablation file.
     """
+    gap_of_cell = [0, *gaps]
 
     def train(params, trial):
-        cell, x = params["cell"], params.get("x", 0.0)
-        rng = np.random.default_rng([number, trial.seed, cell, int(x * 2**50)])
-        shared = np.random.default_rng([number, trial.seed]).normal(0, NOISE) * (noise != "20 items")
-        return {"score": 0.8 - [0, *gaps][cell] * NOISE * 2**0.5 - (luck or 0) * x + shared + DRAWS[noise](rng, cell)}
+        cell = params["cell"]
+        x = params.get("x", 0.0)
+        score = 0.8 - gap_of_cell[cell] * NOISE * 2**0.5
+        if luck is not None:
+            score -= luck * x
+        if noise != "20 items":  # Shared noise would undo the ties that this case is about.
+            score += np.random.default_rng([number, trial.seed]).normal(0, NOISE)
+        own_rng = np.random.default_rng([number, trial.seed, cell, int(x * 2**50)])
+        return {"score": score + OWN_NOISE[noise](own_rng, cell)}
 
     if luck is not None:
-        settings["search"] = {"trials": 3, "sampler": "random", "pruner": "none"} | settings.get("search", {})
-        settings["search"]["space"] = {"x": {"low": 0.0, "high": 1.0}}
-    return Swept(train, params={"sweep": number}, grid={"cell": list(range(CELLS))}, metric="score", **settings)
+        search = {"trials": 3, "sampler": "random", "pruner": "none", "space": {"x": {"low": 0.0, "high": 1.0}}}
+        settings["search"] = search | settings.get("search", {})
+    grid = {"cell": list(range(CELLS))}
+    return SimulatedSweep(train, params={"sweep": number}, grid=grid, metric="score", **settings)
 
 
-def _verdicts(swept: Swept) -> list[Any]:
-    return [verdict for standing in swept.verdicts.standings for verdict in standing.verdicts]
+def _result(sweep: SimulatedSweep) -> ConditionResult:
+    """Return the result of a sweep's only condition."""
+    (result,) = sweep.verdicts.conditions
+    return result
+
+
+def _is_settled(sweep: SimulatedSweep) -> bool:
+    """Return whether the true leader came out on top, with no comparison left open."""
+    result = _result(sweep)
+    return result.top == 0 and all(verdict.outcome != "open" for verdict in result.verdicts)
 
 
 def false_claims(sweeps: int, noise: str, **settings: Any) -> dict[str, float]:
-    found = [any(v.difference.resolved for v in _verdicts(sweep(n, noise, **settings))) for n in range(sweeps)]
-    return {"sweeps with a claim": statistics.fmean(found)}
-
-
-def _settled(swept: Swept) -> bool:
-    (standing,) = swept.verdicts.standings
-    return standing.top == 0 and all(verdict.word != "open" for verdict in standing.verdicts)
+    """Return the share of sweeps of identical cells that claim some difference."""
+    claimed = []
+    for number in range(sweeps):
+        verdicts = _result(simulate(number, noise, **settings)).verdicts
+        claimed.append(any(verdict.difference.resolved for verdict in verdicts))
+    return {"sweeps with a claim": statistics.fmean(claimed)}
 
 
 def settling(sweeps: int, gaps: Sequence[float]) -> dict[str, float]:
-    """Against the fewest fixed seeds that settle as many of the same sweeps, with the same margin."""
-    margin = {"seeds.margin": NOISE}
-    swept = [sweep(number, "normal", gaps, seeds="auto", **margin) for number in range(sweeps)]
-    settled, runs = statistics.fmean(map(_settled, swept)), statistics.fmean(len(one.trials) for one in swept)
+    """Compare the runs of `seeds=auto` with the fewest fixed seeds that settle as many of the same sweeps."""
 
-    def enough(seeds: int) -> bool:
-        misses = (not _settled(sweep(number, "normal", gaps, seeds=seeds, **margin)) for number in range(sweeps))
-        return all(count <= round((1 - settled) * sweeps) for count in itertools.accumulate(misses))
+    def run(number: int, seeds: int | str) -> SimulatedSweep:
+        return simulate(number, "normal", gaps, seeds=seeds, **{"seeds.margin": NOISE})
 
-    seeds = next(filter(enough, itertools.count(2)))
-    return {"settled": settled, "runs": runs, "fixed seeds": seeds, "share of their runs": runs / seeds / CELLS}
+    adaptive = [run(number, "auto") for number in range(sweeps)]
+    settled = [_is_settled(sweep) for sweep in adaptive]
+    runs = statistics.fmean(len(sweep.trials) for sweep in adaptive)
+
+    def settles_as_many(seeds: int) -> bool:
+        misses_left = settled.count(False)
+        for number in range(sweeps):
+            if not _is_settled(run(number, seeds)):
+                misses_left -= 1
+            if misses_left < 0:
+                return False
+        return True
+
+    seeds = 2
+    while not settles_as_many(seeds):
+        seeds += 1
+    return {
+        "settled": statistics.fmean(settled),
+        "runs": runs,
+        "fixed seeds": seeds,
+        "share of their runs": runs / seeds / CELLS,
+    }
 
 
 def power(sweeps: int, **settings: Any) -> dict[str, float]:
-    """Of a lead of three times the noise of a per-seed difference, after tuning apart."""
+    """Return how often a lead of three times the noise of a per-seed difference is found, after separate tuning."""
     found = []
     for number in range(sweeps):
-        verdicts = _verdicts(sweep(number, "normal", [3] * 7, luck=2 * NOISE, **settings))
-        found.append([any(v.word == "worse" and v.a == cell for v in verdicts) for cell in range(1, CELLS)])
-    return {"leads found": float(np.mean(found)), "sweeps with all found": float(np.all(found, 1).mean())}
+        verdicts = _result(simulate(number, "normal", [3] * (CELLS - 1), luck=2 * NOISE, **settings)).verdicts
+        shown_worse = {verdict.a for verdict in verdicts if verdict.outcome == "worse"}
+        found.append([cell in shown_worse for cell in range(1, CELLS)])
+    return {"leads found": float(np.mean(found)), "sweeps with all found": float(np.all(found, axis=1).mean())}
 
 
-DESIGNS = {"fixed": {"seeds": 5}, "auto": {"seeds": "auto", "seeds.margin": NOISE / 2}}
-CASES: dict[str, Callable[[int], dict[str, float]]] = {
-    **{
-        f"false/{noise}/{name}": functools.partial(false_claims, noise=noise, **design)
-        for noise in DRAWS
-        for name, design in DESIGNS.items()
-    },
-    **{
-        f"false/tuned/{name}/luck {luck}": functools.partial(false_claims, noise="normal", luck=luck * NOISE, **design)
-        for luck in (5, 50)
-        for name, design in DESIGNS.items()
-    },
-    "false/unchecked": functools.partial(false_claims, noise="normal", luck=50 * NOISE, search={"check": False}),
-    "false/baseline": functools.partial(false_claims, noise="unequal", baseline=3, **DESIGNS["auto"]),
-    "settling/1 to 4": functools.partial(settling, gaps=np.linspace(1, 4, 7)),
-    **{f"settling/all {gap}": functools.partial(settling, gaps=[gap] * 7) for gap in (1.5, 3)},
-    "power/5 seeds": functools.partial(power, seeds=5),
-    "power/8 seeds": functools.partial(power, seeds=8),
-    "power/auto": functools.partial(power, **DESIGNS["auto"]),
-}
+def cases() -> dict[str, Case]:
+    """Return this module's cases by name."""
+    cases = {}
+    for noise in OWN_NOISE:
+        for name, design in DESIGNS.items():
+            cases[f"false/{noise}/{name}"] = partial(false_claims, noise=noise, **design)
+    for luck in (5, 50):
+        for name, design in DESIGNS.items():
+            cases[f"false/tuned/{name}/luck {luck}"] = partial(
+                false_claims, noise="normal", luck=luck * NOISE, **design
+            )
+    cases["false/unchecked"] = partial(false_claims, noise="normal", luck=50 * NOISE, search={"check": False})
+    cases["false/baseline"] = partial(false_claims, noise="unequal", baseline=3, **DESIGNS["auto"])
+    cases["settling/1 to 4"] = partial(settling, gaps=np.linspace(1, 4, CELLS - 1))
+    for gap in (1.5, 3):
+        cases[f"settling/all {gap}"] = partial(settling, gaps=[gap] * (CELLS - 1))
+    cases["power/5 seeds"] = partial(power, seeds=5)
+    cases["power/8 seeds"] = partial(power, seeds=8)
+    cases["power/auto"] = partial(power, **DESIGNS["auto"])
+    return cases

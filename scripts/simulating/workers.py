@@ -1,4 +1,4 @@
-"""How busy the real schedule keeps many workers, when the driver does one thing at a time."""
+"""Measure how busy the real schedule keeps many workers, when the driver does one thing at a time."""
 
 import functools
 import heapq
@@ -6,40 +6,55 @@ import itertools
 import random
 import time
 
+from simulating.sweeps import Case
+
 from sweeper.planning import plan_sweep
 from sweeper.records import TrialResult
 from sweeper.search.memory import InMemory
 from sweeper.search.schedule import Schedule
 
-DRIVER_SECONDS = 0.04  # for a trial in Tune, the ledger and MLflow: see the `workers` case of bench.py
+DRIVER_SECONDS = 0.04
+"""The driver spends this long on each trial in Tune, the ledger and MLflow; see the `workers` case of bench.py."""
 
 
-def busy(sweeps: int, workers: int, cells: int, seconds: float) -> dict[str, float]:
-    """Trials take `seconds` ± 10%. The schedule's own time is measured; the last trials' tail is left out."""
+def utilisation(sweeps: int, workers: int, cells: int, seconds: float) -> dict[str, float]:
+    """Simulate one sweep, whatever `sweeps` says, and return the share of the time that the workers were busy.
+
+    Trials take `seconds` ± 10% on a simulated clock, to which the schedule's own measured time is added. The time
+    after the last trial has started is left out.
+    """
     search = {"budget": 10, "check": False, "space": {"x": {"low": 0.0, "high": 1.0}}}
     plan = plan_sweep([], {"grid": {"cell": list(range(cells))}, "metric": "score", "search": search}, lambda *_: None)
-    schedule, rng, order = Schedule(plan, InMemory()), random.Random(0), itertools.count()
-    now, thought, running, spans = 0.0, 0.0, [], []
+    schedule = Schedule(plan, InMemory())
+    rng = random.Random(0)
+    tie_breaker = itertools.count()
+    now = 0.0
+    schedule_seconds = 0.0
+    running = []  # This is a heap, ordered by when each trial ends.
+    spans = []
     while not schedule.done:
         while len(running) < workers and (spec := schedule.next()):
             now += DRIVER_SECONDS / 2
-            spans.append((now, now + seconds * rng.uniform(0.9, 1.1)))
-            heapq.heappush(running, (spans[-1][1], next(order), spec))
-        ended, _, spec = heapq.heappop(running)
+            end = now + seconds * rng.uniform(0.9, 1.1)
+            spans.append((now, end))
+            heapq.heappush(running, (end, next(tie_breaker), spec))
+        end, _, spec = heapq.heappop(running)
+        result = TrialResult("complete", {"score": rng.gauss(-abs(spec.params["x"] - 0.3), 0.01)})
         began = time.process_time()
-        schedule.finish(spec.slot, TrialResult("complete", {"score": rng.gauss(-abs(spec.params["x"] - 0.3), 0.01)}))
-        thought += (spent := time.process_time() - began)
-        now = max(now, ended) + spent + DRIVER_SECONDS / 2
-    last = spans[-1][0]
-    return {
-        "busy": sum(min(end, last) - start for start, end in spans) / last / workers,
-        "schedule's seconds a trial": thought / len(spans),
-    }
+        schedule.finish(spec.slot, result)
+        spent = time.process_time() - began
+        schedule_seconds += spent
+        now = max(now, end) + spent + DRIVER_SECONDS / 2
+
+    last_start, _ = spans[-1]
+    busy_seconds = sum(min(end, last_start) - start for start, end in spans)
+    return {"busy": busy_seconds / last_start / workers, "schedule's seconds a trial": schedule_seconds / len(spans)}
 
 
-CASES = {
-    f"workers/{workers}/{cells} cells/{seconds} s": functools.partial(
-        busy, workers=workers, cells=cells, seconds=seconds
-    )
-    for workers, cells, seconds in ((64, 64, 5), (1000, 1000, 5), (1000, 1000, 60), (1000, 1000, 600))
-}
+def cases() -> dict[str, Case]:
+    """Return this module's cases by name."""
+    cases = {}
+    for workers, cells, seconds in ((64, 64, 5), (1000, 1000, 5), (1000, 1000, 60), (1000, 1000, 600)):
+        name = f"workers/{workers}/{cells} cells/{seconds} s"
+        cases[name] = functools.partial(utilisation, workers=workers, cells=cells, seconds=seconds)
+    return cases

@@ -1,1 +1,1 @@
-"""Tables, figures and the page."""
+"""Turn a sweep's trials into what a person reads: tables, sentences, figures, the HTML page and progress lines."""

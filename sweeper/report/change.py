@@ -1,4 +1,4 @@
-"""Two sweeps, paired by cell and seed: what moved from the one to the other."""
+"""Compare two sweeps, paired by cell and seed, to see what moved from the one to the other."""
 
 from dataclasses import dataclass
 
@@ -9,57 +9,88 @@ from sweeper.direction import Direction
 from sweeper.errors import Refusal, nearest
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.stats import comparisons, ties
-from sweeper.stats.comparisons import Difference
+from sweeper.stats.difference import Difference
 
 
 @dataclass(frozen=True)
 class Change:
+    """One cell as it is in both sweeps."""
+
     before: CellSummary
     after: CellSummary
     difference: Difference
-    """After minus before."""
+    """This is the score after minus the score before."""
     verdict: str
-    """`better`, `worse`, `open`; or `same` where both are the very same runs."""
+    """This is `better`, `worse` or `open`, or `same` where both cells have the very same runs."""
 
 
 @dataclass(frozen=True)
 class Changes:
+    """The cells that two sweeps share, and those that only one of them has."""
+
     metric: str
     cells: list[Change]
     only_before: list[CellSummary]
     only_after: list[CellSummary]
     seedless: bool
+    """This is true if no score moves with the seed, so that nothing was tested."""
 
 
 def between(before: Summary, after: Summary, metric: str | None = None) -> Changes:
-    """The cells share the 5%."""
+    """Compare two sweeps on `metric`, by default the leading score of `after`. All their cells share the 5%."""
     metric = metric or after.metric
-    for summary in (before, after):
-        if metric not in summary.metric_names:
-            hint = nearest(metric, summary.metric_names) or "It has no results yet."
-            raise Refusal(f"{summary.recorded.folder.name} has no score {metric}. {hint}")
-    old, new = (
-        {storage.digest(cell.info.axes): cell for cell in summary.cells if metric in cell.metrics}
-        for summary in (before, after)
-    )
-    if not (shared := [key for key in new if key in old]):
+    old_cells = _cells_by_axes(before, metric)
+    new_cells = _cells_by_axes(after, metric)
+    shared = [key for key in new_cells if key in old_cells]
+    if not shared:
         raise Refusal("The two sweeps have no finished cell in common; cells are paired by their axes' values.")
+
     seeds = sorted({*before.manifest.seeds, *after.manifest.seeds})
-    pairs = np.full((len(shared), 2, len(seeds)), np.nan)
-    for row, key in enumerate(shared):
-        for side, cell in enumerate((new[key], old[key])):
-            for trial in cell.finals:
-                pairs[row, side, seeds.index(trial.seed)] = trial.metrics.get(metric, np.nan)
-    if np.isnan(pairs[:, 0] - pairs[:, 1]).all():
+    new_scores = np.array([_scores_by_seed(new_cells[key], metric, seeds) for key in shared])
+    old_scores = np.array([_scores_by_seed(old_cells[key], metric, seeds) for key in shared])
+    if np.isnan(new_scores - old_scores).all():
         raise Refusal("The two sweeps have no seed in common. Launch both with the same first_seed.")
+
+    all_scores = np.vstack([new_scores, old_scores])
+    seedless = ties.ignores_seed(all_scores)
+    sd_floor = ties.sd_floor(all_scores)
     direction = after.compared.get(metric) or Direction.by_name(metric) or Direction.MAX
-    seedless, least_sd, found = ties.ignore_seed(pairs.reshape(-1, len(seeds))), ties.least_sd(pairs), []
-    for key, pair in zip(shared, pairs):
-        one = (
-            Difference.untested(0, *pair) if seedless else comparisons.compare(pair, 1, False, len(shared), least_sd)[0]
-        )
-        verdict = "open" if not one.resolved else "better" if direction.sign * one.diff > 0 else "worse"
-        same = {trial.key for trial in new[key].finals} == {trial.key for trial in old[key].finals} and not one.diff
-        found.append(Change(old[key], new[key], one, "same" if same else verdict))
-    only_old, only_new = ([cell for key, cell in cells.items() if key not in shared] for cells in (old, new))
-    return Changes(metric, found, only_old, only_new, seedless)
+    changes = []
+    for key, new, old in zip(shared, new_scores, old_scores):
+        if seedless:
+            difference = Difference.untested(0, new, old)
+        else:
+            (difference,) = comparisons.compare(
+                np.array([new, old]), reference=1, all_pairs=False, families=len(shared), sd_floor=sd_floor
+            )
+        verdict = _verdict(old_cells[key], new_cells[key], difference, direction)
+        changes.append(Change(old_cells[key], new_cells[key], difference, verdict))
+
+    only_before = [cell for key, cell in old_cells.items() if key not in new_cells]
+    only_after = [cell for key, cell in new_cells.items() if key not in old_cells]
+    return Changes(metric, changes, only_before, only_after, seedless)
+
+
+def _cells_by_axes(summary: Summary, metric: str) -> dict[str, CellSummary]:
+    """Return the cells that have `metric`, keyed by a digest of their axis values. Refuse a sweep without it."""
+    if metric not in summary.metric_names:
+        hint = nearest(metric, summary.metric_names) or "It has no results yet."
+        raise Refusal(f"{summary.recorded.folder.name} has no score {metric}. {hint}")
+    return {storage.digest(cell.info.axes): cell for cell in summary.cells if metric in cell.metrics}
+
+
+def _scores_by_seed(cell: CellSummary, metric: str, seeds: list[int]) -> np.ndarray:
+    """Return a cell's score on each of `seeds`, with NaN where it has none."""
+    scores = np.full(len(seeds), np.nan)
+    for trial in cell.finals:
+        scores[seeds.index(trial.seed)] = trial.metrics.get(metric, np.nan)
+    return scores
+
+
+def _verdict(before: CellSummary, after: CellSummary, difference: Difference, direction: Direction) -> str:
+    """Return the word for how a cell changed."""
+    if before.trial_keys == after.trial_keys and difference.diff == 0:
+        return "same"
+    if not difference.resolved:
+        return "open"
+    return "better" if direction.sign * difference.diff > 0 else "worse"

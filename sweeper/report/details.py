@@ -1,74 +1,105 @@
-"""What the page shows of one cell when it is opened."""
+"""What the HTML page shows of one cell when the reader opens it."""
 
-import math
-from contextlib import suppress
+from collections import defaultdict
 from dataclasses import dataclass
 
 from sweeper.records import show
-from sweeper.report import training
+from sweeper.report import curves
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.report.tables import formatter
 from sweeper.store.formats import log_name
 
-MOST_SEEDS, MOST_POINTS, MOST_LOGS, LOG_CHARACTERS = 5, 30, 100, 2000
-WIDTH, HEIGHT = 240, 60
+MAX_SEEDS = 5
+MAX_POINTS = 30
+MAX_LOGS = 100
+LOG_CHARACTERS = 2000
+SVG_WIDTH = 240
+SVG_HEIGHT = 60
 
 
 @dataclass(frozen=True)
 class Details:
+    """The texts and the small chart of one cell."""
+
     cell: CellSummary
     settings: str
-    """Those in which it differs from another cell."""
+    """This lists the settings in which the cell differs from some other."""
     seeds: str
+    """This lists the leading score on each seed."""
     curves: list[str]
-    """Each as the points of an SVG polyline."""
+    """Each learning curve is given as the `points` of an SVG polyline."""
     curve_caption: str
     logs: list[str]
-
-
-def common_settings(summary: Summary) -> dict[str, str]:
-    first, *others = ({n: show(v) for n, v in (c.info.params | c.chosen).items()} for c in summary.cells)
-    return {name: text for name, text in first.items() if all(other.get(name) == text for other in others)}
-
-
-def _curves(summary: Summary, cell: CellSummary, name: str | None) -> tuple[list[str], str]:
-    curves = [
-        [
-            (p.step, p.metrics[name])
-            for p in summary.curve(trial)
-            if name and math.isfinite(p.metrics.get(name, math.nan))
-        ]
-        for trial in cell.finals[: MOST_SEEDS * bool(name)]
-    ]
-    if not any(curves):
-        return [], ""
-    (first, last), (low, high) = (
-        (min(part), max(part)) for part in zip(*(point for curve in curves for point in curve))
-    )
-    lines = [
-        " ".join(
-            f"{WIDTH * (step - first) / (last - first or 1):.0f},{HEIGHT * (high - value) / (high - low or 1):.0f}"
-            for step, value in [*curve[:: 1 + len(curve) // MOST_POINTS], *curve[-1:]]
-        )
-        for curve in curves
-    ]
-    return lines, f"{name} from {low:.4g} to {high:.4g}, over steps {first} to {last}"
+    """These are the ends of the failed trials' logs."""
 
 
 def of_cells(summary: Summary) -> list[Details]:
-    common, number, found = common_settings(summary), formatter(summary, summary.metric), []
-    name = training.curve_name(summary, [cell for cell in summary.cells if cell.finals][: training.MOST_CURVES])
-    logs: list[list[str]] = [[] for _ in summary.cells]
-    for trial in [trial for trial in summary.recorded.trials if trial.state == "failed"][:MOST_LOGS]:
-        with suppress(OSError):
-            text = (summary.recorded.folder / log_name(trial.slot)).read_text(encoding="utf-8")
-            logs[trial.slot.cell].append(
-                f"{trial.slot.name}: …" * (len(text) > LOG_CHARACTERS) + text[-LOG_CHARACTERS:]
-            )
+    """Return the details of every cell."""
+    metric = summary.metric
+    format_score = formatter(summary, metric)
+    common = common_settings(summary)
+    logs = _failure_logs(summary)
+    with_results = [cell for cell in summary.cells if cell.finals]
+    curve_metric = curves.curve_metric(summary, with_results[: curves.MAX_CURVES])
+
+    details = []
     for cell in summary.cells:
-        settings = ", ".join(f"{n}={show(v)}" for n, v in (cell.info.params | cell.chosen).items() if n not in common)
-        seeds = ", ".join(
-            f"{t.seed}: {number(t.metrics[summary.metric])}" for t in cell.finals if summary.metric in t.metrics
-        )
-        found.append(Details(cell, settings, seeds, *_curves(summary, cell, name), logs[cell.index]))
-    return found
+        settings = [f"{name}={show(value)}" for name, value in cell.final_params.items() if name not in common]
+        scored = [trial for trial in cell.finals if metric in trial.metrics]
+        seeds = [f"{trial.seed}: {format_score(trial.metrics[metric])}" for trial in scored]
+        polylines, caption = _chart(summary, cell, curve_metric)
+        details.append(Details(cell, ", ".join(settings), ", ".join(seeds), polylines, caption, logs[cell.index]))
+    return details
+
+
+def common_settings(summary: Summary) -> dict[str, str]:
+    """Return the settings that all cells share, with their values as text."""
+
+    def as_text(cell: CellSummary) -> dict[str, str]:
+        return {name: show(value) for name, value in cell.final_params.items()}
+
+    common = as_text(summary.cells[0])
+    for cell in summary.cells[1:]:
+        settings = as_text(cell)
+        common = {name: text for name, text in common.items() if settings.get(name) == text}
+    return common
+
+
+def _failure_logs(summary: Summary) -> dict[int, list[str]]:
+    """Return the ends of the logs of the first failed trials, by cell index."""
+    logs = defaultdict(list)
+    failed = [trial for trial in summary.recorded.trials if trial.state == "failed"]
+    for trial in failed[:MAX_LOGS]:
+        try:
+            text = (summary.recorded.folder / log_name(trial.slot)).read_text(encoding="utf-8")
+        except OSError:
+            continue
+        if len(text) > LOG_CHARACTERS:
+            text = f"{trial.slot.name}: …{text[-LOG_CHARACTERS:]}"
+        logs[trial.slot.cell].append(text)
+    return logs
+
+
+def _chart(summary: Summary, cell: CellSummary, metric: str | None) -> tuple[list[str], str]:
+    """Return the curves of a cell's first seeds as SVG polylines on common axes, and a caption that gives the axes."""
+    if metric is None:
+        return [], ""
+    seed_curves = [curves.finite_points(summary, trial, metric) for trial in cell.finals[:MAX_SEEDS]]
+    all_points = [point for curve in seed_curves for point in curve]
+    if not all_points:
+        return [], ""
+    steps, values = zip(*all_points)
+    first_step, last_step = min(steps), max(steps)
+    lowest, highest = min(values), max(values)
+
+    def position(step: int, value: float) -> str:
+        x = SVG_WIDTH * (step - first_step) / (last_step - first_step or 1)
+        y = SVG_HEIGHT * (highest - value) / (highest - lowest or 1)
+        return f"{x:.0f},{y:.0f}"
+
+    polylines = []
+    for curve in seed_curves:
+        stride = 1 + len(curve) // MAX_POINTS
+        thinned = curve[::stride] + curve[-1:]
+        polylines.append(" ".join(position(step, value) for step, value in thinned))
+    return polylines, f"{metric} from {lowest:.4g} to {highest:.4g}, over steps {first_step} to {last_step}"

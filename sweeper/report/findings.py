@@ -1,159 +1,287 @@
-"""What a sweep shows, in plain sentences."""
+"""Say what a sweep shows, in plain sentences."""
 
+from sweeper.direction import Direction
 from sweeper.records import label
 from sweeper.report import overall, tuning
 from sweeper.report.summary import Comparison, Group, Summary
-from sweeper.report.tables import formatter
-from sweeper.report.wording import choice, listed
-from sweeper.search.luck import tuned_apart
+from sweeper.report.tables import NumberFormat, formatter
+from sweeper.report.wording import choice_label, listed
+from sweeper.search.luck import tuned_separately
 from sweeper.stats import effects
 
-MOST_GROUPS = 12
+MAX_GROUPS = 12
 CAUTION = "Adding seeds by hand until a difference appears inflates false claims; seeds=auto does it safely."
 
 
 def answer(summary: Summary) -> str:
-    """In one sentence."""
-    names, groups, metric = summary.names, summary.groups, summary.names.key(summary.metric)
-    if not groups:
+    """Return the sweep's result in one sentence."""
+    if not summary.groups:
         return "No cell has a result yet."
-    so_far = "So far, " * (not summary.complete)
-    if len(groups) > 1:
-        if not (ranked := overall.overall(summary)):
-            return f"{so_far}{metric} was measured in {len(groups)} conditions, which are not compared with each other."
-        best = ranked[0]
-        return (
-            f"{so_far}{names.cell(best.axes)} ranks best on {metric} over {best.conditions} conditions, with the best "
-            f"mean in {best.best} of them."
-        )
-    (group,), unit = groups, "%" * summary.manifest.score(summary.metric).percent
-    score = formatter(summary, summary.metric)(group.top.metrics[summary.metric].mean) + unit
-    if (others := len(group.cells) - 1) == 0:
-        return f"{so_far}{metric} is {score}."
-    word = "highest" if summary.mode.sign > 0 else "lowest"
-    behind = sum(not cell.mark for cell in group.cells) if group.top.mark else 0
-    claim = (
-        f"is shown to be better than {behind} of the {others} others"
-        if behind
-        else "is not shown to be better than another"
-    )
-    claim = "is shown to be better than every other" if behind == others else claim
-    claim = f", and {claim}" * bool(group.top.mark)
-    return f"{so_far}{names.cell(group.top.info.axes)} has the {word} {metric}, {score}{claim}."
+    if len(summary.groups) == 1:
+        sentence = _answer_for_one_condition(summary, summary.groups[0])
+    else:
+        sentence = _answer_over_conditions(summary)
+    return sentence if summary.complete else f"So far, {sentence}"
 
 
 def findings(summary: Summary) -> list[str]:
-    sentences = _gaps(summary)
+    """Return all that the sweep shows, as a list of short paragraphs."""
+    sentences = _about_missing_seeds(summary)
     if not summary.groups:
         return sentences + tuning.sentences(summary)
-    number = formatter(summary, summary.metric)
-    if len(summary.manifest.seeds) == 1:
-        sentences.append("One seed cannot tell a difference from noise, so none is claimed. Use seeds=5 or more.")
-    for name in (name for name in summary.compared if name in summary.seedless):
-        sentences.append(
-            f"No cell's {name} moves with the seed: the objective ignores its seed, or the score is too coarse to show "
-            "it. Differences are shown as they are, and no significance is claimed."
-        )
-    for name in summary.compared:
-        sentences += [_group(summary, group) for group in summary.all_groups if group.metric == name][:MOST_GROUPS]
-    if len(summary.groups) > MOST_GROUPS:
-        sentences.append(f"The table has {len(summary.groups) - MOST_GROUPS} more conditions.")
-    sentences += [overall.sentence(ranked)] if (ranked := overall.overall(summary)) else []
-    open_ones = [c for c in summary.comparisons if c.difference.detectable and c.verdict == "open"]
-    if open_ones:
-        widest = max(open_ones, key=lambda c: abs(c.difference.diff) / (c.difference.detectable or 1))
-        needed = f"about {widest.difference.seeds_needed}" if widest.difference.seeds_needed else "over 1,000"
-        on = f" on {summary.metric}" * (len(summary.compared) > 1)
-        sentences.append(
-            f"Unresolved is not equal. The nearest to resolved{on} is {widest.a.info.label} against "
-            f"{choice(widest.b)}, {number(abs(widest.difference.diff))} apart: this design detects "
-            f"{number(widest.difference.detectable or 0)} or more, and {needed} seeds would settle it. {CAUTION}"
-        )
-    undecided = (c.a.info.label for c in summary.comparisons if c.verdict == "open" and c.difference.low is not None)
-    if unsettled := list(dict.fromkeys(undecided)):
-        limit = f"Not settled within seeds.max={len(summary.manifest.seeds)}: {listed(unsettled)}."
-        sentences += [f"{limit} Raise it, or seeds.margin."] * bool(summary.manifest.looks and summary.complete)
-    sentences += _tuning_luck(summary) + tuning.sentences(summary)
-    shares = summary.effects
-    if effects.OWN_NOISE in shares:
-        noise = shares[effects.OWN_NOISE] + shares[effects.SHARED_NOISE]
-        terms = sorted(
-            shares.keys() - {effects.OWN_NOISE, effects.SHARED_NOISE}, key=lambda name: (-shares[name], name)
-        )
-        named = ", ".join(f"{name} {shares[name]:.0%}" for name in terms[:3])
-        sentences.append(f"Shares of the variance in {summary.metric}: {named}, seed noise {noise:.0%}.")
+    sentences += _about_untested_scores(summary)
+    sentences += _about_conditions(summary)
+    sentences += _about_nearest_unresolved(summary)
+    sentences += _about_seed_limit(summary)
+    sentences += _about_tuning_luck(summary)
+    sentences += tuning.sentences(summary)
+    sentences += _about_variance(summary)
     return sentences
 
 
-def _gaps(summary: Summary) -> list[str]:
-    short = [f"{cell.info.label} ({len(cell.finals)} of {cell.due})" for cell in summary.cells if not cell.complete]
+def _answer_over_conditions(summary: Summary) -> str:
+    """Name the choice that ranks best over all conditions."""
+    metric = summary.names.key(summary.metric)
+    ranking = overall.overall(summary)
+    if not ranking:
+        return f"{metric} was measured in {len(summary.groups)} conditions, which are not compared with each other."
+    winner = ranking[0]
+    return (
+        f"{summary.names.cell(winner.axes)} ranks best on {metric} over {winner.conditions} conditions, with the best "
+        f"mean in {winner.best} of them."
+    )
+
+
+def _answer_for_one_condition(summary: Summary, group: Group) -> str:
+    """Name the top cell, and say how many others it is shown to beat."""
+    metric = summary.names.key(summary.metric)
+    score = _top_mean(summary, group)
+    others = len(group.cells) - 1
+    if others == 0:
+        return f"{metric} is {score}."
+    opening = f"{summary.names.cell(group.top.info.axes)} has the {_superlative(summary.mode)} {metric}, {score}"
+    if not group.top.mark:  # The score has no better direction.
+        return f"{opening}."
+    beaten = sum(not cell.mark for cell in group.cells)
+    if beaten == 0:
+        return f"{opening}, and is not shown to be better than another."
+    if beaten == others:
+        return f"{opening}, and is shown to be better than every other."
+    return f"{opening}, and is shown to be better than {beaten} of the {others} others."
+
+
+def _superlative(direction: Direction) -> str:
+    """Return the word for the leading value of a score with this direction."""
+    return "lowest" if direction is Direction.MIN else "highest"
+
+
+def _top_mean(summary: Summary, group: Group) -> str:
+    """Write the mean of a group's top cell, with a percent sign if the score is a percentage."""
+    text = formatter(summary, group.metric)(group.top.metrics[group.metric].mean)
+    if summary.manifest.score(group.metric).percent:
+        text += "%"
+    return text
+
+
+def _about_missing_seeds(summary: Summary) -> list[str]:
+    """Name the cells that lack seeds."""
+    lacking = [
+        f"{cell.info.label} ({len(cell.finals)} of {cell.seeds_due})" for cell in summary.cells if not cell.complete
+    ]
+    if not lacking:
+        return []
+    text = f"{len(lacking)} of {len(summary.cells)} cells lack seeds: {listed(lacking)}."
     failed = sum(cell.failed for cell in summary.cells)
-    why = f" {failed} final trials failed; means leave them out, and may flatter those cells." if failed else ""
-    return [f"{len(short)} of {len(summary.cells)} cells lack seeds: {listed(short)}.{why}"] if short else []
+    if failed:
+        text += f" {failed} final trials failed; means leave them out, and may flatter those cells."
+    return [text]
 
 
-def _tuning_luck(summary: Summary) -> list[str]:
-    claims = [c for c in summary.all_comparisons if c.difference.resolved and tuned_apart(c.a.info, c.b.info)]
-    if not claims:
+def _about_untested_scores(summary: Summary) -> list[str]:
+    """Explain why no difference is tested, if there is one seed or a score ignores the seed."""
+    sentences = []
+    if len(summary.manifest.seeds) == 1:
+        sentences.append("One seed cannot tell a difference from noise, so none is claimed. Use seeds=5 or more.")
+    for name in summary.compared:
+        if name in summary.seedless:
+            sentences.append(
+                f"No cell's {name} moves with the seed: the objective ignores its seed, or the score is too coarse to "
+                "show it. Differences are shown as they are, and no significance is claimed."
+            )
+    return sentences
+
+
+def _about_conditions(summary: Summary) -> list[str]:
+    """Describe the first conditions on each compared score, and then the ranking over all conditions."""
+    sentences = []
+    for name in summary.compared:
+        groups = [group for group in summary.all_groups if group.metric == name]
+        sentences += [_describe_group(summary, group) for group in groups[:MAX_GROUPS]]
+    if len(summary.groups) > MAX_GROUPS:
+        sentences.append(f"The table has {len(summary.groups) - MAX_GROUPS} more conditions.")
+    ranking = overall.overall(summary)
+    if ranking:
+        sentences.append(overall.sentence(ranking))
+    return sentences
+
+
+def _about_nearest_unresolved(summary: Summary) -> list[str]:
+    """Say how many seeds would settle the open comparison that is nearest to being resolved."""
+    unresolved = [one for one in summary.comparisons if one.verdict == "open" and one.difference.detectable]
+    if not unresolved:
+        return []
+    nearest = max(unresolved, key=lambda one: abs(one.difference.diff) / (one.difference.detectable or 1))
+    difference = nearest.difference
+    format_score = formatter(summary, summary.metric)
+    seeds = f"about {difference.seeds_needed}" if difference.seeds_needed else "over 1,000"
+    subject = "The nearest to resolved"
+    if len(summary.compared) > 1:
+        subject += f" on {summary.metric}"
+    return [
+        f"Unresolved is not equal. {subject} is {nearest.a.info.label} against {choice_label(nearest.b)}, "
+        f"{format_score(abs(difference.diff))} apart: this design detects {format_score(difference.detectable or 0)} "
+        f"or more, and {seeds} seeds would settle it. {CAUTION}"
+    ]
+
+
+def _about_seed_limit(summary: Summary) -> list[str]:
+    """Name the cells that `seeds=auto` left unsettled when it reached its limit."""
+    if not summary.manifest.looks or not summary.complete:
+        return []
+    unsettled = [one for one in summary.comparisons if one.verdict == "open" and one.difference.low is not None]
+    if not unsettled:
+        return []
+    labels = list(dict.fromkeys(comparison.a.info.label for comparison in unsettled))
+    return [f"Not settled within seeds.max={len(summary.manifest.seeds)}: {listed(labels)}. Raise it, or seeds.margin."]
+
+
+def _about_tuning_luck(summary: Summary) -> list[str]:
+    """Say whether the leads between separately tuned cells were checked for luck of the search."""
+    leads = [
+        comparison
+        for comparison in summary.all_comparisons
+        if comparison.difference.resolved and tuned_separately(comparison.a.info, comparison.b.info)
+    ]
+    if not leads:
         return []
     if not summary.manifest.checks_luck:
         return ["The cells were tuned apart, so a lead may be luck of the search. search.check=true tests that."]
-    said = "Each lead also holds when the cell behind takes the leader's settings, so it is no luck of the search."
-    if left_out := sorted({name for c in claims if c.check for name in c.check.left_out}):
-        said += f" Not carried over, being outside that cell's space: {', '.join(left_out)}."
-    return [f"{said} It is a lead at this tuning budget."]
+    text = "Each lead also holds when the cell behind takes the leader's settings, so it is no luck of the search."
+    left_out = set()
+    for lead in leads:
+        if lead.check:
+            left_out.update(lead.check.left_out)
+    if left_out:
+        text += f" Not carried over, being outside that cell's space: {', '.join(sorted(left_out))}."
+    return [f"{text} It is a lead at this tuning budget."]
 
 
-def _group(summary: Summary, group: Group) -> str:
-    metric, number = group.metric, formatter(summary, group.metric)
-    where = f"At {label(group.condition)}: " if group.condition else ""
-    top = group.top.metrics[metric]
-    unit = "%" * summary.manifest.score(metric).percent
-    interval = (
-        f" (95% interval {number(top.low)} to {number(top.high)})"
-        if top.low is not None and top.high is not None
-        else ""
-    )
-    if len(group.cells) == 1:
-        return f"{where}{metric} is {number(top.mean)}{unit}{interval}."
-    word = "highest" if summary.compared[metric].sign > 0 else "lowest"
-    opening = f"{where}{choice(group.top)} has the {word} mean {metric}, {number(top.mean)}{unit}{interval}."
-    runs = {trial.key for trial in group.reference.finals}
-    twins = {c.a.index: choice(c.a) for c in group.comparisons if {trial.key for trial in c.a.finals} == runs}
-    others = [c for c in group.comparisons if c.a.index not in twins]
-    if len(summary.manifest.seeds) == 1 or metric in summary.seedless:
+def _about_variance(summary: Summary) -> list[str]:
+    """Give the shares of the variance that the three largest terms and the seeds account for."""
+    shares = dict(summary.effects)
+    if effects.OWN_NOISE not in shares:
+        return []
+    noise = shares.pop(effects.OWN_NOISE) + shares.pop(effects.SHARED_NOISE)
+    largest = sorted(shares, key=lambda term: (-shares[term], term))[:3]
+    terms = ", ".join(f"{term} {shares[term]:.0%}" for term in largest)
+    return [f"Shares of the variance in {summary.metric}: {terms}, seed noise {noise:.0%}."]
+
+
+def _describe_group(summary: Summary, group: Group) -> str:
+    """Name a group's top cell, and say how the others compare with the reference cell."""
+    opening = _describe_top(summary, group)
+    if len(summary.manifest.seeds) == 1 or group.metric in summary.seedless:
         return opening
 
-    def by(found: list[Comparison]) -> str:
-        ordered = sorted(found, key=lambda c: abs(c.difference.diff))
-        return listed([f"{choice(c.a)} (by {number(abs(c.difference.diff))})" for c in ordered])
+    reference = group.reference
+    subject = f"The baseline, {choice_label(reference)}," if reference.info.baseline else "It"
+    identical = [one for one in group.comparisons if one.a.trial_keys == reference.trial_keys]
+    distinct = [one for one in group.comparisons if one.a.trial_keys != reference.trial_keys]
+    sentences = [opening]
+    if identical:
+        sentences.append(f"{subject} has the same settings, and so the same runs, as {_names(identical)}.")
+    if not distinct:
+        return " ".join(sentences)
 
-    subject = f"The baseline, {choice(group.reference)}," if group.reference.info.baseline else "It"
-    if twins:
-        opening += f" {subject} has the same settings, and so the same runs, as {listed(list(twins.values()))}."
-    if not others:
-        return opening
-    direct = [c for c in others if c.b is group.reference]
-    unchecked = [c for c in direct if c.verdict == "open" and c.check]
-    rest = [choice(c.a) for c in direct if c.verdict == "open" and not c.check]
-    if len(rest) == len(others):
-        return f"{opening} {subject} is not separable from any other cell: the differences are within seed noise."
-    parts = [
-        f"is really {side} {by(found)}."
-        for side, sign in (("above", -1), ("below", 1))
-        if (found := [c for c in direct if c.difference.resolved and sign * c.difference.diff > 0])
+    direct = [one for one in distinct if one.b is reference]
+    if len(_within_noise(direct)) == len(distinct):
+        sentences.append(f"{subject} is not separable from any other cell: the differences are within seed noise.")
+        return " ".join(sentences)
+    for predicate in _predicates(direct, formatter(summary, group.metric), group.margin):
+        sentences.append(f"{subject} {predicate}")
+        subject = "It"
+
+    # Under `seeds=auto`, a cell may have been dropped against a rival that did not win in the end.
+    dropped = [
+        f"{choice_label(one.a)} against {choice_label(one.b)} ({one.verdict})"
+        for one in distinct
+        if one.b is not reference
     ]
-    if found := [c for c in direct if c.verdict == "tuning"]:
-        parts.append(
-            f"differs from {by(found)}, but that may be luck of the tuning: the lead goes when the cell behind takes "
-            "the same settings."
+    if dropped:
+        sentences.append(f"Dropped earlier: {listed(dropped)}.")
+    return " ".join(sentences)
+
+
+def _describe_top(summary: Summary, group: Group) -> str:
+    """Give the condition, and its top cell's mean and interval."""
+    format_score = formatter(summary, group.metric)
+    interval = group.top.metrics[group.metric]
+    score = _top_mean(summary, group)
+    if interval.low is not None and interval.high is not None:
+        score += f" (95% interval {format_score(interval.low)} to {format_score(interval.high)})"
+    if len(group.cells) == 1:
+        sentence = f"{group.metric} is {score}."
+    else:
+        superlative = _superlative(summary.compared[group.metric])
+        sentence = f"{choice_label(group.top)} has the {superlative} mean {group.metric}, {score}."
+    if group.condition:
+        return f"At {label(group.condition)}: {sentence}"
+    return sentence
+
+
+def _predicates(comparisons: list[Comparison], format_score: NumberFormat, margin: float | None) -> list[str]:
+    """Return what can be said of the cell `b` of these comparisons, as sentences that lack their subject."""
+    resolved = [one for one in comparisons if one.difference.resolved]
+    lower = [one for one in resolved if one.difference.diff < 0]
+    higher = [one for one in resolved if one.difference.diff > 0]
+    lucky = [one for one in comparisons if one.verdict == "tuning"]
+    unchecked = [one for one in comparisons if one.verdict == "open" and one.check]
+    equivalent = [one for one in comparisons if one.verdict == "equivalent"]
+    within_noise = _within_noise(comparisons)
+
+    predicates = []
+    if lower:
+        predicates.append(f"is really above {_names_with_gaps(lower, format_score)}.")
+    if higher:
+        predicates.append(f"is really below {_names_with_gaps(higher, format_score)}.")
+    if lucky:
+        predicates.append(
+            f"differs from {_names_with_gaps(lucky, format_score)}, but that may be luck of the tuning: the lead goes "
+            "when the cell behind takes the same settings."
         )
     if unchecked:
-        parts.append(f"differs from {by(unchecked)}, but the check for tuning luck has no result yet.")
-    if close := [choice(c.a) for c in direct if c.verdict == "equivalent"]:
-        parts.append(f"is within the margin of {number(group.margin or 0)} of {listed(close)}.")
-    parts += [f"is not separable from {listed(rest)}."] * bool(rest)
-    said = [f"{'It' if index else subject} {part}" for index, part in enumerate(parts)]
-    if early := [f"{choice(c.a)} against {choice(c.b)} ({c.verdict})" for c in others if c.b is not group.reference]:
-        said.append(f"Dropped earlier: {listed(early)}.")
-    return " ".join([opening, *said])
+        predicates.append(
+            f"differs from {_names_with_gaps(unchecked, format_score)}, but the check for tuning luck has no result "
+            "yet."
+        )
+    if equivalent:
+        predicates.append(f"is within the margin of {format_score(margin or 0)} of {_names(equivalent)}.")
+    if within_noise:
+        predicates.append(f"is not separable from {_names(within_noise)}.")
+    return predicates
+
+
+def _within_noise(comparisons: list[Comparison]) -> list[Comparison]:
+    """Return the comparisons that are open because of seed noise, and not for want of a check for tuning luck."""
+    return [one for one in comparisons if one.verdict == "open" and not one.check]
+
+
+def _names(comparisons: list[Comparison]) -> str:
+    """List the cells `a` of these comparisons."""
+    return listed([choice_label(comparison.a) for comparison in comparisons])
+
+
+def _names_with_gaps(comparisons: list[Comparison], format_score: NumberFormat) -> str:
+    """List the cells `a` of these comparisons with the size of each difference, the smallest first."""
+    ordered = sorted(comparisons, key=lambda one: abs(one.difference.diff))
+    return listed([f"{choice_label(one.a)} (by {format_score(abs(one.difference.diff))})" for one in ordered])

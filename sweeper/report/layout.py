@@ -1,20 +1,24 @@
-"""The table as a paper prints it: choices down the side, conditions or the second axis across the top."""
+"""The table as a paper prints it: choices down the side, and conditions or a second axis across the top."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sweeper.errors import Refusal, nearest
 from sweeper.report import tables
+from sweeper.report.caption import caption
 from sweeper.report.summary import CellSummary, Summary
-from sweeper.report.tables import ABSENT
+from sweeper.report.tables import ABSENT, NumberFormat
+from sweeper.stats.difference import Difference
 
-MOST_COLUMNS = 8
-FILLED = 0.7  # of the places: a sparser table reads better as a list
+MAX_COLUMN_GROUPS = 8
+MIN_FILLED_SHARE = 0.7
+"""A table with fewer of its places filled reads better as a list."""
 
 
 @dataclass(frozen=True)
 class Wishes:
-    """What `sweeper report` was asked for."""
+    """The options of `sweeper report` that shape the paper's table. Whatever is None is chosen automatically."""
 
     rows: Sequence[str] | None = None
     columns: Sequence[str] | None = None
@@ -24,99 +28,161 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Entry:
+    """The text in one place of the table, with its mark and the index of the sweep's cell that it belongs to."""
+
     text: str
     mark: str = ""
     cell: int | None = None
 
 
+class Row(NamedTuple):
+    """A row's names, one for each axis down the side, and its entries."""
+
+    names: list[str]
+    entries: list[Entry]
+
+
 @dataclass(frozen=True)
 class Layout:
+    """The content of the paper's table, which LaTeX and HTML render."""
+
     side: list[str]
-    """The headings of the columns that name a row."""
+    """These are the headings of the columns that name a row."""
     across: str
-    """What the groups of columns are values of; empty where there are none."""
+    """This names the axes across the top. It is empty if there are none."""
     groups: list[str]
+    """There is a group of columns for each of these values of the axes across the top."""
     headings: list[str]
-    """Of the columns in each group."""
-    rows: list[tuple[list[str], list[Entry]]]
+    """These are the headings of the columns within each group."""
+    rows: list[Row]
     caption: str
 
 
-def _key(cell: CellSummary, axes: Sequence[str]) -> tuple[str, ...]:
-    return tuple(repr(cell.info.axes.get(name, ABSENT)) for name in axes)
+def build(summary: Summary, options: Wishes | None = None) -> Layout:
+    """Lay a sweep's cells out as the paper's table."""
+    options = options or Wishes()
+    side, across = _choose_axes(summary, options)
+    scores = _choose_scores(summary, options, has_groups=bool(across))
+    formats = {name: _number_format(summary, name, options.digits) for name in scores}
+    deltas = {}
+    if summary.metric in scores:
+        deltas = {index: comparison.difference for index, comparison in summary.baseline_comparisons.items()}
 
+    headings = []
+    for name in scores:
+        headings.append(summary.titled(name))
+        if deltas and name == summary.metric:
+            headings.append("Δ")
 
-def _firsts(summary: Summary, axes: Sequence[str]) -> dict[tuple[str, ...], CellSummary]:
-    found: dict[tuple[str, ...], CellSummary] = {}
-    for cell in summary.cells:
-        found.setdefault(_key(cell, axes), cell)
-    return found
+    groups = _cells_by_values(summary, across)
+    cells = _cells_by_values(summary, [*side, *across])
+    rows = []
+    for row_values, first_cell in _cells_by_values(summary, side).items():
+        entries = []
+        for group_values in groups:
+            cell = cells.get(row_values + group_values)
+            if cell is None:
+                entries += [Entry(ABSENT)] * len(headings)
+            else:
+                for name in scores:
+                    entries += _entries(summary, cell, name, formats[name], deltas)
+        rows.append(Row(_value_names(summary, first_cell, side), entries))
 
-
-def _axes(summary: Summary, wishes: Wishes) -> tuple[list[str], list[str]]:
-    names = list(summary.manifest.axes)
-    for name in (*(wishes.rows or ()), *(wishes.columns or ())):
-        if name not in names or (name in (wishes.rows or ()) and name in (wishes.columns or ())):
-            raise Refusal(f"{name} must be an axis of this sweep, in the rows or the columns. {nearest(name, names)}")
-    if wishes.rows is not None or wishes.columns is not None:
-        columns = (
-            list(wishes.columns) if wishes.columns is not None else [n for n in names if n not in (wishes.rows or ())]
-        )
-        return list(dict.fromkeys([*(wishes.rows or ()), *(n for n in names if n not in columns)])), columns
-    varied = [name for name in names if len(_firsts(summary, [name])) > 1]
-    conditions = [name for name in varied if any(name in cell.info.condition for cell in summary.cells)]
-    for columns in (conditions, *([name] for name in reversed(varied))):
-        rows, width = [name for name in varied if name not in columns], len(_firsts(summary, columns))
-        if (
-            columns
-            and rows
-            and width <= MOST_COLUMNS
-            and len(summary.cells) >= FILLED * width * len(_firsts(summary, rows))
-        ):
-            return rows, columns
-    return varied or names, []
-
-
-def _number(summary: Summary, name: str, digits: int | None) -> Callable[[float], str]:
-    return tables.formatter(summary, name) if digits is None else lambda v: f"{v * summary.scale(name):.{digits}f}"
-
-
-def build(summary: Summary, wishes: Wishes | None = None) -> Layout:
-    wishes, names = wishes or Wishes(), summary.names
-    side, across = _axes(summary, wishes)
-    for name in wishes.scores or ():
-        if name not in summary.metric_names:
-            raise Refusal(f"This sweep has no score {name}. {nearest(name, summary.metric_names)}")
-    usual = [name for name in tables.scores(summary, 1 if across else 3) if not across or name == summary.metric]
-    scores = list(wishes.scores or usual)
-    numbers = {name: _number(summary, name, wishes.digits) for name in scores}
-    deltas = {c.a.index: c.difference for c in summary.comparisons if c.b.info.baseline and summary.metric in scores}
-
-    def entries(cell: CellSummary | None) -> list[Entry]:
-        found = []
-        for name in scores:
-            leads = name == summary.metric
-            text = tables.estimate(summary, cell, name, numbers[name]) if cell else ABSENT
-            lacking = f" ({tables.seeds(summary, cell)} seeds)" if cell and leads and not cell.complete else ""
-            found.append(Entry(text + lacking, cell.mark if cell and leads else "", cell.index if cell else None))
-            if leads and deltas:
-                found.append(
-                    Entry(tables.delta(deltas[cell.index], numbers[name]) if cell and cell.index in deltas else ABSENT)
-                )
-        return found
-
-    def named(cell: CellSummary, axes: Sequence[str]) -> list[str]:
-        return [names.value(name, cell.info.axes[name]) if name in cell.info.axes else ABSENT for name in axes]
-
-    rows, columns, places = _firsts(summary, side), _firsts(summary, across), _firsts(summary, [*side, *across])
+    format_leading = tables.formatter(summary, summary.metric)
     return Layout(
-        [names.key(name) for name in side],
-        ", ".join(map(names.key, across)),
-        [", ".join(named(cell, across)) for cell in columns.values()],
-        [part for name in scores for part in (summary.titled(name), *["Δ"] * bool(deltas and name == summary.metric))],
-        [
-            (named(cell, side), [entry for column in columns for entry in entries(places.get(row + column))])
-            for row, cell in rows.items()
-        ],
-        tables.caption(summary, scores, "Underlined", bool(deltas), for_paper=True),
+        side=[summary.names.key(axis) for axis in side],
+        across=", ".join(summary.names.key(axis) for axis in across),
+        groups=[", ".join(_value_names(summary, cell, across)) for cell in groups.values()],
+        headings=headings,
+        rows=rows,
+        caption=caption(summary, scores, format_leading, "Underlined", has_deltas=bool(deltas), for_paper=True),
     )
+
+
+def _entries(
+    summary: Summary, cell: CellSummary, name: str, format_score: NumberFormat, deltas: dict[int, Difference]
+) -> list[Entry]:
+    """Return a cell's entry for one score. For the leading score, its difference from the baseline follows."""
+    text = tables.score_text(summary, cell, name, format_score)
+    if name != summary.metric:
+        return [Entry(text, cell=cell.index)]
+    if not cell.complete:
+        text += f" ({tables.seeds_text(summary, cell)} seeds)"
+    entries = [Entry(text, cell.mark, cell.index)]
+    if cell.index in deltas:
+        entries.append(Entry(tables.delta(deltas[cell.index], format_score)))
+    elif deltas:
+        entries.append(Entry(ABSENT))
+    return entries
+
+
+def _value_names(summary: Summary, cell: CellSummary, axes: Sequence[str]) -> list[str]:
+    """Return the labels of a cell's values on `axes`, with a dash for an axis that does not apply to it."""
+    values = cell.info.axes
+    return [summary.names.value(axis, values[axis]) if axis in values else ABSENT for axis in axes]
+
+
+def _cells_by_values(summary: Summary, axes: Sequence[str]) -> dict[tuple[str, ...], CellSummary]:
+    """Return each combination of values that occurs on `axes`, with the first cell that has it."""
+    cells: dict[tuple[str, ...], CellSummary] = {}
+    for cell in summary.cells:
+        values = tuple(repr(cell.info.axes.get(axis, ABSENT)) for axis in axes)
+        cells.setdefault(values, cell)
+    return cells
+
+
+def _choose_axes(summary: Summary, options: Wishes) -> tuple[list[str], list[str]]:
+    """Return the axes that go down the side and those that go across the top."""
+    if options.rows is None and options.columns is None:
+        return _default_axes(summary)
+    axes = list(summary.manifest.axes)
+    side = list(options.rows or ())
+    across = list(options.columns or ())
+    for name in side + across:
+        if name not in axes or (name in side and name in across):
+            raise Refusal(f"{name} must be an axis of this sweep, in the rows or the columns. {nearest(name, axes)}")
+    unplaced = [axis for axis in axes if axis not in side and axis not in across]
+    if options.columns is None:
+        across = unplaced
+    else:
+        side += unplaced
+    return list(dict.fromkeys(side)), across
+
+
+def _default_axes(summary: Summary) -> tuple[list[str], list[str]]:
+    """Put the conditions across the top, or else the last axis that makes a compact table, or else nothing."""
+    axes = list(summary.manifest.axes)
+    varied = [axis for axis in axes if len(_cells_by_values(summary, [axis])) > 1]
+    conditions = [axis for axis in varied if any(axis in cell.info.condition for cell in summary.cells)]
+    candidates = [conditions] + [[axis] for axis in reversed(varied)]
+    for across in candidates:
+        side = [axis for axis in varied if axis not in across]
+        if side and across and _is_compact(summary, side, across):
+            return side, across
+    return varied or axes, []
+
+
+def _is_compact(summary: Summary, side: list[str], across: list[str]) -> bool:
+    """Return whether these axes give a table that is neither too wide nor too empty."""
+    width = len(_cells_by_values(summary, across))
+    height = len(_cells_by_values(summary, side))
+    return width <= MAX_COLUMN_GROUPS and len(summary.cells) >= MIN_FILLED_SHARE * width * height
+
+
+def _choose_scores(summary: Summary, options: Wishes, has_groups: bool) -> list[str]:
+    """Return the scores that were asked for. The default is three, or only the leading one under column groups."""
+    if options.scores:
+        for name in options.scores:
+            if name not in summary.metric_names:
+                raise Refusal(f"This sweep has no score {name}. {nearest(name, summary.metric_names)}")
+        return list(options.scores)
+    if has_groups:
+        return [name for name in tables.tabled_scores(summary, 1) if name == summary.metric]
+    return tables.tabled_scores(summary, 3)
+
+
+def _number_format(summary: Summary, name: str, digits: int | None) -> NumberFormat:
+    """Return a function that writes a score with `digits` decimals, or as the other tables do if that is None."""
+    if digits is None:
+        return tables.formatter(summary, name)
+    return lambda value: f"{value * summary.scale(name):.{digits}f}"

@@ -1,81 +1,135 @@
 """A paragraph for a paper's methods: what was run, how it was tuned and tested, and what it cost."""
 
 from collections import defaultdict
+from typing import Any
 
+from sweeper.report.caption import PREVIEW, seed_count
 from sweeper.report.summary import Summary
-from sweeper.report.tables import PREVIEW, duration, formatter, seed_count, setting
+from sweeper.report.tables import duration, formatter, setting_text
+from sweeper.report.wording import joined_with_and
 from sweeper.store import provenance
 
-MOST_VALUES = 12
-LIBRARIES = ("sweeper", "torch", "transformers", "optuna", "ray")
+MAX_LISTED_VALUES = 12
 
 
-def _joined(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+def paragraph(summary: Summary) -> str:
+    """Return the methods paragraph of a sweep."""
+    sentences = []
+    if summary.manifest.preview:
+        sentences.append(PREVIEW)
+    sentences += _about_axes(summary)
+    sentences += summary.manifest.caption
+    sentences += _about_search(summary)
+    sentences += _about_statistics(summary)
+    if not summary.complete:
+        sentences.append("Not every planned trial has a result.")
+    sentences += _about_cost(summary)
+    return " ".join(sentences)
 
 
-def _search(summary: Summary) -> list[str]:
-    manifest, names, ranges = summary.manifest, summary.names, defaultdict(list)
-    for name, space in (pair for cell in summary.cells for pair in cell.info.space.items()):
-        ends = f"{setting(space['low'])} to {setting(space['high'])}" if "low" in space else ""
-        ranges[name].append(ends + ", log scale" * bool(space.get("log")) or ", ".join(map(setting, space["choices"])))
-    if not ranges:
+def _about_axes(summary: Summary) -> list[str]:
+    """Say which axes were varied, and over which values."""
+    axes = []
+    for name, values in summary.manifest.axes.items():
+        if len(values) <= MAX_LISTED_VALUES:
+            shown = ", ".join(summary.names.value(name, value) for value in values)
+        else:
+            shown = f"{len(values)} values"
+        axes.append(f"{summary.names.key(name)} ({shown})")
+    if not axes:
+        return []
+    return [f"We compared {len(summary.cells):,} configurations, varying {joined_with_and(axes)}."]
+
+
+def _about_search(summary: Summary) -> list[str]:
+    """Say what was tuned, over which ranges and on what budget."""
+    manifest = summary.manifest
+    dimensions = _searched_dimensions(summary)
+    if not dimensions:
         return ["No hyperparameter was searched."]
-    searched = _joined([f"{names.key(name)} ({'; '.join(dict.fromkeys(found))})" for name, found in ranges.items()])
-    shared = any(cell.info.tuned_on not in (None, cell.index) for cell in summary.cells)
-    whom = "once for each condition, sharing the result," if shared else "for each configuration separately"
+    if any(cell.uses_shared_search for cell in summary.cells):
+        scope = "once for each condition, sharing the result,"
+    else:
+        scope = "for each configuration separately"
     sampler = "random search" if manifest.sampler == "random" else "Optuna's TPE sampler"
-    how = f"{manifest.search_trials} trials of {sampler}"
     if manifest.budget:
-        how = f"a budget of {manifest.budget} full trainings, spent in rounds of successive halving on {sampler}"
+        method = f"a budget of {manifest.budget} full trainings, spent in rounds of successive halving on {sampler}"
+    else:
+        method = f"{manifest.search_trials} trials of {sampler}"
+    metric = summary.names.key(str(manifest.metric))
     return [
-        f"We tuned {searched} {whom} with {how}, selecting on {names.key(str(manifest.metric))}.",
+        f"We tuned {joined_with_and(dimensions)} {scope} with {method}, selecting on {metric}.",
         "The selected settings were rerun on seeds that the search had not used.",
     ]
 
 
-def _test(summary: Summary) -> list[str]:
-    manifest, said = summary.manifest, []
+def _searched_dimensions(summary: Summary) -> list[str]:
+    """Describe each searched parameter with its range, or with several where cells differ."""
+    ranges: dict[str, list[str]] = defaultdict(list)
+    for cell in summary.cells:
+        for name, dimension in cell.info.space.items():
+            text = _range_text(dimension)
+            if text not in ranges[name]:
+                ranges[name].append(text)
+    return [f"{summary.names.key(name)} ({'; '.join(texts)})" for name, texts in ranges.items()]
+
+
+def _range_text(dimension: dict[str, Any]) -> str:
+    """Write the bounds or the choices of one dimension of a search space."""
+    if "low" not in dimension:
+        return ", ".join(map(setting_text, dimension["choices"]))
+    text = f"{setting_text(dimension['low'])} to {setting_text(dimension['high'])}"
+    if dimension.get("log"):
+        text += ", log scale"
+    return text
+
+
+def _about_statistics(summary: Summary) -> list[str]:
+    """Say how many seeds ran, and how the cells were compared."""
+    manifest = summary.manifest
     if len(manifest.seeds) == 1:
         return ["Each configuration ran on one seed, so no difference was tested."]
+    sentences = []
     if manifest.looks:
-        margins = sorted({group.margin for group in summary.groups if group.margin is not None})
-        margin = _joined(list(map(formatter(summary, summary.metric), margins)))
-        said.append(
-            f"Seeds were added, looking after {_joined(list(map(str, manifest.looks)))} and sharing the error rate "
-            f"among the looks, until each configuration was settled to within a margin of {margin}."
+        format_score = formatter(summary, summary.metric)
+        seed_counts = joined_with_and([str(count) for count in manifest.looks])
+        margins = joined_with_and([format_score(margin) for margin in summary.margins])
+        sentences.append(
+            f"Seeds were added, looking after {seed_counts} and sharing the error rate "
+            f"among the looks, until each configuration was settled to within a margin of {margins}."
         )
-    said.append(f"We report means over {seed_count(summary)} with 95% t-intervals.")
+    sentences.append(f"We report means over {seed_count(summary)} with 95% t-intervals.")
     if summary.all_comparisons:
-        against = (
-            "the baseline, by Dunnett's" if any(c.info.baseline for c in summary.cells) else "the best, by Tukey's"
+        test = _test_phrase(summary)
+        sentences.append(f"Configurations were compared seed by seed {test}, at a family-wise error rate of 5%.")
+    if any(comparison.check for comparison in summary.all_comparisons):
+        sentences.append(
+            "A lead was accepted only if it held when the other configuration took the same tuned settings."
         )
-        test = "a paired t-test" if max(len(group.cells) for group in summary.groups) == 2 else ""
-        test = f"by {test}" if test else f"with {against} test together with each pair's own t-test"
-        said.append(f"Configurations were compared seed by seed {test}, at a family-wise error rate of 5%.")
-    if any(c.check for c in summary.all_comparisons):
-        said.append("A lead was accepted only if it held when the other configuration took the same tuned settings.")
-    return said
+    return sentences
 
 
-def _cost(summary: Summary) -> list[str]:
-    trials = {trial.key: trial.seconds for trial in summary.recorded.trials}
-    said = f"The {len(trials):,} trials took {duration(sum(trials.values()))} in all"
-    if not (launches := provenance.launches(summary.recorded.folder)):
-        return [f"{said}."]
-    launch, packages = launches[-1], launches[-1]["packages"]
-    shown = LIBRARIES if summary.manifest.has_figures else [n for n in LIBRARIES if n not in ("torch", "transformers")]
-    versions = [f"Python {launch['python']}", *(f"{name} {packages[name]}" for name in shown if name in packages)]
-    return [f"{said}, on {launch['hardware']}.", f"We used {_joined(versions)}."]
+def _test_phrase(summary: Summary) -> str:
+    """Name the statistical test that the comparisons used."""
+    if max(len(group.cells) for group in summary.groups) == 2:
+        return "by a paired t-test"
+    if any(cell.info.baseline for cell in summary.cells):
+        return "with the baseline, by Dunnett's test together with each pair's own t-test"
+    return "with the best, by Tukey's test together with each pair's own t-test"
 
 
-def paragraph(summary: Summary) -> str:
-    manifest, names = summary.manifest, summary.names
-    axes = []
-    for name, values in manifest.axes.items():
-        shown = ", ".join(names.value(name, value) for value in values)
-        axes.append(f"{names.key(name)} ({shown if len(values) <= MOST_VALUES else f'{len(values)} values'})")
-    opening = [f"We compared {len(summary.cells):,} configurations, varying {_joined(axes)}."] * bool(axes)
-    unfinished = ["Not every planned trial has a result."] * (not summary.complete)
-    said = [*[PREVIEW] * manifest.preview, *opening, *manifest.caption, *_search(summary), *_test(summary), *unfinished]
-    return " ".join([*said, *_cost(summary)])
+def _about_cost(summary: Summary) -> list[str]:
+    """Say how long the trials took, and on which hardware and software the last launch ran."""
+    seconds_by_key = {trial.key: trial.seconds for trial in summary.recorded.trials}  # A shared run counts once.
+    cost = f"The {len(seconds_by_key):,} trials took {duration(sum(seconds_by_key.values()))} in all"
+    launches = provenance.launches(summary.recorded.folder)
+    if not launches:
+        return [f"{cost}."]
+    launch = launches[-1]
+    if summary.manifest.has_figures:
+        libraries = ["sweeper", "torch", "transformers", "optuna", "ray"]
+    else:
+        libraries = ["sweeper", "optuna", "ray"]
+    versions = [f"Python {launch['python']}"]
+    versions += [f"{name} {launch['packages'][name]}" for name in libraries if name in launch["packages"]]
+    return [f"{cost}, on {launch['hardware']}.", f"We used {joined_with_and(versions)}."]

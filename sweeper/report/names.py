@@ -9,20 +9,31 @@ from sweeper.records import show
 
 @dataclass(frozen=True)
 class Names:
+    """Look up what tables and figures call a key, a value or a cell. Whatever has no label keeps its own name."""
+
     labels: Mapping[str, str]
 
     def key(self, name: str) -> str:
+        """Return the label of a parameter or a score."""
         return self.labels.get(name, name)
 
     def value(self, name: str, value: Any) -> str:
-        """Labelled as `key=value`, as `value` under the key, or, if it is text, by itself."""
+        """Return the label of a parameter's value, given under `name=value`, `name.value` or, for text, `value`."""
         text = show(value)
-        ways = (f"{name}={text}", f"{name}.{text}", *[text] * isinstance(value, str))
-        return next((self.labels[way] for way in ways if way in self.labels), text)
+        spellings = [f"{name}={text}", f"{name}.{text}"]
+        if isinstance(value, str):
+            spellings.append(text)
+        for spelling in spellings:
+            if spelling in self.labels:
+                return self.labels[spelling]
+        return text
 
     def cell(self, axes: Mapping[str, Any]) -> str:
-        """Text says what it is; a number needs its key."""
-        parts = (
-            self.value(n, v) if isinstance(v, str) else f"{self.key(n)}={self.value(n, v)}" for n, v in axes.items()
-        )
+        """Return a name for the cell with these axis values, such as "bert, heads=4". Only text goes without a key."""
+        parts = []
+        for name, value in axes.items():
+            if isinstance(value, str):
+                parts.append(self.value(name, value))
+            else:
+                parts.append(f"{self.key(name)}={self.value(name, value)}")
         return ", ".join(parts) or "all"

@@ -1,61 +1,104 @@
-"""Writes a sweep's tables, figures and `report.html`."""
+"""Write a sweep's report into its folder: the tables, the figures and `report.html`.
 
-import base64
+Matplotlib and Jinja are imported only when a report is written, since a launch with nothing to do needs neither.
+"""
+
 import functools
 import importlib
-import io
-import itertools
-import re
 import shlex
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sweeper import storage
 from sweeper.records import label
-from sweeper.report import findings, frames, latex, layout, methods, overall, tables, tuning
-from sweeper.report.summary import CellSummary, Summary
+from sweeper.report import details, findings, frames, importance, latex, layout, methods, overall, tables, tuning
+from sweeper.report.caption import PREVIEW
+from sweeper.report.summary import Summary
 from sweeper.store import provenance
 from sweeper.trial import CellResult, Plot
 
+if TYPE_CHECKING:
+    from sweeper.report.figure_files import SavedFigure
+
 FILES = ("report.html", "table.md", "table.tex", "methods.txt", "results.csv", "trials.csv", "comparisons.csv")
-MOST_LISTED, MOST_WEIGHED = 200, 30
+MARKER_FILE = ".report"
+MAX_LISTED_CELLS = 200
+MAX_STUDIES_WITH_IMPORTANCES = 30
 
 OwnFigures = Callable[[Sequence[CellResult]], Iterable[Plot]]
 
 
-def stamp(summary: Summary) -> str:
-    """Changes whenever the report would."""
-    trials = [replace(trial, reused=False).line() for trial in summary.recorded.trials]
-    code = [storage.content_digest(Path(__file__).parents[1] / part) for part in ("report", "stats", "search")]
-    status = [
-        summary.recorded.status.get("cut"),
-        summary.manifest.checks_luck,
-        summary.manifest.labels,
-        summary.manifest.description,
-    ]
-    return storage.digest([summary.manifest.id, str(summary.recorded.folder), code, trials, status])
+class Cost(NamedTuple):
+    """How many trials of one role there are, how many of them were pruned, and how long they took."""
+
+    trials: int
+    pruned: int
+    duration: str
+
+
+def write(
+    summary: Summary, own_figures: OwnFigures | None, problems: Sequence[str] = (), wishes: layout.Wishes | None = None
+) -> None:
+    """Write the whole report.
+
+    Args:
+        summary: The sweep to report on.
+        own_figures: The objective's function that draws figures of its own, if it has one.
+        problems: Warnings for the top of the page. A report that has any does not count as current.
+        wishes: How to shape the paper's table.
+    """
+    folder = summary.recorded.folder
+    paper_table = layout.build(summary, wishes)
+    _write_tables(summary, paper_table)
+
+    searched = [cell for cell in summary.cells if cell.search_trials]
+    importances = {
+        cell.index: importance.importances(summary, cell) for cell in searched[:MAX_STUDIES_WITH_IMPORTANCES]
+    }
+    all_problems = list(problems)
+    figures = _figures(summary, own_figures, importances, all_problems)
+    html = _render(
+        **_template_values(summary),
+        paper=paper_table,
+        studies=[(cell, importances.get(cell.index, {})) for cell in searched],
+        figures=figures,
+        problems=all_problems,
+    )
+    _write_text(folder / "report.html", html)
+    storage.write(folder / MARKER_FILE, b"" if all_problems else _marker(summary), durable=False)
 
 
 def files(folder: Path) -> list[Path]:
-    return [*(folder / name for name in ("spec.yaml", *FILES)), *sorted((folder / "figures").glob("[!.]*"))]
+    """Return the paths of the report's files in a sweep's folder, with the spec that it came from."""
+    figures = sorted((folder / "figures").glob("[!.]*"))
+    return [folder / name for name in ("spec.yaml", *FILES)] + figures
+
+
+def stamp(summary: Summary) -> str:
+    """Return a digest of all that a report is made from, this code included. It changes whenever the report would."""
+    manifest = summary.manifest
+    trials = [replace(trial, reused=False).line() for trial in summary.recorded.trials]
+    package = Path(__file__).parents[1]
+    code = [storage.content_digest(package / part) for part in ("report", "stats", "search")]
+    # These can change while the sweep's id stays the same.
+    settings = [summary.recorded.status.get("cut"), manifest.checks_luck, manifest.labels, manifest.description]
+    return storage.digest([manifest.id, str(summary.recorded.folder), code, trials, settings])
 
 
 def is_current(summary: Summary) -> bool:
+    """Return whether the report on disk is whole, and is what writing it again would give."""
     folder = summary.recorded.folder
-    marker = folder / ".report"
-    return marker.exists() and marker.read_bytes() == _marker(summary) and all(path.exists() for path in files(folder))
-
-
-def _marker(summary: Summary) -> bytes:
-    return "\n".join([stamp(summary), *(path.name for path in files(summary.recorded.folder))]).encode()
+    marker = folder / MARKER_FILE
+    if not marker.exists() or marker.read_bytes() != _marker(summary):
+        return False
+    return all(path.exists() for path in files(folder))
 
 
 def warm() -> None:
-    """Import what writing a report takes, while there is time to spare."""
+    """Import the libraries that writing a report takes, for a caller that has time to spare."""
     for name in (
         "jinja2",
         "sweeper.report.figures",
@@ -65,11 +108,22 @@ def warm() -> None:
         importlib.import_module(name)
 
 
-def write_tables(summary: Summary, paper: layout.Layout) -> None:
-    folder, table = summary.recorded.folder, tables.build(summary)
+def _marker(summary: Summary) -> bytes:
+    """Return what the marker file of a current report holds: its stamp and the names of its files."""
+    names = [path.name for path in files(summary.recorded.folder)]
+    return "\n".join([stamp(summary), *names]).encode()
+
+
+def _write_text(path: Path, text: str) -> None:
+    """Write one file of the report. It can be made again, so it is not flushed to disk."""
+    storage.write(path, text.encode(errors="replace"), durable=False)
+
+
+def _write_tables(summary: Summary, paper_table: layout.Layout) -> None:
+    """Write the Markdown, LaTeX and CSV tables, and the methods paragraph."""
     contents = {
-        "table.md": tables.markdown(table),
-        "table.tex": latex.table(paper, summary.manifest.name),
+        "table.md": tables.markdown(tables.build(summary)),
+        "table.tex": latex.table(paper_table, summary.manifest.name),
         "methods.txt": methods.paragraph(summary) + "\n",
         "results.csv": frames.csv_text(frames.cell_rows(summary)),
         "trials.csv": frames.csv_text(frames.trial_rows(summary)),
@@ -77,127 +131,75 @@ def write_tables(summary: Summary, paper: layout.Layout) -> None:
     }
     if summary.classes:
         contents["classes.csv"] = frames.csv_text(frames.class_rows(summary))
-    for name, content in contents.items():
-        storage.write(folder / name, content.encode(errors="replace"), durable=False)
-
-
-def write(
-    summary: Summary, own_figures: OwnFigures | None, problems: Sequence[str] = (), wishes: layout.Wishes | None = None
-) -> None:
-    import jinja2
-
-    folder, problems = summary.recorded.folder, list(problems)
-    write_tables(summary, paper := layout.build(summary, wishes))
-    from sweeper.report import details, training
-
-    studied = [cell for cell in summary.cells if cell.searched]
-    importance = {cell.index: training.importances(summary, cell) for cell in studied[:MOST_WEIGHED]}
-    drawn = _figures(summary, own_figures, importance, problems)
-    content = _content(summary) | {"studies": [(cell, importance.get(cell.index, {})) for cell in studied]}
-    content |= {"paper": paper, "details": details.of_cells(summary), "common": details.common_settings(summary)}
-    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
-    page = pages.get_template("page.html.j2").render(**content, figures=drawn, problems=problems)
-    storage.write(folder / "report.html", page.encode(errors="replace"), durable=False)
-    storage.write(folder / ".report", b"" if problems else _marker(summary), durable=False)
-
-
-def _cell_results(summary: Summary) -> list[CellResult]:
-    """Best on the selection metric first."""
-
-    def attachments(cell: CellSummary, name: str) -> list[Any]:
-        return [found for trial in cell.finals if (found := summary.recorded.attachment(trial, name)) is not None]
-
-    return [
-        CellResult(
-            cell.info.label,
-            cell.info.axes,
-            cell.info.params | cell.chosen,
-            {name: (found.mean, found.low, found.high) for name, found in cell.metrics.items()},
-            functools.partial(attachments, cell),
-        )
-        for cell in summary.ranked(summary.cells, summary.manifest.metric or summary.metric, summary.manifest.mode)
-    ]
+    for name, text in contents.items():
+        _write_text(summary.recorded.folder / name, text)
 
 
 def _figures(
-    summary: Summary, own_figures: OwnFigures | None, importance: dict[int, dict[str, float]], problems: list[str]
-) -> list[dict[str, str]]:
-    import matplotlib
+    summary: Summary, own_figures: OwnFigures | None, importances: dict[int, dict[str, float]], problems: list[str]
+) -> "list[SavedFigure]":
+    """Import Matplotlib, and draw and save the figures."""
+    from sweeper.report import figure_files
 
-    from sweeper import plots
-    from sweeper.report import figures, training
-
-    folder = summary.recorded.folder / "figures"
-    folder.mkdir(exist_ok=True)
-    drawn: dict[str, dict[str, str]] = {}
-
-    def save(plot: Plot) -> None:
-        name = re.sub(r"[^\w-]+", "_", plot.name)[:80] or "figure"
-        name = f"{name}_{len(drawn)}" if name in drawn else name
-        if summary.manifest.preview:
-            plot.figure.text(0.003, 0.003, "preview", color="#777777", fontsize=5, va="bottom")
-        for kind, metadata in (("pdf", {"CreationDate": None}), ("png", {})):
-            plot.figure.savefig(content := io.BytesIO(), format=kind, metadata=metadata)
-            storage.write(folder / f"{name}.{kind}", content.getvalue(), durable=False)
-        drawn[name] = {"name": name, "caption": plot.caption, "png": base64.b64encode(content.getvalue()).decode()}
-        drawn[name]["width"] = f"{plot.figure.get_figwidth() * 150:.0f}"
-
-    sources: dict[str, Callable[[], Iterable[Plot]]] = {
-        "Some": lambda: itertools.chain(figures.draw(summary), training.draw(summary, importance))
-    }
-    if own_figures:
-        sources["The objective's"] = lambda: own_figures(_cell_results(summary))
-    with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings(action="ignore"):
-        for whose, source in sources.items():
-            try:
-                for plot in source():
-                    save(plot)
-            except OSError:
-                raise
-            except Exception as error:  # a figure must not cost the sweep its report
-                problems.append(f"{whose} figures could not be drawn: {type(error).__name__}: {error}")
-    for path in folder.glob("*.p[nd][gf]"):
-        if path.stem not in drawn:
-            path.unlink()
-    return list(drawn.values())
+    return figure_files.save_all(summary, own_figures, importances, problems)
 
 
-def failures(summary: Summary) -> dict[str, list[str]]:
-    """Each distinct error, with the trials that met it."""
-    found = defaultdict(list)
-    for trial in summary.recorded.trials:
-        if trial.state == "failed":
-            found[trial.error].append(f"{summary.cells[trial.slot.cell].info.label}, {trial.slot.name}")
-    return dict(found)
+def _render(**values: Any) -> str:
+    """Fill in the page's template."""
+    import jinja2
+
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    return environment.get_template("page.html.j2").render(**values)
 
 
-def _content(summary: Summary) -> dict[str, Any]:
-    manifest, trials, folder = summary.manifest, summary.recorded.trials, summary.recorded.folder
+def _template_values(summary: Summary) -> dict[str, Any]:
+    """Return the values and functions for the page's template that follow from the summary alone."""
+    folder = summary.recorded.folder
     spec = folder / "spec.yaml"
     return {
         "summary": summary,
-        "manifest": manifest,
-        "preview": tables.PREVIEW,
-        "findings": findings.findings(summary),
-        "caution": findings.CAUTION,
-        "table": tables.build(summary),
-        "format_of": functools.cache(functools.partial(tables.formatter, summary)),
-        "setting": tables.setting,
-        "most": MOST_LISTED,
+        "manifest": summary.manifest,
         "answer": findings.answer(summary),
-        "methods": methods.paragraph(summary),
-        "folder": shlex.quote(str(folder)),
-        "shared": [cell for cell in summary.cells if cell.info.tuned_on not in (None, cell.index)],
-        "bounds": tuning.on_bounds(summary),
-        "failures": failures(summary),
-        "cost": {
-            role: (len(found), sum(e.state == "pruned" for e in found), tables.duration(sum(e.seconds for e in found)))
-            for role in ("search", "final", "check")
-            if (found := [trial for trial in trials if trial.slot.role == role])
-        },
-        "command": "python -m sweeper.launch " + shlex.quote(f"ablation={spec}"),
+        "findings": findings.findings(summary),
         "overall": overall.overall(summary),
-        "label": label,
+        "table": tables.build(summary),
+        "cells_with_shared_search": [cell for cell in summary.cells if cell.uses_shared_search],
+        "bound_warnings": tuning.on_bounds(summary),
+        "common_settings": details.common_settings(summary),
+        "details": details.of_cells(summary),
+        "methods": methods.paragraph(summary),
+        "failures": _failures(summary),
+        "cost": _cost_by_role(summary),
+        "folder": shlex.quote(str(folder)),
+        "command": "python -m sweeper.launch " + shlex.quote(f"ablation={spec}"),
         "launches": provenance.launches(folder),
         "spec": spec.read_text(encoding="utf-8") if spec.exists() else "",
+        "preview": PREVIEW,
+        "caution": findings.CAUTION,
+        "max_listed": MAX_LISTED_CELLS,
+        "format_of": functools.cache(functools.partial(tables.formatter, summary)),
+        "setting": tables.setting_text,
+        "label": label,
     }
+
+
+def _failures(summary: Summary) -> dict[str, list[str]]:
+    """Return each distinct error with the names of the trials that failed with it."""
+    trials_by_error = defaultdict(list)
+    for trial in summary.recorded.trials:
+        if trial.state == "failed":
+            cell = summary.cells[trial.slot.cell]
+            trials_by_error[trial.error].append(f"{cell.info.label}, {trial.slot.name}")
+    return dict(trials_by_error)
+
+
+def _cost_by_role(summary: Summary) -> dict[str, Cost]:
+    """Return the cost of the search, final and check trials, leaving out a role that has none."""
+    costs = {}
+    for role in ("search", "final", "check"):
+        trials = [trial for trial in summary.recorded.trials if trial.slot.role == role]
+        if trials:
+            pruned = sum(trial.state == "pruned" for trial in trials)
+            costs[role] = Cost(len(trials), pruned, tables.duration(sum(trial.seconds for trial in trials)))
+    return costs

@@ -1,8 +1,8 @@
-"""A sweep's trials, reduced to cells and comparisons."""
+"""Reduce a sweep's trials to cells and comparisons. Every table, sentence and figure is made from a `Summary`."""
 
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,11 +10,12 @@ import numpy as np
 
 from sweeper.direction import Direction
 from sweeper.records import CellInfo, Point, TrialRow, label, show
+from sweeper.report.classes import ClassScores, class_scores
 from sweeper.report.names import Names
-from sweeper.search.luck import Check
-from sweeper.search.verdicts import Standing, Verdicts, Word
+from sweeper.search.luck import LuckCheck
+from sweeper.search.verdicts import ConditionResult, Outcome, Verdicts
 from sweeper.stats import effects, intervals, ties
-from sweeper.stats.comparisons import Difference
+from sweeper.stats.difference import Difference
 from sweeper.stats.intervals import Interval
 from sweeper.store.folder import Recorded
 from sweeper.store.ledger import DiskLedger
@@ -25,131 +26,238 @@ Mark = Literal["", "best", "tied"]
 
 @dataclass
 class CellSummary:
+    """One cell's trials, and its mean and interval on each score."""
+
     index: int
     info: CellInfo
-    due: int
-    """How many seeds it should have."""
+    seeds_due: int
+    """The cell should have this many seeds by now."""
     finals: list[TrialRow] = field(default_factory=list)
-    """Those that completed."""
+    """These are the final trials that completed."""
     failed: int = 0
-    searched: list[TrialRow] = field(default_factory=list)
+    """This many final trials failed."""
+    search_trials: list[TrialRow] = field(default_factory=list)
     chosen: dict[str, Any] = field(default_factory=dict)
+    """The search chose these values for the final trials."""
     metrics: dict[str, Interval] = field(default_factory=dict)
     mark: Mark = ""
-    """`tied`: not shown to be worse than the best."""
+    """The best cell of a condition is marked `best`, and one that is not shown to be worse is marked `tied`."""
 
     @property
     def complete(self) -> bool:
-        return len(self.finals) >= self.due
+        """Return whether the cell has every seed that is due."""
+        return len(self.finals) >= self.seeds_due
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """Return the cell's values on the axes that are not conditions."""
+        return {name: value for name, value in self.info.axes.items() if name not in self.info.condition}
+
+    @property
+    def final_params(self) -> dict[str, Any]:
+        """Return all the parameters that the final trials ran with."""
+        return self.info.params | self.chosen
+
+    @property
+    def trial_keys(self) -> set[str]:
+        """Return the keys of the completed final trials. Two cells with equal keys share the very same runs."""
+        return {trial.key for trial in self.finals}
+
+    @property
+    def uses_shared_search(self) -> bool:
+        """Return whether the cell took its values from the search of another cell."""
+        return self.info.tuned_on not in (None, self.index)
 
     @cached_property
-    def spending(self) -> list[float]:
-        """Full trainings, up to each of its search trials. One that was cut short counts by its share of reports."""
-        whole = max((trial.steps for trial in self.searched if trial.state == "complete"), default=0)
-        shares = (min(1.0, t.steps / whole) if t.state == "pruned" and whole else 1.0 for t in self.searched)
-        return list(itertools.accumulate(s if t.spent is None else t.spent for t, s in zip(self.searched, shares)))
+    def cumulative_spent(self) -> list[float]:
+        """Return the full trainings that the search had spent after each of its trials.
+
+        Where the study did not count them itself, a pruned trial counts by its share of a full training's reports.
+        """
+        full_length = max((trial.steps for trial in self.search_trials if trial.state == "complete"), default=0)
+
+        def cost(trial: TrialRow) -> float:
+            if trial.spent is not None:
+                return trial.spent
+            if trial.state == "pruned" and full_length:
+                return min(1.0, trial.steps / full_length)
+            return 1.0
+
+        return list(itertools.accumulate(map(cost, self.search_trials)))
 
     @property
     def spent(self) -> float:
-        return round(self.spending[-1], 6) if self.searched else 0.0
+        """Return the full trainings that the cell's search has spent in all."""
+        if not self.search_trials:
+            return 0.0
+        return round(self.cumulative_spent[-1], 6)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The cell `a` compared with the cell `b` on one score."""
+
     a: CellSummary
     b: CellSummary
     difference: Difference
     metric: str
-    verdict: Word
-    check: Check | None
+    verdict: Outcome
+    check: LuckCheck | None
 
     def fields(self) -> dict[str, Any]:
-        return {name: v for name, v in vars(self.difference).items() if name != "cell"} | {"verdict": self.verdict}
+        """Return the numbers and the verdict, as the JSON and CSV outputs list them."""
+        fields = asdict(self.difference)
+        del fields["cell"]
+        fields["verdict"] = self.verdict
+        return fields
 
 
 @dataclass(frozen=True)
 class Group:
-    """The cells of one condition, on one score."""
+    """The cells of one condition, compared on one score."""
 
     metric: str
     condition: dict[str, Any]
     cells: list[CellSummary]
     top: CellSummary
-    """The best, or the highest where the metric has no best."""
+    """This is the best cell, or the highest where the score has no better direction."""
     reference: CellSummary
+    """The others are compared with this cell: the baseline if there is one, and otherwise `top`."""
     comparisons: list[Comparison]
     margin: float | None
 
 
 class Summary:
+    """What a sweep's recorded trials say so far.
+
+    Attributes:
+        compared: The scores that cells are compared on, with their directions.
+        metric: The leading score, which is the first of `compared`. Its direction is `mode`.
+        metric_names: Every score of the final trials, in the order in which tables show them.
+        seedless: The scores that do not move with the seed in any cell.
+        all_groups: A group for each compared score and condition.
+        groups: The groups of the leading score.
+    """
+
     def __init__(self, recorded: Recorded) -> None:
-        self.recorded, self.manifest = recorded, recorded.manifest
+        self.recorded = recorded
+        self.manifest = recorded.manifest
         self.names = Names(self.manifest.labels)
+        self.verdicts = Verdicts(self.manifest, recorded.trials)
+        self.compared = self.verdicts.compared
+        self.metric = self.verdicts.metric
+        self.mode = self.manifest.compare_mode
         self._curves: dict[str, list[Point]] = {}
-        self.verdicts = verdicts = Verdicts(self.manifest, recorded.trials)
-        self.cells = [CellSummary(index, info, verdicts.due[index]) for index, info in enumerate(self.manifest.cells)]
-        for trial in recorded.trials:
-            cell = self.cells[trial.slot.cell]
-            if trial.slot.role == "search":
-                cell.searched.append(trial)
-            elif trial.slot.role == "final":
-                cell.chosen = trial.values
-                cell.failed += trial.state == "failed"
-                cell.finals += [trial] * (trial.state == "complete")
-        found = list(dict.fromkeys(name for cell in self.cells for trial in cell.finals for name in trial.metrics))
+
+        self.cells = self._collect_cells()
+        self.metric_names = self._ordered_metric_names()
         self.seedless: set[str] = set()
-        """The scores that no seed moves, in any cell."""
-        for name in found:
-            self._estimate(name)
-        self.compared, self.metric, self.mode = verdicts.compared, verdicts.metric, self.manifest.compare_mode
-        declared = [name for name in (*self.compared, *self.manifest.scores) if name in found]
-        self.metric_names = sorted(
-            dict.fromkeys(declared + found), key=lambda name: name not in self.compared and name.startswith("val/")
-        )
-        self.all_groups = [self._group(standing) for standing in verdicts.standings]
+        for name in self._returned_metric_names():
+            self._add_intervals(name)
+        self.all_groups = [self._group(result) for result in self.verdicts.conditions]
         self.groups = [group for group in self.all_groups if group.metric == self.metric]
 
-    def _estimate(self, name: str) -> None:
-        scores = self.verdicts.scores(name)
-        self.seedless |= {name} if ties.ignore_seed(scores) else set()
-        least_sd = 0.0 if name in self.seedless else ties.least_sd(scores)
-        for cell, row in zip(self.cells, scores):
-            if values := row[~np.isnan(row)].tolist():
-                cell.metrics[name] = intervals.over_seeds(values, least_sd).within(*self.manifest.score(name).bounds)
+    def _collect_cells(self) -> list[CellSummary]:
+        """Sort the recorded trials into their cells."""
+        seeds_due = self.verdicts.seeds_due
+        cells = [CellSummary(index, info, seeds_due[index]) for index, info in enumerate(self.manifest.cells)]
+        for trial in self.recorded.trials:
+            cell = cells[trial.slot.cell]
+            if trial.slot.role == "search":
+                cell.search_trials.append(trial)
+            elif trial.slot.role == "final":
+                cell.chosen = trial.values
+                if trial.state == "complete":
+                    cell.finals.append(trial)
+                elif trial.state == "failed":
+                    cell.failed += 1
+        return cells
 
-    def _group(self, standing: Standing) -> Group:
-        cells, top = [self.cells[index] for index in standing.cells], self.cells[standing.top]
-        if standing.metric == self.metric and self.mode is not Direction.NONE and len(cells) > 1:
+    def _returned_metric_names(self) -> list[str]:
+        """Return the names of the final trials' scores, in the order in which they first appear."""
+        names: dict[str, None] = {}
+        for cell in self.cells:
+            for trial in cell.finals:
+                names.update(dict.fromkeys(trial.metrics))
+        return list(names)
+
+    def _ordered_metric_names(self) -> list[str]:
+        """Return the scores' names: the compared ones, the declared ones, the rest, and last the validation scores."""
+        returned = self._returned_metric_names()
+        declared = [name for name in (*self.compared, *self.manifest.scores) if name in returned]
+        names = list(dict.fromkeys(declared + returned))
+        validation = [name for name in names if name.startswith("val/") and name not in self.compared]
+        return [name for name in names if name not in validation] + validation
+
+    def _add_intervals(self, name: str) -> None:
+        """Give each cell that has the score `name` its mean and interval over seeds."""
+        scores = self.verdicts.scores(name)
+        if ties.ignores_seed(scores):
+            self.seedless.add(name)
+            sd_floor = 0.0
+        else:
+            sd_floor = ties.sd_floor(scores)
+        for cell, row in zip(self.cells, scores):
+            values = row[~np.isnan(row)].tolist()
+            if values:
+                cell.metrics[name] = intervals.over_seeds(values, sd_floor).within(*self.manifest.score(name).bounds)
+
+    def _group(self, result: ConditionResult) -> Group:
+        """Return one condition's verdicts with cells in place of their indices, and mark the cells."""
+        cells = [self.cells[index] for index in result.cells]
+        top = self.cells[result.top]
+        if result.metric == self.metric and self.mode is not Direction.NONE and len(cells) > 1:
             for cell in cells:
-                cell.mark = "best" if cell is top else "" if cell.index in standing.behind else "tied"
-        comparisons = [
-            Comparison(self.cells[v.a], self.cells[v.b], v.difference, v.metric, v.word, v.check)
-            for v in standing.verdicts
-        ]
-        reference = self.cells[standing.reference]
-        return Group(standing.metric, top.info.condition, cells, top, reference, comparisons, standing.margin)
+                if cell is top:
+                    cell.mark = "best"
+                elif cell.index not in result.shown_worse:
+                    cell.mark = "tied"
+        comparisons = []
+        for verdict in result.verdicts:
+            a = self.cells[verdict.a]
+            b = self.cells[verdict.b]
+            comparisons.append(Comparison(a, b, verdict.difference, verdict.metric, verdict.outcome, verdict.check))
+        reference = self.cells[result.reference]
+        return Group(result.metric, top.info.condition, cells, top, reference, comparisons, result.margin)
 
     @property
     def complete(self) -> bool:
-        return all(cell.complete for cell in self.cells) and not self.verdicts.wanted()
+        """Return whether every cell has its seeds, and the results call for no further trial."""
+        return all(cell.complete for cell in self.cells) and not self.verdicts.needed_trials()
 
     @property
     def comparisons(self) -> list[Comparison]:
-        """On the leading score."""
+        """Return the comparisons on the leading score."""
         return [comparison for group in self.groups for comparison in group.comparisons]
 
     @property
     def all_comparisons(self) -> list[Comparison]:
+        """Return the comparisons on every compared score."""
         return [comparison for group in self.all_groups for comparison in group.comparisons]
 
+    @property
+    def baseline_comparisons(self) -> dict[int, Comparison]:
+        """Return each cell's comparison with its baseline on the leading score, by the cell's index."""
+        return {comparison.a.index: comparison for comparison in self.comparisons if comparison.b.info.baseline}
+
+    @property
+    def margins(self) -> list[float]:
+        """Return the distinct margins of the conditions, the smallest first."""
+        return sorted({group.margin for group in self.groups if group.margin is not None})
+
     def scale(self, name: str) -> float:
+        """Return the factor by which a score is multiplied for display: 100 for a percentage, and otherwise 1."""
         return 100.0 if self.manifest.score(name).percent else 1.0
 
     def titled(self, name: str, readable: bool = True) -> str:
-        return (self.names.key(name) if readable else name) + " (%)" * self.manifest.score(name).percent
+        """Return a score's heading, with "(%)" for a percentage. With `readable`, its label replaces its name."""
+        title = self.names.key(name) if readable else name
+        if self.manifest.score(name).percent:
+            title += " (%)"
+        return title
 
     def curve(self, trial: TrialRow) -> list[Point]:
-        """From the ledger, which has none of a trial that failed or was pruned."""
+        """Return a trial's reports from the ledger, which has none for a trial that failed or was pruned."""
         if trial.key not in self._curves:
             result = self._ledger.trial(trial.key) if trial.steps else None
             self._curves[trial.key] = result.curve[: trial.steps] if result else []
@@ -160,63 +268,78 @@ class Summary:
         return Workspace(self.recorded.folder.parent).ledger(self.recorded.folder)
 
     def best_of(self, cells: list[CellSummary], name: str, mode: Direction) -> CellSummary:
-        return self.cells[self.verdicts.best([cell.index for cell in cells], self.verdicts.scores(name), mode)]
+        """Return the best of `cells` on the score `name`, preferring those that lost no seed."""
+        indices = [cell.index for cell in cells]
+        return self.cells[self.verdicts.best_cell(indices, self.verdicts.scores(name), mode)]
 
     def ranked(self, cells: list[CellSummary], name: str, mode: Direction) -> list[CellSummary]:
-        return mode.ranked([cell for cell in cells if name in cell.metrics], lambda cell: cell.metrics[name].mean)
+        """Return those of `cells` that have the score `name`, the best mean first."""
+        scored = [cell for cell in cells if name in cell.metrics]
+        return mode.ranked(scored, lambda cell: cell.metrics[name].mean)
 
     def by_condition(self, name: str) -> list[list[CellSummary]]:
-        grouped = defaultdict(list)
-        for cell in self.cells:
-            if name in cell.metrics:
-                grouped[label(cell.info.condition)].append(cell)
-        return list(grouped.values())
+        """Return the cells that have the score `name`, in one list for each condition."""
+        return split_by_condition([cell for cell in self.cells if name in cell.metrics])
 
     @cached_property
     def effects(self) -> dict[str, float]:
-        """Over the cells that have every seed; under `seeds=auto`, over the seeds that all cells are given."""
+        """Return the shares of the variance in the leading score, over the cells that have every seed.
+
+        Under `seeds=auto` only the first seeds count, which all cells are given.
+        """
         scores = self.verdicts.scores(self.metric)[:, : self.manifest.first_seeds]
-        whole = ~np.isnan(scores).any(1)
-        cells = [cell for cell, kept in zip(self.cells, whole) if kept]
-        axes = {name: [show(cell.info.axes.get(name)) for cell in cells] for name in self.manifest.axes}
-        return effects.variance_shares(scores[whole], axes) if len(cells) > 1 else {}
+        has_every_seed = ~np.isnan(scores).any(axis=1)
+        cells = [cell for cell in self.cells if has_every_seed[cell.index]]
+        if len(cells) < 2:
+            return {}
+        axes = {}
+        for name in self.manifest.axes:
+            axes[name] = [show(cell.info.axes.get(name)) for cell in cells]
+        return effects.variance_shares(scores[has_every_seed], axes)
 
     @cached_property
-    def classes(self) -> dict[int, tuple[str, dict[str, float], Interval]]:
-        """By cell: a metric, its value on each test class over all seeds, and its interval over classes."""
-        found = {}
+    def classes(self) -> dict[int, ClassScores]:
+        """Return the scores on each test class, by the index of each cell whose trials attached some."""
+        by_cell = {}
         for cell in self.cells:
-            sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
-            name = ""
-            for trial in cell.finals:
-                if isinstance(attached := self.recorded.attachment(trial, "classes"), dict) and attached:
-                    name = self.metric if self.metric in attached else next(iter(attached))
-                    for title, pair in attached[name].items() if isinstance(attached[name], dict) else ():
-                        if isinstance(pair, tuple | list) and len(pair) == 2 and pair[1] > 0:
-                            sums[str(title)] += (pair[0] * pair[1], pair[1])
-            if sums:
-                scores = {title: float(total / count) for title, (total, count) in sorted(sums.items())}
-                interval = intervals.over_classes(list(scores.values()), [sums[t][1] for t in scores])
-                found[cell.index] = name, scores, interval.within(*self.manifest.score(name).bounds)
-        return found
+            scores = class_scores(self.recorded, cell.finals, self.metric)
+            if scores is not None:
+                by_cell[cell.index] = scores
+        return by_cell
 
     def as_json(self) -> dict[str, Any]:
-        cells = [
-            {
-                "axes": cell.info.axes,
-                "params": cell.chosen,
-                "seeds": len(cell.finals),
-                "mark": cell.mark,
-                "metrics": {
-                    n: {"mean": i.mean, "low": i.low, "high": i.high, "sd": i.sd, "n": i.n}
-                    for n, i in cell.metrics.items()
-                },
-            }
-            | ({} if cell.info.tuned_on is None else {"spent": self.cells[cell.info.tuned_on].spent})
-            for cell in self.cells
+        """Return the cells, comparisons and margins as `--json` prints them."""
+        comparisons = [
+            {"metric": one.metric, "a": one.a.info.axes, "b": one.b.info.axes, **one.fields()}
+            for one in self.all_comparisons
         ]
-        listed = [
-            {"metric": c.metric, "a": c.a.info.axes, "b": c.b.info.axes} | c.fields() for c in self.all_comparisons
+        margins = [
+            {"condition": group.condition, "margin": group.margin} for group in self.groups if group.margin is not None
         ]
-        margins = [{"condition": g.condition, "margin": g.margin} for g in self.groups if g.margin is not None]
-        return {"preview": self.manifest.preview, "cells": cells, "comparisons": listed, "margins": margins}
+        cells = [self._cell_as_json(cell) for cell in self.cells]
+        return {"preview": self.manifest.preview, "cells": cells, "comparisons": comparisons, "margins": margins}
+
+    def _cell_as_json(self, cell: CellSummary) -> dict[str, Any]:
+        """Return one cell as `--json` prints it."""
+        metrics = {
+            name: {"mean": score.mean, "low": score.low, "high": score.high, "sd": score.sd, "n": score.n}
+            for name, score in cell.metrics.items()
+        }
+        content: dict[str, Any] = {
+            "axes": cell.info.axes,
+            "params": cell.chosen,
+            "seeds": len(cell.finals),
+            "mark": cell.mark,
+            "metrics": metrics,
+        }
+        if cell.info.tuned_on is not None:
+            content["spent"] = self.cells[cell.info.tuned_on].spent
+        return content
+
+
+def split_by_condition(cells: list[CellSummary]) -> list[list[CellSummary]]:
+    """Return `cells` in one list for each condition."""
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[label(cell.info.condition)].append(cell)
+    return list(groups.values())

@@ -1,206 +1,241 @@
-"""The list of a sweep's cells, for the terminal, Markdown and HTML; and the parts that the paper's table shares."""
+"""The table with one row for each cell, as the terminal, Markdown and HTML show it, and how its numbers are written.
+
+To add a column, write a function that returns it and call that in `build`.
+"""
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweeper.records import show
+from sweeper.report.caption import caption
 from sweeper.report.summary import CellSummary, Summary
-from sweeper.stats.comparisons import Difference
+from sweeper.stats.difference import Difference
 from sweeper.stats.intervals import Interval
 
-PREVIEW = "Preview: the quick preset trains little or not at all. Use preset=full or preset=paper for results."
 TIED = "†"
 ABSENT = "–"
+
+NumberFormat = Callable[[float], str]
+
+
+class Column(NamedTuple):
+    """A heading, and a text for each cell of the sweep."""
+
+    heading: str
+    texts: list[str]
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table of texts, ready to be rendered."""
+
     header: list[str]
     rows: list[list[str]]
     marks: Sequence[str]
-    """For each row: `best`, `tied` or nothing."""
+    """Each row is marked `best`, `tied` or not at all."""
     lead: int
-    """The column of the compared metric. Those before it are settings."""
+    """This is the index of the leading score's column. The columns before it hold settings."""
     caption: str
 
 
-def formatter(summary: Summary, name: str) -> Callable[[float], str]:
-    """One number of decimals for a whole column: enough for three digits of its largest value."""
+def build(summary: Summary, most_metrics: int = 8) -> Table:
+    """Return the table with a row for each cell. Its headings are the keys as they are typed, not their labels."""
+    names = tabled_scores(summary, most_metrics)
+    settings = [*_axis_columns(summary), *_tuned_columns(summary)]
+    scores = [_score_column(summary, name) for name in names]
+    deltas = _delta_columns(summary)
+    columns = [
+        *settings,
+        *scores[:1],
+        *deltas,
+        *scores[1:],
+        *_published_columns(summary, names),
+        _seeds_column(summary),
+    ]
+    return Table(
+        header=[column.heading for column in columns],
+        rows=[[column.texts[cell.index] for column in columns] for cell in summary.cells],
+        marks=[cell.mark for cell in summary.cells],
+        lead=len(settings),
+        caption=caption(summary, names, formatter(summary, summary.metric), TIED, has_deltas=bool(deltas)),
+    )
+
+
+def tabled_scores(summary: Summary, limit: int) -> list[str]:
+    """Return the scores that a table shows: every compared one, and then others up to `limit` in all."""
+    names = [name for name in summary.metric_names if name in summary.compared or summary.manifest.score(name).tabled]
+    return names[: max(limit, len(summary.compared))]
+
+
+def _column(heading: str, summary: Summary, values: dict[int, Any], write: Callable[[Any], str]) -> Column:
+    """Return a column of `values`, which are keyed by cell index. A cell without a value gets a dash."""
+    return Column(heading, [write(values[cell.index]) if cell.index in values else ABSENT for cell in summary.cells])
+
+
+def _axis_columns(summary: Summary) -> list[Column]:
+    """Return a column for each axis."""
+    columns = []
+    for axis in summary.manifest.axes:
+        values = {cell.index: cell.info.axes[axis] for cell in summary.cells if axis in cell.info.axes}
+        columns.append(_column(axis, summary, values, show))
+    return columns
+
+
+def _tuned_columns(summary: Summary) -> list[Column]:
+    """Return a column for each parameter that a search chose."""
+    columns = []
+    for name in dict.fromkeys(name for cell in summary.cells for name in cell.chosen):
+        values = {cell.index: cell.chosen[name] for cell in summary.cells if name in cell.chosen}
+        columns.append(_column(name, summary, values, setting_text))
+    return columns
+
+
+def _score_column(summary: Summary, name: str) -> Column:
+    """Return the column of one score's means and intervals."""
+    format_score = formatter(summary, name)
+    texts = [score_text(summary, cell, name, format_score) for cell in summary.cells]
+    return Column(summary.titled(name, readable=False), texts)
+
+
+def _delta_columns(summary: Summary) -> list[Column]:
+    """Return the column of differences from the baseline, if the sweep has any."""
+    comparisons = summary.baseline_comparisons
+    if not comparisons:
+        return []
+    format_score = formatter(summary, summary.metric)
+    return [_column("Δ", summary, comparisons, lambda comparison: delta(comparison.difference, format_score))]
+
+
+def _published_columns(summary: Summary, names: list[str]) -> list[Column]:
+    """Return the column of published results for the first of the scores `names` that has any."""
+    for name in names:
+        values = {cell.index: cell.info.published[name] for cell in summary.cells if name in cell.info.published}
+        if values:
+            return [_column(f"published {name}", summary, values, formatter(summary, name))]
+    return []
+
+
+def _seeds_column(summary: Summary) -> Column:
+    """Return the column that counts each cell's seeds."""
+    return Column("seeds", [seeds_text(summary, cell) for cell in summary.cells])
+
+
+def formatter(summary: Summary, name: str) -> NumberFormat:
+    """Return a function that writes the values of one score, all alike, with four digits for the largest mean."""
     if summary.manifest.score(name).percent:
         return lambda value: f"{100 * value:.2f}"
-    found = [cell.metrics[name] for cell in summary.cells if name in cell.metrics]
-    if not found:
-        return "{:.4g}".format
-    if all(i.mean.is_integer() and not i.sd and abs(i.mean) < 1e15 for i in found):
-        return lambda value: f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}"
-    if any(
-        i.mean.is_integer() and not i.sd and 1000 <= abs(i.mean) < 1e15 for i in found
-    ):  # counts, of which some vary
-        return "{:,.0f}".format
-    largest = max(abs(i.mean) for i in found) or 1.0
+    intervals = [cell.metrics[name] for cell in summary.cells if name in cell.metrics]
+    if not intervals:
+        return lambda value: f"{value:.4g}"
+    counts = [interval.mean for interval in intervals if _is_exact_count(interval)]
+    if len(counts) == len(intervals):
+        return _write_count
+    if any(abs(count) >= 1000 for count in counts):  # These are counts too, but in some cells they vary by seed.
+        return lambda value: f"{value:,.0f}"
+    largest = max(abs(interval.mean) for interval in intervals) or 1.0
     if not 0.01 <= largest < 1e7:
         return lambda value: f"{value:.2e}"
     decimals = max(0, 3 - math.floor(math.log10(largest)))
     return lambda value: f"{value:.{decimals}f}"
 
 
-def spread(found: Interval, number: Callable[[float], str]) -> str:
-    """An interval that ends with its score's range is not symmetric, and is written out."""
-    if found.low is None or found.high is None:
+def _is_exact_count(interval: Interval) -> bool:
+    """Return whether a score is the same whole number on every seed, as a number of parameters is."""
+    return interval.mean.is_integer() and not interval.sd and abs(interval.mean) < 1e15
+
+
+def _write_count(value: float) -> str:
+    """Write a number with thousands separators, and with decimals only if it is not whole."""
+    return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}"
+
+
+def interval_text(interval: Interval, format_score: NumberFormat) -> str:
+    """Write an interval as "± 0.02", or as "(0.95 to 1.00)" if it was clipped. Without one, return ""."""
+    if interval.low is None or interval.high is None:
         return ""
-    return f"({number(found.low)} to {number(found.high)})" if found.clipped else f"± {number(found.high - found.mean)}"
+    if interval.clipped:
+        return f"({format_score(interval.low)} to {format_score(interval.high)})"
+    return f"± {format_score(interval.high - interval.mean)}"
 
 
-def delta(found: Difference, number: Callable[[float], str]) -> str:
-    signed = "+" * (found.diff > 0) + number(found.diff)
-    if found.low is None or found.high is None:
-        return signed
-    even = math.isclose(found.high - found.diff, found.diff - found.low)
-    return (
-        f"{signed} ± {number(found.high - found.diff)}"
-        if even
-        else f"{signed} ({number(found.low)} to {number(found.high)})"
-    )
+def delta(difference: Difference, format_score: NumberFormat) -> str:
+    """Write a difference as "+0.10 ± 0.02", or with both ends if its interval is not symmetric."""
+    text = format_score(difference.diff)
+    if difference.diff > 0:
+        text = f"+{text}"
+    if difference.low is None or difference.high is None:
+        return text
+    if math.isclose(difference.high - difference.diff, difference.diff - difference.low):
+        return f"{text} ± {format_score(difference.high - difference.diff)}"
+    return f"{text} ({format_score(difference.low)} to {format_score(difference.high)})"
 
 
-def setting(value: Any) -> str:
+def score_text(summary: Summary, cell: CellSummary, name: str, format_score: NumberFormat) -> str:
+    """Write a cell's mean and interval on one score, and its number of seeds if some trials did not return it."""
+    if name not in cell.metrics:
+        return ABSENT
+    interval = cell.metrics[name]
+    is_leading = name == summary.metric
+    text = format_score(interval.mean)
+    if interval.low is not None and (is_leading or name not in summary.seedless):
+        text += f" {interval_text(interval, format_score)}"
+    if not is_leading and interval.n < len(cell.finals):
+        text += f" (n={interval.n})"
+    return text
+
+
+def seeds_text(summary: Summary, cell: CellSummary) -> str:
+    """Write a cell's number of seeds as "5", or as "3 of 5 (1 failed)" if it lacks some."""
+    count = cell.metrics[summary.metric].n if summary.metric in cell.metrics else len(cell.finals)
+    if count >= cell.seeds_due:
+        return str(count)
+    text = f"{count} of {cell.seeds_due}"
+    if cell.failed:
+        text += f" ({cell.failed} failed)"
+    return text
+
+
+def setting_text(value: Any) -> str:
+    """Write a parameter's value, rounding a float to three digits."""
     return f"{value:.3g}" if isinstance(value, float) else show(value)
 
 
-def _span(values: Iterable[float]) -> str:
-    return " to ".join(dict.fromkeys(f"{end(found):.3g}" for found in [list(values)] for end in (min, max)))
-
-
-def _cut(summary: Summary) -> list[str]:
-    manifest, limit = summary.manifest, summary.recorded.status.get("cut")
-    if not limit:
-        return []
-    tuned = [cell for cell in summary.cells if cell.info.tuned_on == cell.index]
-    parts = [f"each cell has {_span(len(cell.finals) for cell in summary.cells)} of {max(summary.verdicts.due)} seeds"]
-    if any(not cell.finals for cell in tuned):
-        spent = _span(cell.spent if manifest.budget else len(cell.searched) for cell in tuned)
-        whole = f"{manifest.budget} full trainings" if manifest.budget else f"{manifest.search_trials} trials"
-        parts.insert(0, f"each search has had {spent} of its {whole}")
-    if checks := sum(slot.role == "check" for slot, _ in summary.verdicts.wanted()):
-        parts.append(f"{checks} trials of the check for tuning luck have not run")
-    return [f"Cut short by time={limit}: {', and '.join(parts)}. Launching again goes on."]
-
-
-def _design(summary: Summary) -> list[str]:
-    manifest, number = summary.manifest, formatter(summary, summary.metric)
-    said = [f"Each search has a budget of {manifest.budget} full trainings."] * bool(manifest.budget)
-    if margins := sorted({group.margin for group in summary.groups if group.margin is not None}):
-        unit = " points" * manifest.score(summary.metric).percent
-        margin = " to ".join(dict.fromkeys(map(number, (margins[0], margins[-1])))) + unit
-        said.append(f"Differences under {margin} count as none (seeds.margin).")
-    if manifest.looks:
-        said.append(f"Seeds were added, up to {len(manifest.seeds)}, until each cell was settled.")
-    return said
-
-
 def duration(seconds: float) -> str:
+    """Write a duration in seconds, minutes or hours."""
     if seconds < 100:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
-def scores(summary: Summary, most: int) -> list[str]:
-    tabled = [name for name in summary.metric_names if name in summary.compared or summary.manifest.score(name).tabled]
-    return tabled[: max(most, len(summary.compared))]
-
-
-def estimate(summary: Summary, cell: CellSummary, name: str, number: Callable[[float], str]) -> str:
-    if (found := cell.metrics.get(name)) is None:
-        return ABSENT
-    fewer = f" (n={found.n})" if name != summary.metric and found.n < len(cell.finals) else ""
-    shown = name == summary.metric or name not in summary.seedless
-    return number(found.mean) + f" {spread(found, number)}".rstrip() * shown + fewer
-
-
-def seeds(summary: Summary, cell: CellSummary) -> str:
-    count = cell.metrics[summary.metric].n if summary.metric in cell.metrics else len(cell.finals)
-    failed = f" ({cell.failed} failed)" if cell.failed else ""
-    return str(count) if count >= cell.due else f"{count} of {cell.due}{failed}"
-
-
-def seed_count(summary: Summary) -> str:
-    count = _span([len(cell.finals) for cell in summary.cells if cell.finals] or [0])
-    return f"{count} seed{'s' * (count != '1')}"
-
-
-def caption(summary: Summary, names: list[str], tied: str, deltas: bool, for_paper: bool = False) -> str:
-    """`tied` says how the cells are marked that are not shown to be worse."""
-    manifest, cells = summary.manifest, summary.cells
-    said = (
-        [f"{manifest.description.rstrip('.')}{'.' * (manifest.description[-1] != '?')}"]
-        if for_paper and manifest.description
-        else []
-    )
-    said += [*[PREVIEW] * manifest.preview, *_cut(summary), *manifest.caption, *_design(summary)]
-    if len(manifest.seeds) == 1:
-        said.append("One seed, so there is no interval and no test.")
-    else:
-        said.append(f"Mean ± half the 95% t-interval over {seed_count(summary)}, which covers reruns on these data.")
-    if any(cell.metrics[name].clipped for cell in cells for name in names if name in cell.metrics):
-        said.append("An interval in brackets is cut at the end of the score's range.")
-    if deltas:
-        said.append("Δ: minus the baseline, paired by seed, ± half a 95% interval that holds for all rows at once.")
-    readable = summary.names.key if for_paper else str
-    said += [f"{readable(name)}: {way.words}." for name, way in manifest.compared.items() if name in names]
-    if any(cell.mark for cell in cells) and summary.metric in names:
-        within = " of each condition" * (len(summary.groups) > 1)
-        test = ", in a test paired by seed at 5% over all comparisons" * (len(manifest.seeds) > 1)
-        said.append(f"Bold: the best mean{within}. {tied}: not shown to be worse{test}.")
-    if for_paper and not manifest.budget:
-        tuned = f"Each search has {manifest.search_trials} trials." if manifest.search_trials else "No cell was tuned."
-        said.append(tuned)
-    return " ".join(said)
-
-
-def build(summary: Summary, most_metrics: int = 8) -> Table:
-    """Every cell on a row of its own, under the keys as they are typed."""
-    manifest, cells, names = summary.manifest, summary.cells, scores(summary, most_metrics)
-    chosen = list(dict.fromkeys(name for cell in cells for name in cell.chosen))
-    published = [name for name in names if any(name in cell.info.published for cell in cells)][:1]
-    formats = {name: formatter(summary, name) for name in names}
-    against_baseline = [c for c in summary.comparisons if c.b.info.baseline]
-    deltas = {c.a.index: delta(c.difference, formats[summary.metric]) for c in against_baseline}
-    rows = [
-        [show(cell.info.axes[axis]) if axis in cell.info.axes else ABSENT for axis in manifest.axes]
-        + [setting(cell.chosen[name]) if name in cell.chosen else ABSENT for name in chosen]
-        + [estimate(summary, cell, name, formats[name]) for name in names[:1]]
-        + [deltas.get(cell.index, ABSENT)] * bool(deltas)
-        + [estimate(summary, cell, name, formats[name]) for name in names[1:]]
-        + [formats[name](cell.info.published[name]) if name in cell.info.published else ABSENT for name in published]
-        + [seeds(summary, cell)]
-        for cell in cells
-    ]
-    titles = [summary.titled(name, readable=False) for name in names]
-    header = [*manifest.axes, *chosen, *titles[:1], *["Δ"] * bool(deltas), *titles[1:]]
-    header += [*(f"published {name}" for name in published), "seeds"]
-    marks, lead = [cell.mark for cell in cells], len(manifest.axes) + len(chosen)
-    return Table(header, rows, marks, lead, caption(summary, names, TIED, bool(deltas)))
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 def marked(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    """The escaped rows; `bold` is a template for the best."""
-    rows = [[escape(text) for text in row] for row in table.rows]
-    for row, mark in zip(rows, table.marks):
-        row[table.lead] = {"best": bold % row[table.lead], "tied": f"{row[table.lead]} {escape(TIED)}"}.get(
-            mark, row[table.lead]
-        )
+    """Return the escaped rows with the best and the tied scores marked. `bold` is a template such as `"**%s**"`."""
+    rows = []
+    for texts, mark in zip(table.rows, table.marks):
+        row = [escape(text) for text in texts]
+        if mark == "best":
+            row[table.lead] = bold % row[table.lead]
+        elif mark == "tied":
+            row[table.lead] += f" {escape(TIED)}"
+        rows.append(row)
     return rows
 
 
 def markdown_text(text: str) -> str:
-    text = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", " ".join(text.split()))
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    """Return `text` on one line, escaped so that Markdown shows it as it is."""
+    one_line = " ".join(text.split())
+    escaped = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", one_line)
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def markdown(table: Table) -> str:
-    rule = ["---"] * table.lead + ["---:"] * (len(table.header) - table.lead)
-    rows = [list(map(markdown_text, table.header)), rule, *marked(table, markdown_text, "**%s**")]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{markdown_text(table.caption)}\n"
+    """Render a table and its caption as Markdown, with the scores aligned to the right."""
+    header = [markdown_text(heading) for heading in table.header]
+    alignments = ["---"] * table.lead + ["---:"] * (len(header) - table.lead)
+    rows = [header, alignments, *marked(table, markdown_text, "**%s**")]
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join([*lines, "", markdown_text(table.caption), ""])

@@ -1,112 +1,203 @@
-"""How well the cells were tuned."""
+"""Say how well the cells were tuned, and whether more tuning might change the answer."""
 
 import itertools
 import math
 import statistics
-from collections import defaultdict
+from typing import Any, NamedTuple
 
 from sweeper.config.spec import Dimension
-from sweeper.records import label
-from sweeper.report.summary import CellSummary, Summary
-from sweeper.report.tables import formatter, setting
-from sweeper.report.wording import choice, listed
+from sweeper.report.summary import CellSummary, Summary, split_by_condition
+from sweeper.report.tables import formatter, setting_text
+from sweeper.report.wording import choice_label, listed
 
 NEAR_BOUND = 0.03
-LATE = 0.75  # of the budget
-FAR = 10  # times the median gap between two seeds, which for normal noise is about its standard deviation
-FEWEST_GAPS = 6
+"""A value is at a bound if it lies within this share of the range from it."""
+LATE_SHARE = 0.75
+"""A gain is late if it came after this share of the budget was spent."""
+UNSTABLE_GAPS = 10
+"""A seed is far worse than the search's score if it falls short by this many median gaps between two seeds."""
+MIN_GAPS = 6
+"""It takes this many pairs of seeds to estimate that median."""
 
 
-def best_so_far(summary: Summary, cell: CellSummary) -> list[tuple[float, float]]:
-    """After each completed trial of its study: the full trainings spent, and the best score on the selection metric."""
-    found: list[tuple[float, float]] = []
-    for trial, spent in zip(cell.searched, cell.spending):
+class BestSoFar(NamedTuple):
+    """A search's best score on the selection metric, after it had spent so many full trainings."""
+
+    spent: float
+    score: float
+
+
+Histories = dict[int, list[BestSoFar]]
+"""These map a cell's index to the best score of its search after each completed trial."""
+
+
+def best_so_far(summary: Summary, cell: CellSummary) -> list[BestSoFar]:
+    """Return the best score of a cell's search after each of its completed trials."""
+    history: list[BestSoFar] = []
+    for trial, spent in zip(cell.search_trials, cell.cumulative_spent):
         if trial.state == "complete":
-            scores = [trial.metrics[str(summary.manifest.metric)], *(best for _, best in found[-1:])]
-            found.append((spent, summary.manifest.mode.best(scores)))
-    return found
-
-
-def _at(curve: list[tuple[float, float]], spent: float) -> float | None:
-    return next((best for when, best in reversed(curve) if when <= spent + 1e-9), None)
+            score = trial.metrics[str(summary.manifest.metric)]
+            if history:
+                score = summary.manifest.mode.best([score, history[-1].score])
+            history.append(BestSoFar(spent, score))
+    return history
 
 
 def on_bounds(summary: Summary) -> list[str]:
-    """A winner at the end of its range hints that the best value lies beyond."""
+    """Return a warning for each chosen value at the end of its range, which hints that the best lies beyond."""
     warnings = []
     for cell in summary.cells:
-        for name, value in cell.chosen.items() if cell.info.tuned_on == cell.index else ():
-            if "low" in (dimension := cell.info.space[name]) and Dimension(**dimension).holds(value):
-                scale = math.log if dimension.get("log") and value > 0 else float
-                low, high = scale(dimension["low"]), scale(dimension["high"])
-                position = (scale(value) - low) / (high - low)
-                least_count = isinstance(value, int) and value == dimension["low"] and value in (0, 1)
-                if not least_count and not NEAR_BOUND < position < 1 - NEAR_BOUND:
-                    side, bound = ("lower", dimension["low"]) if position < 0.5 else ("upper", dimension["high"])
-                    where = f"{cell.info.label}: " if cell.info.axes else ""
-                    warnings.append(
-                        f"{where}the chosen {name}={setting(value)} is at the {side} bound ({setting(bound)}). "
-                        "A wider range may do better."
-                    )
+        if cell.info.tuned_on != cell.index:
+            continue
+        prefix = f"{cell.info.label}: " if cell.info.axes else ""
+        for name, value in cell.chosen.items():
+            bound = _bound_reached(cell.info.space[name], value)
+            if bound:
+                warnings.append(
+                    f"{prefix}the chosen {name}={setting_text(value)} is at the {bound}. A wider range may do better."
+                )
     return warnings
 
 
-def _not_repeated(summary: Summary, cells: list[CellSummary], best: list[float]) -> list[str]:
-    """A search scores a setting on one seed, so it can choose one that fails on others."""
-    metric, mode = str(summary.manifest.metric), summary.manifest.mode
-    number = formatter(summary, metric)
-    fresh = [[trial.metrics[metric] for trial in cell.finals if metric in trial.metrics] for cell in cells]
-    gaps = [abs(a - b) for scores in fresh for a, b in itertools.combinations(scores, 2)]
-    if len(gaps) < FEWEST_GAPS or not (noise := statistics.median(gaps)):
-        return []
-    found = []
-    for cell, searched, scores in zip(cells, best, fresh):
-        if far := [score for score in scores if mode.sign * (searched - score) > FAR * noise]:
-            found.append(
-                f"{cell.info.label} ({number(searched)} in the search, about {number(statistics.median(far))} on "
-                f"{len(far)} of {len(scores)} seeds)"
-            )
-    return [
-        f"On fresh seeds, {metric} is far worse than in the search: {listed(found)}. The chosen setting may be "
-        "unstable; a range that leaves it out may do better."
-    ] * bool(found)
+def _bound_reached(dimension: dict[str, Any], value: Any) -> str | None:
+    """Describe the bound of `dimension` that `value` lies at, as in "lower bound (0.1)", or return None."""
+    if "low" not in dimension or not Dimension(**dimension).holds(value):
+        return None
+    low = dimension["low"]
+    high = dimension["high"]
+    if isinstance(value, int) and value == low and value in (0, 1):  # A count cannot go lower.
+        return None
+    if dimension.get("log") and value > 0:
+        position = (math.log(value) - math.log(low)) / (math.log(high) - math.log(low))
+    else:
+        position = (value - low) / (high - low)
+    if position <= NEAR_BOUND:
+        return f"lower bound ({setting_text(low)})"
+    if position >= 1 - NEAR_BOUND:
+        return f"upper bound ({setting_text(high)})"
+    return None
 
 
 def sentences(summary: Summary) -> list[str]:
-    """Whether more tuning might change the answer."""
-    metric, mode = str(summary.manifest.metric), summary.manifest.mode
-    curves = {cell.index: curve for cell in summary.cells if (curve := best_so_far(summary, cell))}
-    cells = [summary.cells[index] for index in curves]
-    number = formatter(summary, metric)
+    """Return the findings about the searches. Until every one has a final trial, give only their best scores."""
+    histories = {cell.index: best_so_far(summary, cell) for cell in summary.cells}
+    cells = [cell for cell in summary.cells if histories[cell.index]]
     if not all(cell.finals for cell in cells):
-        so_far = [f"{cell.info.label} {number(curves[cell.index][-1][1])}" for cell in cells]
-        return [f"The best {metric} that the searches have found, on one seed: {listed(so_far)}."]
-    said = _not_repeated(summary, cells, [curve[-1][1] for curve in curves.values()])
+        metric = str(summary.manifest.metric)
+        format_score = formatter(summary, metric)
+        scores = [f"{cell.info.label} {format_score(histories[cell.index][-1].score)}" for cell in cells]
+        return [f"The best {metric} that the searches have found, on one seed: {listed(scores)}."]
+    return [
+        *_about_unstable_winners(summary, cells, histories),
+        *_about_late_gains(summary, cells, histories),
+        *_about_ranking(summary, cells, histories),
+    ]
+
+
+def _best_after(history: list[BestSoFar], spent: float) -> float | None:
+    """Return the best score when so many full trainings were spent, or None if no trial had completed by then."""
+    for point in reversed(history):
+        if point.spent <= spent + 1e-9:
+            return point.score
+    return None
+
+
+def _about_unstable_winners(summary: Summary, cells: list[CellSummary], histories: Histories) -> list[str]:
+    """Name the cells whose chosen setting, which the search scored on one seed, does far worse on some others."""
+    metric = str(summary.manifest.metric)
+    sign = summary.manifest.mode.sign
+    final_scores = {}
+    gaps = []
+    for cell in cells:
+        final_scores[cell.index] = [trial.metrics[metric] for trial in cell.finals if metric in trial.metrics]
+        gaps += [abs(a - b) for a, b in itertools.combinations(final_scores[cell.index], 2)]
+    if len(gaps) < MIN_GAPS:
+        return []
+    noise = statistics.median(gaps)  # For normal noise, this is about its standard deviation.
+    if noise == 0:
+        return []
+
+    format_score = formatter(summary, metric)
+    unstable = []
+    for cell in cells:
+        search_score = histories[cell.index][-1].score
+        scores = final_scores[cell.index]
+        far_worse = [score for score in scores if sign * (search_score - score) > UNSTABLE_GAPS * noise]
+        if far_worse:
+            unstable.append(
+                f"{cell.info.label} ({format_score(search_score)} in the search, about "
+                f"{format_score(statistics.median(far_worse))} on {len(far_worse)} of {len(scores)} seeds)"
+            )
+    if not unstable:
+        return []
+    return [
+        f"On fresh seeds, {metric} is far worse than in the search: {listed(unstable)}. The chosen setting may be "
+        "unstable; a range that leaves it out may do better."
+    ]
+
+
+def _about_late_gains(summary: Summary, cells: list[CellSummary], histories: Histories) -> list[str]:
+    """Name the cells whose search gained more in its last quarter than their seeds differ."""
+    metric = str(summary.manifest.metric)
+    format_score = formatter(summary, metric)
     improving = []
     for cell in cells:
-        before, noise = _at(curves[cell.index], LATE * cell.spent), cell.metrics.get(metric)
-        gain = mode.sign * (curves[cell.index][-1][1] - before) if before is not None else 0.0
-        if gain > ((noise and noise.sd) or 0.0):
-            improving.append(f"{cell.info.label} (by {number(gain)})")
-    if improving:
-        said.append(
-            f"The search was still improving in the last quarter of its budget, by more than seeds differ: "
-            f"{listed(improving)}. More tuning may change the answer."
-        )
-    groups = defaultdict(list)
+        history = histories[cell.index]
+        earlier_best = _best_after(history, LATE_SHARE * cell.spent)
+        if earlier_best is None:
+            continue
+        gain = summary.manifest.mode.sign * (history[-1].score - earlier_best)
+        seed_sd = cell.metrics[metric].sd if metric in cell.metrics else None
+        if gain > (seed_sd or 0.0):
+            improving.append(f"{cell.info.label} (by {format_score(gain)})")
+    if not improving:
+        return []
+    return [
+        "The search was still improving in the last quarter of its budget, by more than seeds differ: "
+        f"{listed(improving)}. More tuning may change the answer."
+    ]
+
+
+def _about_ranking(summary: Summary, cells: list[CellSummary], histories: Histories) -> list[str]:
+    """Say whether the searches ranked the cells of each condition alike at half their budget and at its end."""
+    halfway = {}
     for cell in cells:
-        groups[label(cell.info.condition)].append(cell)
-    moved, compared = [], False
-    for group in groups.values():
-        halves = {cell.index: score for cell in group if (score := _at(curves[cell.index], cell.spent / 2)) is not None}
-        if len(halves) > 1:
-            compared, ends = True, {index: curves[index][-1][1] for index in halves}
-            swapped = sum((halves[a] - halves[b]) * (ends[a] - ends[b]) < 0 for a in halves for b in halves) // 2
-            was, now = (summary.cells[mode.ranked(scores, scores.__getitem__)[0]] for scores in (halves, ends))
-            leader = f"{now.info.label} led throughout" if was is now else f"{now.info.label} overtook {choice(was)}"
-            pairs = len(halves) * (len(halves) - 1) // 2
-            moved += [f"{leader}, and {swapped} of {pairs} pairs changed places"] * bool(swapped)
-    if compared:
-        held = f"changed over the last half of the tuning budget: {listed(moved)}"
-        said.append(f"The ranking on {metric} {held if moved else 'held over the last half of the tuning budget'}.")
-    return said
+        score = _best_after(histories[cell.index], cell.spent / 2)
+        if score is not None:
+            halfway[cell.index] = score
+    at_end = {index: histories[index][-1].score for index in halfway}
+
+    rankable = []
+    for group in split_by_condition(cells):
+        scored = [cell for cell in group if cell.index in halfway]
+        if len(scored) > 1:
+            rankable.append(scored)
+    if not rankable:
+        return []
+
+    changes = []
+    for group in rankable:
+        change = _ranking_change(summary, group, halfway, at_end)
+        if change:
+            changes.append(change)
+    metric = summary.manifest.metric
+    if changes:
+        return [f"The ranking on {metric} changed over the last half of the tuning budget: {listed(changes)}."]
+    return [f"The ranking on {metric} held over the last half of the tuning budget."]
+
+
+def _ranking_change(
+    summary: Summary, cells: list[CellSummary], halfway: dict[int, float], at_end: dict[int, float]
+) -> str | None:
+    """Describe how the order of `cells` differs between two sets of scores, or return None if it does not."""
+    pairs = list(itertools.combinations([cell.index for cell in cells], 2))
+    swapped = sum((halfway[a] - halfway[b]) * (at_end[a] - at_end[b]) < 0 for a, b in pairs)
+    if not swapped:
+        return None
+    old_leader = summary.manifest.mode.ranked(cells, lambda cell: halfway[cell.index])[0]
+    leader = summary.manifest.mode.ranked(cells, lambda cell: at_end[cell.index])[0]
+    if leader is old_leader:
+        lead = f"{leader.info.label} led throughout"
+    else:
+        lead = f"{leader.info.label} overtook {choice_label(old_leader)}"
+    return f"{lead}, and {swapped} of {len(pairs)} pairs changed places"

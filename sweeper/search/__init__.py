@@ -1,1 +1,1 @@
-"""From cells and the results so far to the next trials. Pure: no disk, clock or Ray."""
+"""Decide which trials to run next, from a plan's cells and the results so far. Nothing here uses disk, clock or Ray."""

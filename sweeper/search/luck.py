@@ -1,80 +1,131 @@
-"""The check for tuning luck. Cells that are tuned apart end with different settings, some luckier than others, and
-fresh seeds measure that luck precisely. So a lead counts only if it holds when the other cell takes the same settings.
+"""The check for tuning luck.
+
+Cells that are tuned separately end with different settings, some luckier than others, and fresh seeds measure that luck
+precisely. So a lead counts only if it holds when the cell behind takes the settings of the cell ahead.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from sweeper import storage
 from sweeper.config.spec import Dimension
-from sweeper.records import DIVERGED, REFUSED, CellInfo, Slot, TrialRow
+from sweeper.direction import Direction
+from sweeper.records import DIVERGED, REFUSED, CellInfo, Manifest, Slot, TrialRow
 from sweeper.stats import ties
-from sweeper.stats.comparisons import Difference
-from sweeper.stats.sequential import Looks
+from sweeper.stats.difference import Difference
+from sweeper.stats.sequential import InterimAnalyses
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The claim that the cell `ahead` is better than the cell `behind` on one score."""
+
+    metric: str
+    direction: Direction
+    ahead: int
+    behind: int
+    rivals: int
+    """The condition has this many cells besides `ahead`."""
+    margin: float | None
 
 
 @dataclass
-class Check:
-    """Of one claim: that the cell `ahead` is better than the cell `behind`."""
+class LuckCheck:
+    """The state of the check of one claim."""
 
-    ahead: int
-    behind: int
-    values: dict[str, Any]
-    """What `behind` runs with."""
     left_out: list[str]
-    """The settings that it cannot take."""
-    outcome: Literal["holds", "goes", "unknown"] = "unknown"
+    """The cell behind cannot take these settings of the cell ahead, since they lie outside its search space."""
+    outcome: Literal["confirmed", "refuted", "unknown"] = "unknown"
     lead: Difference | None = None
-    """What is left of it."""
-    wanted: list[tuple[Slot, dict[str, Any]]] = field(default_factory=list)
+    """This is the lead that is left when both cells have the same settings."""
+    needed_trials: dict[Slot, dict[str, Any]] = field(default_factory=dict)
+    """The check waits for these trials, which are given with the values to run them with."""
 
 
-def tuned_apart(one: CellInfo, other: CellInfo) -> bool:
-    return None not in (one.study, other.study) and one.study != other.study
+def tuned_separately(one: CellInfo, other: CellInfo) -> bool:
+    """Return whether both cells were tuned, and by different studies."""
+    return one.study is not None and other.study is not None and one.study != other.study
 
 
-def carried(chosen: dict[str, Any], to: CellInfo) -> dict[str, Any]:
-    return {name: v for name, v in chosen.items() if name in to.space and Dimension(**to.space[name]).holds(v)}
+def check(
+    claim: Claim,
+    ahead_values: dict[str, Any],
+    behind_values: dict[str, Any],
+    manifest: Manifest,
+    analyses: InterimAnalyses,
+    rows: Mapping[Slot, TrialRow],
+) -> LuckCheck:
+    """Replay the check of a claim on the trials in `rows`, given the values that each cell's search chose.
 
-
-def run(
-    check: Check,
-    own: dict[str, Any],
-    seeds: list[int],
-    looks: Looks,
-    rivals: int,
-    margin: float | None,
-    row: Callable[[Slot], TrialRow | None],
-    score: Callable[[TrialRow], float],
-) -> None:
-    """Replay it on the trials so far. `own` are the leader's settings, and `score` is the higher the better.
-
-    The claim has passed a test already, so this one is one-sided, and shared among the leader's `rivals` alone. Over
-    several looks it is half as lenient again, since the leader's lucky seeds have then had more chances.
-    Where it needs more seeds than the leader has, the leader runs those too, outside its mean.
+    The claim has passed a test already, so this one is one-sided, and shares its error rate only among the leader's
+    rivals. With several interim analyses that rate is halved, since the leader's lucky seeds have had more chances.
     """
-    tests = rivals * min(2, len(looks.seeds))
-    for n in looks.seeds:
-        theirs = [Slot(check.behind, "check", seed, check.ahead) for seed in seeds[:n]]
-        finals = [Slot(check.ahead, "final", seed) for seed in seeds[:n]]
-        ours = [slot if row(slot) else Slot(check.ahead, "check", slot.number, check.ahead) for slot in finals]
-        check.wanted = [
-            (s, values) for slots, values in ((theirs, check.values), (ours, own)) for s in slots if not row(s)
-        ]
-        if check.wanted:
-            return
-        rows = [[found for slot in slots if (found := row(slot))] for slots in (ours, theirs)]
-        scores = np.array([[score(found) for found in side] for side in rows])
-        check.lead = lead = looks.difference(check.behind, scores[0] - scores[1], ties.least_sd(scores), tests)
-        if lead.seeds < 2:  # a cell that cannot run with those settings does not catch up with them
-            unable = all(found.error.startswith((DIVERGED, REFUSED)) for found in rows[1] if found.error)
-            check.outcome = "holds" if unable and np.isnan(scores[1]).sum() >= n - 1 else "unknown"
-            return
+    behind = manifest.cells[claim.behind]
+    if manifest.cells[claim.ahead].space == behind.space:
+        swapped_values = ahead_values
+        result = LuckCheck(left_out=[])
+    else:
+        transferred = _inside_space(ahead_values, behind)
+        swapped_values = behind_values | transferred
+        result = LuckCheck(left_out=[name for name in ahead_values if name not in transferred])
+    if storage.digest(swapped_values) == storage.digest(behind_values):  # It had those settings all along.
+        result.outcome = "confirmed"
+        return result
+
+    tests = claim.rivals * min(2, len(analyses.seed_counts))
+    for n in analyses.seed_counts:
+        behind_slots = [Slot(claim.behind, "check", seed, claim.ahead) for seed in manifest.seeds[:n]]
+        ahead_slots = [_leader_slot(claim.ahead, seed, rows) for seed in manifest.seeds[:n]]
+        trials = dict.fromkeys(behind_slots, swapped_values) | dict.fromkeys(ahead_slots, ahead_values)
+        result.needed_trials = {slot: values for slot, values in trials.items() if slot not in rows}
+        if result.needed_trials:
+            return result
+
+        ahead_scores = np.array([_signed_score(rows[slot], claim) for slot in ahead_slots])
+        behind_scores = np.array([_signed_score(rows[slot], claim) for slot in behind_slots])
+        sd_floor = ties.sd_floor(np.array([ahead_scores, behind_scores]))
+        lead = analyses.one_sided_test(claim.behind, ahead_scores - behind_scores, sd_floor, tests)
+        result.lead = lead
+        if lead.seeds < 2:
+            # A cell that cannot run with those settings does not catch up with them.
+            if ties.seeds_present(behind_scores) <= 1 and _failed_by_settings([rows[slot] for slot in behind_slots]):
+                result.outcome = "confirmed"
+            return result
         if lead.resolved and lead.diff > 0:
-            check.outcome = "holds"
-            return
-        if lead.high is None or lead.high < (margin or 0.0):
+            result.outcome = "confirmed"
+            return result
+        if lead.high is None or lead.high < (claim.margin or 0.0):  # More seeds would show no lead that matters.
             break
-    check.outcome = "goes"
+    result.outcome = "refuted"
+    return result
+
+
+def _inside_space(values: dict[str, Any], cell: CellInfo) -> dict[str, Any]:
+    """Return those of `values` that lie inside a cell's search space."""
+    return {
+        name: value
+        for name, value in values.items()
+        if name in cell.space and Dimension(**cell.space[name]).holds(value)
+    }
+
+
+def _leader_slot(leader: int, seed: int, rows: Mapping[Slot, TrialRow]) -> Slot:
+    """Return the leader's final trial on `seed`. If it has none, return a check trial, which stays out of its mean."""
+    final = Slot(leader, "final", seed)
+    return final if final in rows else Slot(leader, "check", seed, leader)
+
+
+def _signed_score(row: TrialRow, claim: Claim) -> float:
+    """Return a trial's score, signed so that higher is better, or NaN if it has none."""
+    if row.state != "complete":
+        return math.nan
+    return claim.direction.sign * row.metrics.get(claim.metric, math.nan)
+
+
+def _failed_by_settings(rows: list[TrialRow]) -> bool:
+    """Return whether every failure among `rows` is a divergence or a refusal of the settings."""
+    return all(row.error.startswith((DIVERGED, REFUSED)) for row in rows if row.error)

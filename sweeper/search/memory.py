@@ -1,4 +1,4 @@
-"""What the schedule remembers between launches, and a ledger that keeps it in memory."""
+"""The interface through which the schedule remembers results between launches, and an implementation in memory."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -7,35 +7,53 @@ from sweeper.records import TrialResult, TrialSpec
 
 
 class Ledger(Protocol):
-    def trial(self, key: str) -> TrialResult | None: ...
+    """A store of trial results by key, and of a journal of named entries for each study."""
+
+    def trial(self, key: str) -> TrialResult | None:
+        """Return the recorded result of a trial, or None if there is none."""
 
     def record(self, spec: TrialSpec, result: TrialResult) -> TrialResult:
-        """Returns the result that counts: another launch may have recorded one first."""
+        """Record a result, and return the one that counts: another launch may have recorded its own first."""
 
     def entry(self, study: str, name: str) -> dict[str, Any] | None:
-        """From a study's journal."""
+        """Return an entry of a study's journal, or None if there is none."""
 
     def journal(self, study: str, name: str, content: Mapping[str, Any], once: bool = False) -> Mapping[str, Any]:
-        """With `once`, an entry that is there already stays, and is returned."""
+        """Write an entry to a study's journal, and return it. With `once`, an existing entry is kept and returned."""
 
 
 class InMemory:
-    """For simulations; and for dry runs, laid over the ledger on disk, which it only reads."""
+    """A `Ledger` that writes only to memory, for simulations and dry runs.
 
-    def __init__(self, below: Ledger | None = None) -> None:
-        self.below = below
+    What it does not hold itself it reads from `fallback`, which for a dry run is the ledger on disk.
+    """
+
+    def __init__(self, fallback: Ledger | None = None) -> None:
+        self.fallback = fallback
         self.trials: dict[str, TrialResult] = {}
         self.entries: dict[tuple[str, str], dict[str, Any]] = {}
 
     def trial(self, key: str) -> TrialResult | None:
-        return self.trials.get(key) or (self.below.trial(key) if self.below else None)
+        """Return the recorded result of a trial, or None if there is none."""
+        if key not in self.trials and self.fallback is not None:
+            return self.fallback.trial(key)
+        return self.trials.get(key)
 
     def record(self, spec: TrialSpec, result: TrialResult) -> TrialResult:
+        """Record a result unless the trial has one, and return the one that is kept."""
         return self.trials.setdefault(spec.key, result)
 
     def entry(self, study: str, name: str) -> dict[str, Any] | None:
-        return self.entries.get((study, name)) or (self.below.entry(study, name) if self.below else None)
+        """Return an entry of a study's journal, or None if there is none."""
+        if (study, name) not in self.entries and self.fallback is not None:
+            return self.fallback.entry(study, name)
+        return self.entries.get((study, name))
 
     def journal(self, study: str, name: str, content: Mapping[str, Any], once: bool = False) -> Mapping[str, Any]:
-        self.entries[study, name] = (once and self.entry(study, name)) or dict(content)
+        """Write an entry to a study's journal, and return it. With `once`, an existing entry is kept and returned."""
+        if once:
+            existing = self.entry(study, name)
+            if existing:
+                return existing
+        self.entries[study, name] = dict(content)
         return self.entries[study, name]

@@ -1,26 +1,28 @@
 """Which trials a plan still needs, and what becomes of each result."""
 
-import math
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sweeper.errors import Refusal, nearest
+from sweeper.errors import Refusal
 from sweeper.plan.cells import Plan
 from sweeper.plan.keys import Configuration
 from sweeper.plan.space import SEARCH_SEED
 from sweeper.records import DIVERGED, REFUSED, Listener, Slot, TrialResult, TrialRow, TrialSpec, label
-from sweeper.search.by_rounds import ByRounds, Commons
-from sweeper.search.by_trials import ByTrials
+from sweeper.search.by_rounds import RoundWinners, StudyByRounds
+from sweeper.search.by_trials import StudyByTrials
 from sweeper.search.memory import Ledger
 from sweeper.search.queue import Queue
+from sweeper.search.results import check_scores, trial_row
 from sweeper.search.study import Study, Values
 from sweeper.search.verdicts import Verdicts
 
 
 @dataclass
 class Counts:
+    """How a launch's trials ended. Each either ran or was reused, and may also have failed or been pruned."""
+
     ran: int = 0
     reused: int = 0
     failed: int = 0
@@ -28,214 +30,289 @@ class Counts:
 
 
 class Schedule:
+    """Hand out a plan's trials with `next`, and take their results with `finish`, until `done`.
+
+    A trial is first proposed: by a study, as one of a cell's seeds, or because the results call for more seeds or a
+    check. If its result is already known, it is settled at once. Otherwise it is queued, runs, and is settled then.
+    Settling a trial tells the listeners and the trial's study, which may propose further trials.
+
+    Attributes:
+        studies: The study of each cell that is searched, by the cell's index.
+        planned: The expected number of trials. It changes as studies learn how long a training is, and as results
+            call for more seeds or for checks.
+        spare_checkpoints: The keys of checkpoints that no study will go on from, for the caller to delete.
+    """
+
     def __init__(self, plan: Plan, ledger: Ledger, listeners: Sequence[Listener] = ()) -> None:
-        self.plan, self.ledger, self.listeners = plan, ledger, listeners
+        self.plan = plan
+        self.ledger = ledger
+        self.listeners = listeners
         self.counts = Counts()
         self.queue = Queue(plan)
         self.running: dict[Slot, TrialSpec] = {}
-        commons = Commons()
-        self.studies: dict[int, Study] = {
-            study.cell: ByRounds(study, ledger, commons) if study.search.budget else ByTrials(study, ledger)
-            for study in plan.studies
-        }
+        self.studies = _create_studies(plan, ledger)
         self.planned = plan.manifest.planned
-        """It changes as studies learn how long a training is, and as results call for more seeds or for checks."""
         self.spare_checkpoints: list[str] = []
-        self._expected = dict.fromkeys(self.studies, plan.manifest.search_trials)
-        self._rows: list[TrialRow] = []
-        self._twins: dict[str, list[TrialSpec]] = {}
-        self._offers: deque[TrialSpec] = deque()
-        self._stirred: deque[Study] = deque(self.studies.values())
-        self._notes: set[str] = set()
+
+        self._proposed: deque[TrialSpec] = deque()
+        self._studies_to_ask: deque[Study] = deque(self.studies.values())
+        # This has the key of each queued or running trial, with the equal trials that wait to reuse its result.
+        self._duplicates: dict[str, list[TrialSpec]] = {}
+        self._final_and_check_rows: list[TrialRow] = []
+        self._expected_search_trials = dict.fromkeys(self.studies, plan.manifest.search_trials)
+        self._notes_sent: set[str] = set()
+
         for index, cell in enumerate(plan.cells):
             if cell.study is None:
-                self._offer_finals(index, cell.base, {})
+                self._propose_first_seeds(index, cell.base, values={})
         self._advance()
 
     @property
     def done(self) -> bool:
+        """Return whether nothing is running and nothing more will start."""
         return not self.running and (not self.queue or self.queue.given_up is not None)
 
     @property
     def left(self) -> int:
+        """Return how many of the planned trials have not ended."""
         return self.planned - self.counts.ran - self.counts.reused
 
-    def note(self, message: str) -> None:
-        if message not in self._notes:
-            self._notes.add(message)
-            for listener in self.listeners:
-                listener.note(message)
-
     def next(self) -> TrialSpec | None:
-        """A trial that can start now."""
+        """Return a trial to start now and count it as running, or return None if none can start."""
         while spec := self.queue.pop():
             self.running[spec.slot] = spec
-            if (known := self.ledger.trial(spec.key)) is None:  # another launch may have run it meanwhile
+            known = self.ledger.trial(spec.key)  # Another launch may have run it since it was queued.
+            if known is None:
                 return spec
             self._end(spec.slot, known, reused=True)
         return None
 
     def again(self, slot: Slot) -> None:
-        """Put a running trial back."""
-        self.queue.release(self.running[slot].fit_key)
-        self.queue.push(self.running.pop(slot))
+        """Put a running trial back into the queue."""
+        spec = self.running.pop(slot)
+        self.queue.release(spec.fit_key)
+        self.queue.push(spec)
 
     def finish(self, slot: Slot, result: TrialResult) -> None:
+        """Record the result of a running trial. One that was lost is queued again, up to `trial.retries` times."""
         spec = self.running[slot]
-        spec.attempts += result.lost
-        if result.lost and spec.attempts <= self.plan.spec.trial.retries:
-            self.note(f"{result.error} The trial is tried again.")
-            self.again(slot)
-            return
         if result.lost:
+            spec.attempts += 1
+            if spec.attempts <= self.plan.spec.trial.retries:
+                self.note(f"{result.error} The trial is tried again.")
+                self.again(slot)
+                return
             result.error += f" It was tried {spec.attempts} times."
-        if result.state == "complete" or (result.state == "pruned" and spec.pause_at):
+        paused = result.state == "pruned" and spec.pause_at is not None
+        if result.state == "complete" or paused:
             result = self.ledger.record(spec, result)
-        if result.state == "complete" and spec.pause_at:  # it ended by itself before the pause
+        if result.state == "complete" and spec.pause_at is not None:
+            # It ended by itself before the pause, so this is also the result of running it to its end.
             self.ledger.record(replace(spec, key=spec.whole_key), result)
         self._end(slot, result, reused=False)
 
+    def note(self, message: str) -> None:
+        """Send a message to the listeners, unless it was sent before."""
+        if message in self._notes_sent:
+            return
+        self._notes_sent.add(message)
+        for listener in self.listeners:
+            listener.note(message)
+
     def needed(self) -> set[str]:
-        """The keys of the weights and checkpoints that running and waiting trials would use."""
-        return {key for spec in (*self.queue, *self.running.values()) for key in (spec.fit_key, spec.whole_key) if key}
+        """Return the keys of the weights and checkpoints that running and queued trials would use."""
+        keys = set()
+        for spec in [*self.queue, *self.running.values()]:
+            keys.add(spec.whole_key)
+            if spec.fit_key:
+                keys.add(spec.fit_key)
+        return keys
 
     def best_fits(self) -> set[str]:
-        """Of the cell that leads each condition on the selection metric."""
-        manifest, finals, groups = self.plan.manifest, defaultdict(list), defaultdict(list)
-        for row in (row for row in self._rows if row.slot.role == "final" and row.state == "complete"):
-            finals[row.slot.cell].append(row)
-        for cell, rows in finals.items():
-            groups[label(manifest.cells[cell].condition)].append(rows)
-
-        def mean(rows: list[TrialRow]) -> float:
-            return statistics.fmean(row.metrics.get(manifest.metric or "", 0.0) for row in rows)
-
-        return {row.fit for cells in groups.values() for row in manifest.mode.ranked(cells, mean)[0] if row.fit}
-
-    def _end(self, slot: Slot, result: TrialResult, reused: bool) -> None:
-        spec = self.running.pop(slot)
-        self.queue.release(spec.fit_key)
-        self._offers.extend(self._twins.pop(spec.key))
-        self._settle(spec, result, reused)
-        self._advance()
-
-    def _study_of(self, spec: TrialSpec) -> Study | None:
-        return self.studies[spec.slot.cell] if spec.slot.role == "search" else None
-
-    def _offer_finals(self, cell: int, configuration: Configuration, values: Values) -> None:
-        seeds = self.plan.seeds[: self.plan.manifest.first_seeds]
-        self._offers.extend(configuration.trial(Slot(cell, "final", seed), seed, values) for seed in seeds)
-
-    def _offer_more(self) -> bool:
-        """Once all else has settled: the seeds and the checks that the results call for."""
+        """Return the keys of the fitted weights of the cell that leads each condition on the selection metric."""
         manifest = self.plan.manifest
-        if self._twins or not (manifest.looks or manifest.checks_luck):
+        finals: dict[int, list[TrialRow]] = defaultdict(list)
+        for row in self._final_and_check_rows:
+            if row.slot.role == "final" and row.state == "complete":
+                finals[row.slot.cell].append(row)
+        conditions: dict[str, list[int]] = defaultdict(list)
+        for cell in finals:
+            conditions[label(manifest.cells[cell].condition)].append(cell)
+
+        def mean_score(cell: int) -> float:
+            return statistics.fmean(row.metrics.get(manifest.metric or "", 0.0) for row in finals[cell])
+
+        keys: set[str] = set()
+        for cells in conditions.values():
+            leader = manifest.mode.ranked(cells, mean_score)[0]
+            keys.update(row.fit for row in finals[leader] if row.fit)
+        return keys
+
+    # Proposing trials.
+
+    def _advance(self) -> None:
+        """Propose trials and settle those that need no running, until every open trial is queued."""
+        while True:
+            while self._studies_to_ask:
+                self._propose_search_trials(self._studies_to_ask.popleft())
+            while self._proposed:
+                self._reuse_or_queue(self._proposed.popleft())
+            if not self._studies_to_ask and not self._propose_follow_ups():
+                return
+
+    def _propose_search_trials(self, study: Study) -> None:
+        """Propose the trials that a study can suggest now."""
+        cell = study.plan.cell
+        for number in study.new_trials():
+            values = study.values[number]
+            self._propose(Slot(cell, "search", number), SEARCH_SEED, values, self._configure(cell, values))
+
+    def _propose_first_seeds(self, cell: int, configuration: Configuration, values: Values) -> None:
+        """Propose the final trials that every cell gets."""
+        for seed in self.plan.seeds[: self.plan.manifest.first_seeds]:
+            self._proposed.append(configuration.trial(Slot(cell, "final", seed), seed, values))
+
+    def _propose_follow_ups(self) -> bool:
+        """Once no trial is open, propose the seeds and checks that the results call for. Return whether any were."""
+        manifest = self.plan.manifest
+        if self._duplicates or not (manifest.looks or manifest.checks_luck):
             return False
-        wanted = Verdicts(manifest, self._rows).wanted()
-        self._replan(len(wanted))
-        resolved: dict[tuple[int, int | None], Configuration | Refusal] = {}
-        for slot, values in wanted:
-            if (slot.cell, slot.lender) not in resolved:
-                resolved[slot.cell, slot.lender] = self._resolve(slot.cell, values)
-            self._offer(slot, slot.number, values, resolved[slot.cell, slot.lender])
-        return bool(wanted)
+        needed = Verdicts(manifest, self._final_and_check_rows).needed_trials()
+        self._change_planned(by=len(needed))
+        configurations: dict[tuple[int, int | None], Configuration | Refusal] = {}
+        for slot, values in needed.items():
+            settings = (slot.cell, slot.lender)  # Trials that differ only in their seed are configured once.
+            if settings not in configurations:
+                configurations[settings] = self._configure(slot.cell, values)
+            self._propose(slot, slot.number, values, configurations[settings])
+        return bool(needed)
 
-    def _replan(self, more: int) -> None:
-        self.planned += more
-        for listener in self.listeners if more else ():
-            listener.replanned(self.planned)
-
-    def _resolve(self, cell: int, values: Values) -> Configuration | Refusal:
+    def _configure(self, cell: int, values: Values) -> Configuration | Refusal:
+        """Return a cell's configuration with `values` set, or the objective's refusal of it."""
+        if not values:
+            return self.plan.cells[cell].base
         try:
-            return self.plan.resolve(self.plan.cells[cell].given | values) if values else self.plan.cells[cell].base
+            return self.plan.resolve(self.plan.cells[cell].given | values)
         except Refusal as refusal:
             return refusal
 
-    def _offer(self, slot: Slot, seed: int, values: Values, configuration: Configuration | Refusal) -> None:
+    def _propose(self, slot: Slot, seed: int, values: Values, configuration: Configuration | Refusal) -> None:
+        """Propose one trial. If its configuration was refused, it fails without running."""
         base = self.plan.cells[slot.cell].base
         if isinstance(configuration, Refusal):
             failure = TrialResult("failed", error=f"{REFUSED}{configuration}")
-            self._announce(base.trial(slot, seed, values), failure, reused=True)
+            self._publish(base.trial(slot, seed, values), failure, reused=True)
             return
         spec = configuration.trial(slot, seed, values)
-        if study := self._study_of(spec):
+        study = self._study_of(spec)
+        if study:
             spec.shares_fit = configuration.fit_identity == base.fit_identity
-            study.shape(spec)
-        self._offers.append(spec)
+            study.prepare(spec)
+        self._proposed.append(spec)
 
-    def _advance(self) -> None:
-        """Settle whatever needs no running, until every open trial is queued."""
-        while self._stirred or self._offers or self._offer_more():
-            while self._stirred:
-                stirred = self._stirred.popleft()
-                for number in stirred.open():
-                    cell, values = stirred.plan.cell, stirred.values[number]
-                    self._offer(Slot(cell, "search", number), SEARCH_SEED, values, self._resolve(cell, values))
-            while self._offers:
-                spec = self._offers.popleft()
-                study = self._study_of(spec)
-                if known := (study and study.recall(spec)) or self.ledger.trial(spec.key):
-                    self._settle(spec, known, reused=True)
-                elif spec.key in self._twins:
-                    self._twins[spec.key].append(spec)
-                else:
-                    self._twins[spec.key] = []
-                    self.queue.push(spec)
+    def _reuse_or_queue(self, spec: TrialSpec) -> None:
+        """Settle a proposed trial whose result is known. Queue any other, unless an equal trial is already open."""
+        study = self._study_of(spec)
+        known = study.stored_result(spec) if study else None
+        if known is None:
+            known = self.ledger.trial(spec.key)
+        if known is not None:
+            self._settle(spec, known, reused=True)
+        elif spec.key in self._duplicates:
+            self._duplicates[spec.key].append(spec)
+        else:
+            self._duplicates[spec.key] = []
+            self.queue.push(spec)
+
+    def _change_planned(self, by: int) -> None:
+        """Change the expected number of trials, and tell the listeners."""
+        if by == 0:
+            return
+        self.planned += by
+        for listener in self.listeners:
+            listener.replanned(self.planned)
+
+    def _study_of(self, spec: TrialSpec) -> Study | None:
+        """Return the study of a search trial, and None for any other trial."""
+        return self.studies[spec.slot.cell] if spec.slot.role == "search" else None
+
+    # Settling trials.
+
+    def _end(self, slot: Slot, result: TrialResult, reused: bool) -> None:
+        """Settle a running trial, free the trials that waited for it, and propose what follows."""
+        spec = self.running.pop(slot)
+        self.queue.release(spec.fit_key)
+        self._proposed.extend(self._duplicates.pop(spec.key))
+        self._settle(spec, result, reused)
+        self._advance()
 
     def _settle(self, spec: TrialSpec, result: TrialResult, reused: bool) -> None:
+        """Apply the study's pruning and this sweep's demands on scores to a result, and publish it."""
         study = self._study_of(spec)
-        self._announce(spec, self._judge(spec, study.review(spec, result) if study else result), reused)
+        if study:
+            result = study.review(spec, result)
+        self._publish(spec, check_scores(self.plan.manifest, spec, result), reused)
 
-    def _judge(self, spec: TrialSpec, result: TrialResult) -> TrialResult:
-        """The ledger holds what the objective returned; whether that is usable depends on this sweep's metric."""
-        manifest, metrics = self.plan.manifest, result.metrics
-        wanted = [
-            name for name in (manifest.metric, *(() if spec.slot.role == "search" else manifest.compared)) if name
-        ]
-        for name in (wanted or list(metrics)[:1]) if result.state == "complete" else ():
-            if name not in metrics and (name == manifest.metric or name not in manifest.scores):
-                meant = nearest(name, metrics) * nearest(name, metrics).startswith("Did")
-                error = f"The objective returned no {name}, which metric names. It gave {', '.join(metrics)}. {meant}"
-                return replace(result, state="failed", error=error.strip()[:2000])
-            if not math.isfinite(metrics.get(name, 0)):
-                return replace(result, state="failed", error=f"{DIVERGED}{name} is {metrics[name]}.")
-        return result
+    def _publish(self, spec: TrialSpec, result: TrialResult, reused: bool) -> None:
+        """Count a trial's final result, and pass it to the queue, the listeners and its study."""
+        self._count(result, reused)
+        # Neither a failure that did not run now nor a divergence shows that the objective is broken.
+        if not (reused and result.state == "failed"):
+            self.queue.observe(spec, error="" if result.error.startswith(DIVERGED) else result.error)
 
-    def _announce(self, spec: TrialSpec, result: TrialResult, reused: bool) -> None:
-        self.counts.reused += reused
-        self.counts.ran += not reused
-        self.counts.failed += result.state == "failed"
-        self.counts.pruned += result.state == "pruned"
-        if not reused or result.state != "failed":
-            self.queue.observe(spec, "" if result.error.startswith(DIVERGED) else result.error)
-        scores = result.curve[-1].metrics | result.metrics if result.state == "pruned" else result.metrics
         study = self._study_of(spec)
-        row = TrialRow(
-            spec.slot, spec.key, spec.seed, spec.values, result.state, reused,
-            {name: value for name, value in scores.items() if math.isfinite(value)}, result.error,
-            result.started, result.seconds, len(result.curve), result.attachments, spec.fit_key,
-            study.spent(spec.slot.number, result) if study else None,
-        )  # fmt: skip
-        self._rows += [row] * (study is None)
+        row = trial_row(spec, result, reused, spent=study.spent(spec.slot.number, result) if study else None)
+        if study is None:
+            self._final_and_check_rows.append(row)
         for listener in self.listeners:
             listener.settled(row, result, spec.params)
         if study:
-            self._stirred += study.tell(spec.slot.number, result)
-            self.spare_checkpoints += study.spare_checkpoints
-            study.spare_checkpoints.clear()
-            before, self._expected[spec.slot.cell] = self._expected[spec.slot.cell], study.expected
-            self._replan(self._expected[spec.slot.cell] - before)
-            if study.finished:
-                self._conclude(study)
+            self._tell(study, spec.slot, result)
 
-    def _conclude(self, study: Study) -> None:
-        """Rerun the winner on fresh seeds, in every cell that the study serves."""
-        winner = study.winner()
+    def _count(self, result: TrialResult, reused: bool) -> None:
+        if reused:
+            self.counts.reused += 1
+        else:
+            self.counts.ran += 1
+        if result.state == "failed":
+            self.counts.failed += 1
+        elif result.state == "pruned":
+            self.counts.pruned += 1
+
+    def _tell(self, study: Study, slot: Slot, result: TrialResult) -> None:
+        """Give a study the result of one of its trials, and act on what that changes."""
+        self._studies_to_ask.extend(study.tell(slot.number, result))
+        self.spare_checkpoints += study.spare_checkpoints
+        study.spare_checkpoints.clear()
+        expected = study.expected
+        self._change_planned(by=expected - self._expected_search_trials[slot.cell])
+        self._expected_search_trials[slot.cell] = expected
+        if study.finished:
+            self._propose_winner(study)
+
+    def _propose_winner(self, study: Study) -> None:
+        """Propose a finished study's best values on fresh seeds, in every cell that the study serves."""
+        winner = study.best_values()
         for index, cell in enumerate(self.plan.cells):
-            if cell.study and cell.study.cell == study.plan.cell:
-                try:
-                    if winner is None:
-                        raise Refusal("none of its search trials completed")
-                    self._offer_finals(index, self.plan.resolve(cell.given | winner), winner)
-                except Refusal as refusal:
-                    self.note(f"{self.plan.manifest.cells[index].label} has no final trials: {refusal}.")
+            if cell.study is None or cell.study.cell != study.plan.cell:
+                continue
+            cell_label = self.plan.manifest.cells[index].label
+            if winner is None:
+                self.note(f"{cell_label} has no final trials: none of its search trials completed.")
+                continue
+            try:
+                self._propose_first_seeds(index, self.plan.resolve(cell.given | winner), winner)
+            except Refusal as refusal:
+                self.note(f"{cell_label} has no final trials: {refusal}.")
+
+
+def _create_studies(plan: Plan, ledger: Ledger) -> dict[int, Study]:
+    """Return the plan's studies, by the index of the cell that each one searches."""
+    winners = RoundWinners()
+    studies: dict[int, Study] = {}
+    for study_plan in plan.studies:
+        if study_plan.search.budget:
+            studies[study_plan.cell] = StudyByRounds(study_plan, ledger, winners)
+        else:
+            studies[study_plan.cell] = StudyByTrials(study_plan, ledger)
+    return studies

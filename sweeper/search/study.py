@@ -1,4 +1,4 @@
-"""What every kind of study does, and how its space and trials look to Optuna."""
+"""The base class of the searches that tune one cell."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -8,125 +8,129 @@ from sweeper import storage
 from sweeper.config.spec import Dimension
 from sweeper.plan.space import StudyPlan
 from sweeper.records import TrialResult, TrialSpec
+from sweeper.search import distributions
 from sweeper.search.memory import Ledger
-from sweeper.search.pruning import Observed, new_study
+from sweeper.search.pruning import Observation, new_study
 
 if TYPE_CHECKING:
     import optuna
 
-RANDOM_TRIALS = 5  # seen before TPE takes over
-
 Values = dict[str, Any]
+"""These are the values that a search gives to the parameters that it tunes."""
 
 
 class Study(ABC):
-    """Its trials are numbered from 0, and what it suggests never depends on the order in which they end."""
+    """The search that tunes one cell. What it suggests never depends on the order in which its trials end.
+
+    For each trial that `new_trials` yields, the schedule calls `prepare`, then `stored_result`, and runs the trial if
+    no result is known. The result goes through `review` to `tell`.
+
+    Attributes:
+        values: The values of each trial that was suggested, by its number. Numbers count from 0.
+        observed: The outcome of each trial that has ended, by its number.
+        spare_checkpoints: The keys of paused trials that will not go on, until the schedule collects them.
+    """
 
     def __init__(self, plan: StudyPlan, ledger: Ledger) -> None:
-        self.plan, self.search, self.ledger = plan, plan.search, ledger
+        self.plan = plan
+        self.search = plan.search
+        self.ledger = ledger
         self.values: dict[int, Values] = {}
-        self.observed: dict[int, Observed] = {}
+        self.observed: dict[int, Observation] = {}
         self.spare_checkpoints: list[str] = []
-        """Keys of paused trials that will not go on."""
 
     @property
     @abstractmethod
-    def finished(self) -> bool: ...
+    def finished(self) -> bool:
+        """Return whether the study's last trial has ended."""
 
     @property
     @abstractmethod
     def expected(self) -> int:
-        """How many trials it will have, as far as is known."""
+        """Return how many trials the study will have in all, as far as is known."""
 
     @abstractmethod
-    def open(self) -> Iterator[int]:
-        """The numbers of the trials that can be suggested now; their `values` are set."""
+    def new_trials(self) -> Iterator[int]:
+        """Suggest every trial that can be suggested now: put its values into `values`, and yield its number."""
 
     @abstractmethod
-    def shape(self, spec: TrialSpec) -> None:
-        """Say how far the trial may run."""
+    def prepare(self, spec: TrialSpec) -> None:
+        """Set on `spec` when the trial is to be pruned or paused."""
 
-    def recall(self, spec: TrialSpec) -> TrialResult | None:
-        """A result that the study keeps itself."""
+    def stored_result(self, spec: TrialSpec) -> TrialResult | None:
+        """Return the trial's result if the study keeps one itself, apart from the ledger's records of trials."""
         return None
 
     def review(self, spec: TrialSpec, result: TrialResult) -> TrialResult:
-        """The result as this study would have left it, wherever it came from."""
+        """Return the result as it would be had this study run the trial. It may have come from another sweep."""
         return result
 
     @abstractmethod
     def tell(self, number: int, result: TrialResult) -> Sequence["Study"]:
-        """Returns the studies that may now have more to open."""
+        """Take a trial's result, and return the studies that may now have new trials."""
 
     def spent(self, number: int, result: TrialResult) -> float | None:
-        """In full trainings, where the study counts in those."""
+        """Return what a trial cost in full trainings, or None if the study does not count in those."""
         return None
 
-    def ranked(self) -> list[int]:
-        """The completed trials: the best first, and the earliest of equals."""
-        scores = {n: seen.value for n, seen in sorted(self.observed.items()) if seen.value is not None}
-        return self.plan.direction.ranked(scores, scores.__getitem__)
+    def best_values(self) -> Values | None:
+        """Return the values of the best completed trial, the earliest among equals, or None if none has completed."""
+        scores = {number: one.value for number, one in self.observed.items() if one.value is not None}
+        if not scores:
+            return None
+        ranked = self.plan.direction.ranked(sorted(scores), lambda number: scores[number])
+        return self.values[ranked[0]]
 
-    def winner(self) -> Values | None:
-        return next((self.values[number] for number in self.ranked()), None)
-
-    def frozen(self, number: int, seen: Observed | None = None) -> "optuna.trial.FrozenTrial":
+    def frozen(self, number: int, observation: Observation | None = None) -> "optuna.trial.FrozenTrial":
+        """Return an ended trial in Optuna's form, with `observation` in place of its own outcome if that is given."""
         values = self.values[number]
-        found = {name: active for name in values if (active := self.plan.fitted.active(name, values))}
-        return (seen or self.observed[number]).frozen(
-            params={self._title(name, one): _encode(one, values[name]) for name, one in found.items()},
-            distributions={self._title(name, one): _distribution(one) for name, one in found.items()},
-        )
+        params = {}
+        param_distributions = {}
+        for name, value in values.items():
+            dimension = self.plan.fitted.active(name, values)
+            if dimension:
+                optuna_name = self._optuna_name(name, dimension)
+                params[optuna_name] = distributions.to_optuna(dimension, value)
+                param_distributions[optuna_name] = distributions.distribution(dimension)
+        if observation is None:
+            observation = self.observed[number]
+        return observation.frozen(params=params, distributions=param_distributions)
 
-    def _title(self, name: str, dimension: Dimension) -> str:
-        """To Optuna, each of a dimension's alternatives is a parameter."""
-        options = self.plan.fitted.branches.get(name, ())
-        return f"{name} ({options.index(dimension) + 1})" if len(options) > 1 else name
-
-    def optuna_study(self) -> "optuna.Study":
+    def _new_optuna_study(self) -> "optuna.Study":
+        """Return an empty Optuna study with this study's name and direction."""
         return new_study(self.plan.key, self.plan.direction)
 
-    def ask(self, study: "optuna.Study", draw: Any, tpe: bool, **options: Any) -> Values:
-        """`draw` seeds the sampler, together with the study."""
+    def _sample(self, study: "optuna.Study", draw_id: Any, use_tpe: bool, startup_trials: int) -> Values:
+        """Draw values from the space, at random or by TPE on the trials in `study`.
+
+        The sampler is seeded by this study's seed and `draw_id`, so that no draw depends on the draws before it. TPE
+        samples at random until it has seen `startup_trials` trials.
+        """
         import optuna
 
-        seed = int(storage.digest([self.plan.seed, draw])[:8], 16)
-        study.sampler = optuna.samplers.TPESampler(seed=seed, **options) if tpe else optuna.samplers.RandomSampler(seed)
-        fitted = self.plan.fitted
-        plain = {name: one for name, one in fitted.dimensions.items() if name not in fitted.branches}
-        trial = study.ask({name: _distribution(one) for name, one in plain.items()})
-        values = {name: _decode(plain[name], value) for name, value in trial.params.items()}
-        for name in fitted.branches:
-            if one := fitted.active(name, values):
-                values[name] = _decode(one, _suggest(trial, self._title(name, one), one))
-        study.tell(trial, state=optuna.trial.TrialState.FAIL)  # samplers skip failures; it is added with its result
+        seed = int(storage.digest([self.plan.seed, draw_id])[:8], 16)
+        if use_tpe:
+            study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup_trials)
+        else:
+            study.sampler = optuna.samplers.RandomSampler(seed)
+
+        # Conditional dimensions come last, since whether they apply depends on the other values.
+        space = self.plan.fitted
+        unconditional = {name: one for name, one in space.dimensions.items() if name not in space.branches}
+        trial = study.ask({name: distributions.distribution(one) for name, one in unconditional.items()})
+        values = {name: distributions.from_optuna(unconditional[name], value) for name, value in trial.params.items()}
+        for name in space.branches:
+            dimension = space.active(name, values)
+            if dimension:
+                values[name] = distributions.suggest(trial, self._optuna_name(name, dimension), dimension)
+
+        # Samplers skip failed trials. This one is added again, with its result, once it has ended.
+        study.tell(trial, state=optuna.trial.TrialState.FAIL)
         return values
 
-
-def _suggest(trial: "optuna.Trial", name: str, dimension: Dimension) -> Any:
-    if dimension.choices is not None:
-        return trial.suggest_categorical(name, [_encode(dimension, choice) for choice in dimension.choices])
-    low, high = dimension.ends
-    return (trial.suggest_int if dimension.integer else trial.suggest_float)(name, low, high, log=dimension.log)
-
-
-def _distribution(dimension: Dimension) -> "optuna.distributions.BaseDistribution":
-    from optuna import distributions
-
-    if dimension.choices is not None:
-        return distributions.CategoricalDistribution([_encode(dimension, choice) for choice in dimension.choices])
-    kind = distributions.IntDistribution if dimension.integer else distributions.FloatDistribution
-    low, high = dimension.ends
-    return kind(low, high, dimension.log)
-
-
-def _encode(dimension: Dimension, value: Any) -> Any:
-    """Optuna takes only scalars, and tells them apart by `==`, to which 1, 1.0 and true are one."""
-    twins = len({type(choice) for choice in dimension.choices or () if choice == value}) > 1
-    if twins and not isinstance(value, list | dict | tuple):
-        return f"{value} ({type(value).__name__})"
-    return str(value) if isinstance(value, list | dict | tuple) else value
-
-
-def _decode(dimension: Dimension, value: Any) -> Any:
-    return next((choice for choice in dimension.choices or () if _encode(dimension, choice) == value), value)
+    def _optuna_name(self, name: str, dimension: Dimension) -> str:
+        """Return a parameter's name in Optuna. One with several conditional ranges is a parameter for each."""
+        alternatives = self.plan.fitted.branches.get(name, ())
+        if len(alternatives) > 1:
+            return f"{name} ({alternatives.index(dimension) + 1})"
+        return name

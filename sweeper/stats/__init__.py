@@ -1,1 +1,1 @@
-"""From arrays of scores to intervals and verdicts. Pure."""
+"""Statistics as pure functions: arrays of scores go in, and intervals and verdicts come out."""

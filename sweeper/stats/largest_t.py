@@ -8,29 +8,39 @@ import functools
 import numpy as np
 from scipy import special
 
-_EDGES = np.linspace(0, 9, 1801)
+_BIN_EDGES = np.linspace(0, 9, 1801)
+_BIN_CENTRES = (_BIN_EDGES[1:] + _BIN_EDGES[:-1]) / 2
 
 
 @functools.lru_cache(maxsize=256)
-def _masses(k: int, all_pairs: bool) -> np.ndarray:
-    """Of the largest |z|, where the variance is known, in each bin."""
+def _bin_probabilities(k: int, all_pairs: bool) -> np.ndarray:
+    """Return the probability that the largest |z| falls in each bin, for k means of known variance.
+
+    The integral runs over the value `z` of one mean: the largest for Tukey's test, the baseline for Dunnett's.
+    """
     z = np.linspace(-8, 8, 321)[:, None]
-    gap = _EDGES * 2**0.5
-    within = special.ndtr(z if all_pairs else z + gap) - special.ndtr(z - gap)
-    below = (np.exp(-z * z / 2) * within ** (k - 1)).sum(0)
-    return np.asarray(np.maximum(np.diff(below), 0) / below[-1])
+    gap = _BIN_EDGES * 2**0.5
+    upper_end = z if all_pairs else z + gap
+    other_is_near = special.ndtr(upper_end) - special.ndtr(z - gap)
+    cumulative = (np.exp(-z * z / 2) * other_is_near ** (k - 1)).sum(axis=0)
+    return np.asarray(np.maximum(np.diff(cumulative), 0) / cumulative[-1])
 
 
 def tail(t: float, k: int, df: int, all_pairs: bool) -> float:
-    """The chance that the largest |t| exceeds `t` when all k means are equal."""
+    """Return the probability that the largest |t| exceeds `t` when all k means are equal."""
     if t <= 1e-9:
         return 1.0
-    centres = (_EDGES[1:] + _EDGES[:-1]) / 2
-    return min(1.0, float(_masses(k, all_pairs) @ special.chdtr(df, df * (centres / t) ** 2)))
+    # Given the largest |z|, |t| exceeds `t` when the estimated variance, which is χ²-distributed, is small enough.
+    exceeds_in_bin = special.chdtr(df, df * (_BIN_CENTRES / t) ** 2)
+    return min(1.0, float(_bin_probabilities(k, all_pairs) @ exceeds_in_bin))
 
 
 @functools.lru_cache(maxsize=4096)
 def critical(alpha: float, k: int, df: int, all_pairs: bool) -> float:
+    """Return the value that the largest |t| exceeds with probability `alpha` when all k means are equal."""
     from scipy.optimize import brentq
 
-    return float(np.exp(brentq(lambda x: tail(np.exp(x), k, df, all_pairs) - alpha, -3, 30, xtol=1e-12)))
+    def excess_probability(log_t: float) -> float:
+        return tail(np.exp(log_t), k, df, all_pairs) - alpha
+
+    return float(np.exp(brentq(excess_probability, -3, 30, xtol=1e-12)))

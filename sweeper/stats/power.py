@@ -1,20 +1,29 @@
-"""What a design can resolve, known before it runs."""
+"""Power analysis: what a design can resolve, known before it runs.
 
+Sizes are in standard deviations of a per-seed difference. `chosen` is true where cells are compared with the best of
+them, and false where they are compared with a baseline. `families` counts the conditions and scores that share the 5%.
+"""
+
+import math
 from collections.abc import Sequence
 
-from sweeper.stats.comparisons import SEED_LADDER, Family
-from sweeper.stats.sequential import Looks
+from sweeper.stats.comparisons import SEED_COUNTS, ComparisonFamily
+from sweeper.stats.sequential import InterimAnalyses
 
 
-def detectable(cells: int, looks: Sequence[int], chosen: bool, families: int) -> float:
-    """The smallest difference that is found four times in five, in standard deviations of a per-seed difference.
+def detectable(cells: int, seed_counts: Sequence[int], chosen: bool, families: int) -> float:
+    """Return the smallest difference that is found four times in five.
 
-    One look is a fixed number of seeds. `chosen` is False against a baseline.
+    `seed_counts` holds the number of seeds at each interim analysis. For a fixed number of seeds it has one entry.
     """
-    if (n := looks[-1]) < 2:
-        return float("inf")
-    return Looks(list(looks), families).family(n, cells, chosen).detectable(1.0, 1.0, n, (n - 1) * (cells - 1))
+    n = seed_counts[-1]
+    if n < 2:
+        return math.inf
+    family = InterimAnalyses(list(seed_counts), families).family(n, cells, all_pairs=chosen)
+    return family.detectable_with(n, pair_sd=1.0, pooled_sd=1.0)
 
 
 def seeds_for(size: float, cells: int, chosen: bool, families: int) -> int:
-    return Family(cells, chosen, families).seeds_needed(size, 1.0, 1.0) or SEED_LADDER[-1]
+    """Return about how many seeds find a difference of `size` four times in five, up to 1,000."""
+    family = ComparisonFamily(cells, all_pairs=chosen, divisor=families)
+    return family.seeds_needed(size, pair_sd=1.0, pooled_sd=1.0) or SEED_COUNTS[-1]

@@ -1,145 +1,222 @@
-"""Adding seeds until each cell is settled, without the false claims that looking again and again would bring.
+"""A group sequential test: add seeds until each cell is settled, without the false claims of testing again and again.
 
-The scores are looked at after fixed numbers of seeds, and each look spends a part of the 5%, in proportion to the seeds
-that it adds. Each look tests as `comparisons` does. In all of this, higher is better.
+The scores are analysed after fixed numbers of seeds. Each interim analysis tests as `comparisons` does, and spends a
+part of the 5% in proportion to the seeds that it adds. Throughout this module, a higher score is better.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from sweeper.stats import ties
-from sweeper.stats.comparisons import Difference, Family, pooled_sd
+from sweeper.stats.comparisons import ComparisonFamily
+from sweeper.stats.difference import Difference
 from sweeper.stats.intervals import ALPHA
-
-
-def _paired(gaps: np.ndarray, least_sd: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean, its standard error and the count, along the last axis; NaN where there are fewer than two."""
-    n = (~np.isnan(gaps)).sum(-1)
-    scale = np.maximum(np.fmax.reduce(np.abs(gaps), -1, initial=0.0), 1e-300)  # a diverged cell's squares overflow
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.nansum(gaps, -1) / n
-        sd = np.sqrt(np.nansum(((gaps - mean[..., None]) / scale[..., None]) ** 2, -1) / (n - 1)) * scale
-        return mean, np.where(n > 1, np.maximum(sd, least_sd) / np.sqrt(n), np.nan), n
-
-
-def _reach(error: np.ndarray, n: np.ndarray, tail: float) -> np.ndarray:
-    return np.asarray(-special.stdtrit(np.maximum(n - 1, 1), tail) * error)
+from sweeper.stats.noise import PooledNoise, pooled_noise
 
 
 @dataclass(frozen=True)
-class Looks:
-    seeds: list[int]
-    """At each look. With a single one this is a fixed design."""
+class InterimAnalyses:
+    """When the scores are analysed, and how much of the error rate each analysis may spend."""
+
+    seed_counts: list[int]
+    """An analysis is made after each of these numbers of seeds. A design with fixed seeds has a single one."""
     families: int = 1
-    """How many conditions and scores share the 5%."""
+    """This many conditions and scores share the 5%."""
 
-    def level(self, n: int) -> float:
-        before = max((seeds for seeds in self.seeds if seeds < n), default=0)
-        return ALPHA / self.families * (n - before) / self.seeds[-1]
+    def alpha(self, n: int) -> float:
+        """Return the error rate that the analysis after `n` seeds may spend."""
+        previous = max((count for count in self.seed_counts if count < n), default=0)
+        return ALPHA / self.families * (n - previous) / self.seed_counts[-1]
 
-    def family(self, n: int, cells: int, chosen: bool) -> Family:
-        return Family(cells, chosen, ALPHA / self.level(n))
+    def family(self, n: int, cells: int, all_pairs: bool) -> ComparisonFamily:
+        """Return the comparisons among `cells` cells at the analysis after `n` seeds."""
+        return ComparisonFamily(cells, all_pairs, divisor=ALPHA / self.alpha(n))
 
-    def difference(self, cell: int, gaps: np.ndarray, least_sd: float, tests: float) -> Difference:
-        """At the look that has as many seeds as `gaps`, and is shared by so many one-sided `tests`."""
-        mean, error, n = _paired(gaps, least_sd)
-        if not error > 0:
-            return Difference(cell, float(np.nan_to_num(mean)), None, None, 1.0, False, int(n))
-        tail = self.level(len(gaps)) / tests
-        half, p = float(_reach(error, n, tail)), float(special.stdtr(n - 1, -abs(mean) / error))
-        return Difference(cell, float(mean), mean - half, mean + half, min(1.0, p * ALPHA / tail), p < tail, int(n))
+    def one_sided_test(self, cell: int, gaps: np.ndarray, sd_floor: float, tests: float) -> Difference:
+        """Run a paired t-test at the analysis after `len(gaps)` seeds, whose error rate is shared by `tests` tests.
 
-
-@dataclass
-class Race:
-    """The cells of one condition, replayed look by look from `scores`, `[cells, seeds]` with NaN for gaps."""
-
-    scores: np.ndarray
-    tried: list[int]
-    """How many of its first seeds each cell has run, well or not."""
-    looks: Looks
-    margin: float
-    baseline: int | None = None
-    due: list[int] = field(init=False)
-    """How many seeds each cell should have by now."""
-    seen: list[int] = field(init=False)
-    """How many it had at its last look."""
-    beaten_by: dict[int, int] = field(default_factory=dict)
-    close: set[int] = field(default_factory=set)
-    """Within the margin at the last look."""
-    _noises: dict[tuple[int, int], tuple[np.ndarray, tuple[float, int, float] | None]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.due, self.seen = [0] * len(self.scores), [0] * len(self.scores)
-        running = list(range(len(self.scores)))
-        for n in self.looks.seeds:
-            for cell in running:
-                self.due[cell] = n
-            if any(self.tried[cell] < n for cell in running):
-                return
-            for cell in running:
-                self.seen[cell] = n
-            running = [cell for cell in running if (~np.isnan(self.scores[cell, :n])).sum() > 1]
-            if (noise := self._noise(self.scores, n)) is None:
-                return
-            against_baseline = self.baseline in running
-            running = self._against_baseline(running) if against_baseline else self._against_all(running, n, *noise)
-            if len(running) < 2:
-                return
-
-    def _known(self, scores: np.ndarray, n: int) -> np.ndarray:
-        return np.where(np.arange(n) < np.array(self.seen)[:, None], scores[:, :n], np.nan)
-
-    def _noise(self, scores: np.ndarray, n: int) -> tuple[float, int, float] | None:
-        """At a look: the pooled spread, its degrees of freedom, and the least spread. None where no seed matters."""
-        if (id(scores), n) not in self._noises:
-            known = self._known(scores, n)
-            rows, least = known[(np.array(self.seen) >= n) & ((~np.isnan(known)).sum(1) > 1)], ties.least_sd(known)
-            found = None if len(rows) < 2 or ties.ignore_seed(known) else (*pooled_sd(rows, least), least)
-            self._noises[id(scores), n] = scores, found
-        return self._noises[id(scores), n][1]
-
-    def _against_all(self, running: list[int], n: int, pooled: float, df: int, least_sd: float) -> list[int]:
-        rows, level = self.scores[running, :n], self.looks.level(n)
-        lead, error, count = _paired(rows[:, None] - rows[None], least_sd)
-        # A cell that lost seeds may have lost its worst ones, so it is no rival to a cell that lost none.
-        lossy = np.isnan(rows).any(1)
-        rival = (lossy[:, None] >= lossy[None]) & ~np.eye(len(rows), dtype=bool) & (error > 0)
-        family, paired = self.looks.family(n, len(self.scores), chosen=True), np.maximum(count, 2)
-        beaten = rival & (-lead > family.reach(error * paired**0.5, pooled, paired, df))
-        left = ~beaten.any(1)
-        for row in np.flatnonzero(~left):
-            self.beaten_by[running[row]] = running[int(np.where(beaten[row], -lead[row], -math.inf).argmax())]
-        near = ~(rival & left) | (lead - _reach(error, count, level / len(self.scores)) > -self.margin)
-        self.close = {cell for cell, is_near, kept in zip(running, near.all(1), left) if is_near and kept}
-        remaining = [cell for cell, kept in zip(running, left) if kept]
-        return [] if self.close == set(remaining) else remaining
-
-    def _against_baseline(self, running: list[int]) -> list[int]:
-        assert self.baseline is not None
-        remaining = [self.baseline]
-        for cell in (cell for cell in running if cell != self.baseline):
-            found = self.difference(self.scores, cell, self.baseline, chosen=False)
-            if found.inside(self.margin):
-                self.close.add(cell)
-            elif not found.resolved:
-                remaining.append(cell)
-        return remaining
-
-    def difference(self, scores: np.ndarray, cell: int, reference: int, chosen: bool) -> Difference:
-        """On this or another score of the same trials, at the last look that both cells were in.
-
-        `chosen` says that the reference was picked after the fact.
+        Each end of the returned interval is a one-sided bound.
         """
-        n, pair = min(self.seen[cell], self.seen[reference]), scores[[cell, reference]]
-        if not n or (noise := self._noise(scores, n)) is None:
-            return Difference.untested(cell, *pair)
-        found = self.looks.family(n, len(scores), chosen).difference(cell, pair[:, :n], *noise)
-        if scores is self.scores and chosen and cell in self.close and found.low is not None and not found.resolved:
-            # The bound that put it within the margin is one-sided, and tighter.
-            bound = self.looks.difference(cell, (pair[0] - pair[1])[:n], noise[2], len(scores)).low
-            found = replace(found, low=min(0.0, max(found.low, bound or 0.0)))
-        return found
+        mean, standard_error, n = _mean_gap(gaps, sd_floor)
+        if np.isnan(standard_error) or standard_error == 0:
+            return Difference(cell, float(np.nan_to_num(mean)), None, None, 1.0, resolved=False, seeds=int(n))
+        alpha = self.alpha(len(gaps)) / tests
+        half_width = float(_one_sided_width(standard_error, n, alpha))
+        p = float(special.stdtr(n - 1, -abs(mean) / standard_error))
+        p_adjusted = min(1.0, p * ALPHA / alpha)
+        return Difference(cell, float(mean), mean - half_width, mean + half_width, p_adjusted, p < alpha, int(n))
+
+
+class _Noise(NamedTuple):
+    """The seed noise as it is estimated at one interim analysis."""
+
+    pooled: PooledNoise
+    sd_floor: float
+
+
+class SequentialTest:
+    """Replay the interim analyses of one condition's cells, as far as their scores go.
+
+    Args:
+        scores: The scores as `[cells, seeds]`, with NaN where a trial failed or has not run.
+        seeds_run: How many of its first seeds each cell has run, successfully or not.
+        analyses: When the scores are analysed.
+        margin: A difference smaller than this counts as none.
+        baseline: The cell that the others are compared with. Without one, all pairs are compared.
+
+    Attributes:
+        seeds_due: How many seeds each cell should have by now.
+        seeds_analysed: How many seeds each cell had at the last analysis that it took part in.
+        beaten_by: For each cell that was dropped as worse, the cell that led it by the most.
+        within_margin: The cells that were shown to be within the margin.
+    """
+
+    def __init__(
+        self,
+        scores: np.ndarray,
+        seeds_run: list[int],
+        analyses: InterimAnalyses,
+        margin: float,
+        baseline: int | None = None,
+    ) -> None:
+        self.scores = scores
+        self.analyses = analyses
+        self.margin = margin
+        self.baseline = baseline
+        self.seeds_due = [0] * len(scores)
+        self.seeds_analysed = [0] * len(scores)
+        self.beaten_by: dict[int, int] = {}
+        self.within_margin: set[int] = set()
+        # The key holds an array's id. The value holds the array too, so that no other array can be given that id.
+        self._noise_cache: dict[tuple[int, int], tuple[np.ndarray, _Noise | None]] = {}
+        self._replay(seeds_run)
+
+    def difference(self, scores: np.ndarray, cell: int, reference: int, all_pairs: bool) -> Difference:
+        """Compare two cells at the last analysis that both took part in.
+
+        `scores` is `self.scores`, or another score of the same trials. `all_pairs` says that the reference was picked
+        after seeing the scores.
+        """
+        n = min(self.seeds_analysed[cell], self.seeds_analysed[reference])
+        noise = self._noise(scores, n) if n else None
+        if noise is None:
+            return Difference.untested(cell, scores[cell], scores[reference])
+        pair = scores[[cell, reference], :n]
+        family = self.analyses.family(n, len(scores), all_pairs)
+        difference = family.difference(cell, pair, noise.pooled, noise.sd_floor)
+
+        stopped_within_margin = scores is self.scores and all_pairs and cell in self.within_margin
+        if stopped_within_margin and difference.low is not None and not difference.resolved:
+            # The bound that put the cell within the margin is one-sided, and tighter.
+            bound = self.analyses.one_sided_test(cell, pair[0] - pair[1], noise.sd_floor, tests=len(scores)).low
+            return replace(difference, low=min(0.0, max(difference.low, bound or 0.0)))
+        return difference
+
+    def _replay(self, seeds_run: list[int]) -> None:
+        """Make each analysis in turn, until a cell lacks the seeds for the next or every cell is settled."""
+        active = list(range(len(self.scores)))
+        for n in self.analyses.seed_counts:
+            for cell in active:
+                self.seeds_due[cell] = n
+            if any(seeds_run[cell] < n for cell in active):
+                return
+            for cell in active:
+                self.seeds_analysed[cell] = n
+            active = [cell for cell in active if ties.seeds_present(self.scores[cell, :n]) > 1]
+            noise = self._noise(self.scores, n)
+            if noise is None:
+                return
+            if self.baseline is not None and self.baseline in active:
+                active = self._analyse_against_baseline(active, self.baseline)
+            else:
+                active = self._analyse_all_pairs(active, n, noise)
+            if len(active) < 2:
+                return
+
+    def _analyse_against_baseline(self, active: list[int], baseline: int) -> list[int]:
+        """Compare each active cell with the baseline, and return the baseline and the cells that need more seeds."""
+        unsettled = [baseline]
+        for cell in active:
+            if cell == baseline:
+                continue
+            difference = self.difference(self.scores, cell, baseline, all_pairs=False)
+            if difference.is_inside(self.margin):
+                self.within_margin.add(cell)
+            elif not difference.resolved:
+                unsettled.append(cell)
+        return unsettled
+
+    def _analyse_all_pairs(self, active: list[int], n: int, noise: _Noise) -> list[int]:
+        """Compare all pairs of active cells on `n` seeds, and return the cells that need more seeds.
+
+        In each square array here, entry `[i, j]` is about the i-th active cell against the j-th.
+        """
+        rows = self.scores[active, :n]
+        lead, standard_error, paired_seeds = _mean_gap(rows[:, None] - rows[None], noise.sd_floor)
+
+        # A cell that lost seeds may have lost its worst ones, so it is no rival to a cell that lost none.
+        lost_seeds = np.isnan(rows).any(axis=1)
+        unfair = ~lost_seeds[:, None] & lost_seeds[None]
+        is_rival = ~unfair & ~np.eye(len(rows), dtype=bool) & (standard_error > 0)
+
+        family = self.analyses.family(n, len(self.scores), all_pairs=True)
+        counts = np.maximum(paired_seeds, 2)
+        half_width = family.half_width(standard_error * counts**0.5, noise.pooled, counts)
+        is_beaten = is_rival & (-lead > half_width)
+        survives = ~is_beaten.any(axis=1)
+        for row in np.flatnonzero(~survives):
+            deficits = np.where(is_beaten[row], -lead[row], -math.inf)
+            self.beaten_by[active[row]] = active[int(deficits.argmax())]
+
+        lower_bound = lead - _one_sided_width(standard_error, paired_seeds, self.analyses.alpha(n) / len(self.scores))
+        is_surviving_rival = is_rival & survives
+        near_every_rival = (~is_surviving_rival | (lower_bound > -self.margin)).all(axis=1)
+        self.within_margin = {active[row] for row in np.flatnonzero(survives & near_every_rival)}
+
+        survivors = [active[row] for row in np.flatnonzero(survives)]
+        if self.within_margin == set(survivors):
+            return []
+        return survivors
+
+    def _noise(self, scores: np.ndarray, n: int) -> _Noise | None:
+        """Return the noise of `scores` at the analysis after `n` seeds, estimating it only once."""
+        key = (id(scores), n)
+        if key not in self._noise_cache:
+            self._noise_cache[key] = (scores, self._estimate_noise(scores, n))
+        _, noise = self._noise_cache[key]
+        return noise
+
+    def _estimate_noise(self, scores: np.ndarray, n: int) -> _Noise | None:
+        """Estimate the noise from the first `n` seeds. Return None if too few cells have them, or no seed matters."""
+        seeds_analysed = np.array(self.seeds_analysed)
+        analysed = np.where(np.arange(n) < seeds_analysed[:, None], scores[:, :n], np.nan)
+        rows = analysed[(seeds_analysed >= n) & (ties.seeds_present(analysed) > 1)]
+        if len(rows) < 2 or ties.ignores_seed(analysed):
+            return None
+        sd_floor = ties.sd_floor(analysed)
+        return _Noise(pooled_noise(rows, sd_floor), sd_floor)
+
+
+def _mean_gap(gaps: np.ndarray, sd_floor: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the mean, its standard error and the count of `gaps` along the last axis, leaving out NaN.
+
+    The standard error is NaN where there are fewer than two gaps.
+    """
+    n = ties.seeds_present(gaps)
+    # The gaps are divided by the largest before they are squared, since a diverged cell's squares would overflow.
+    scale = np.maximum(np.fmax.reduce(np.abs(gaps), axis=-1, initial=0.0), 1e-300)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = np.nansum(gaps, axis=-1) / n
+        deviations = (gaps - mean[..., None]) / scale[..., None]
+        sd = np.sqrt(np.nansum(deviations**2, axis=-1) / (n - 1)) * scale
+        standard_error = np.where(n > 1, np.maximum(sd, sd_floor) / np.sqrt(n), np.nan)
+    return mean, standard_error, n
+
+
+def _one_sided_width(standard_error: np.ndarray, n: np.ndarray, alpha: float) -> np.ndarray:
+    """Return the distance from a mean of `n` values to its one-sided t-bound at the error rate `alpha`."""
+    return np.asarray(-special.stdtrit(np.maximum(n - 1, 1), alpha) * standard_error)

@@ -1,23 +1,36 @@
-"""Scores on few test items tie, and tied seeds do not show that there is no noise."""
+"""Guards against tied scores. With few test items seeds often tie, which does not show that there is no noise."""
 
 import numpy as np
 
-ROUNDING = 1e-12  # of a score: a smaller gap is the arithmetic's
+RELATIVE_TOLERANCE = 1e-12
+"""Two scores that differ by less than this share of their size differ only by floating-point error."""
 
 
-def least_sd(scores: np.ndarray) -> float:
-    """The spread that rounding two scores to the grid they lie on would give by itself: its step over √6.
+def sd_floor(scores: np.ndarray) -> float:
+    """Return the smallest standard deviation that a test may assume for the difference of two of these scores.
 
-    The step is the smallest gap between any two of `scores`, which may hold NaN.
+    The scores, which may hold NaN, are taken to lie on a grid whose step is the smallest gap between any two of them.
+    Rounding two numbers to such a grid gives their difference a standard deviation of step / √6.
     """
     values = np.unique(scores[~np.isnan(scores)])
     gaps = np.diff(values)
-    gaps = gaps[gaps > ROUNDING * np.maximum(np.abs(values[1:]), np.abs(values[:-1]))]
-    return float(gaps.min()) / 6**0.5 if len(gaps) else 0.0
+    magnitudes = np.maximum(np.abs(values[1:]), np.abs(values[:-1]))
+    real_gaps = gaps[gaps > RELATIVE_TOLERANCE * magnitudes]
+    if len(real_gaps) == 0:
+        return 0.0
+    return float(real_gaps.min()) / 6**0.5
 
 
-def ignore_seed(scores: np.ndarray) -> bool:
-    """Whether no row of `[cells, seeds]` moves with the seed, though some has several."""
-    rows = scores[(~np.isnan(scores)).sum(1) > 1]
-    low, high = (np.nanmin(rows, 1), np.nanmax(rows, 1)) if len(rows) else (np.zeros(1), np.ones(1))
-    return bool((high - low <= ROUNDING * np.abs(high)).all())
+def ignores_seed(scores: np.ndarray) -> bool:
+    """Return whether some cell of `scores` (`[cells, seeds]`) has several seeds, and no cell's score varies."""
+    rows = scores[seeds_present(scores) > 1]
+    if len(rows) == 0:
+        return False
+    lowest = np.nanmin(rows, axis=1)
+    highest = np.nanmax(rows, axis=1)
+    return bool((highest - lowest <= RELATIVE_TOLERANCE * np.abs(highest)).all())
+
+
+def seeds_present(scores: np.ndarray) -> np.ndarray:
+    """Count the scores that are not NaN along the last axis."""
+    return np.asarray((~np.isnan(scores)).sum(axis=-1))

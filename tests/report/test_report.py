@@ -1,4 +1,7 @@
+"""The files that a launch writes: the page, the tables and the figures."""
+
 import csv
+import math
 import re
 from html import unescape
 
@@ -7,56 +10,79 @@ import pytest
 import sweeper
 from tests.conftest import write
 
-NASTY = ["<script>alert(1)</script>", "a_b 50% & c|d", "=SUM(A1)", "$x^{2$ \\end{table}", "[中文 é]", "_hidden"]
-QUIET = {"runner": "inline", "mlflow": {"enabled": False}}
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("trials_in_this_process")]
+
+AWKWARD_LABELS = [
+    "<script>alert(1)</script>",
+    "a_b 50% & c|d",
+    "=SUM(A1)",
+    "$x^{2$ \\end{table}",
+    "[中文 é]",
+    "_hidden",
+]
+INLINE_WITHOUT_MLFLOW = {"runner": "inline", "mlflow": {"enabled": False}}
 
 
 def by_length(params, trial):
+    """Score a cell by the length of its `kind`."""
     trial.attach("classes", {"score": {"<i>x": (1.0, 2), "y": (3.0, 2)}})
     return {"score": len(str(params["kind"])) * params.get("size", 1) + 0.01 * trial.seed * len(params)}
 
 
 def html_rows(folder):
-    table = re.search(r'<table id="results">(.*?)</table>', (folder / "report.html").read_text(), re.S)[1]
-    rows = [re.findall(r"<td[^>]*>(.*?)</td>", row, re.S) for row in table.split("<tr")[2:]]
-    return [[unescape(re.sub("</?b>", "", cell)) for cell in row] for row in rows]
+    """Return the texts in the body of the page's table of results."""
+    page = (folder / "report.html").read_text()
+    table = re.search(r'<table id="results">(.*?)</table>', page, re.S)[1]
+    rows = []
+    for row in table.split("<tr")[2:]:
+        texts = re.findall(r"<td[^>]*>(.*?)</td>", row, re.S)
+        rows.append([unescape(re.sub("</?b>", "", text)) for text in texts])
+    return rows
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_figure_of_compute():
+    """Leave out the figure of running times, which a busy machine would add even for these instant trials."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sweeper.report.training.MIN_SECONDS", math.inf)
+        yield
 
 
 @pytest.fixture(scope="module")
-def nasty(tmp_path_factory):
-    out = tmp_path_factory.mktemp("nasty")
-    return sweeper.run(by_length, grid={"kind": NASTY}, seeds=3, metric="score", name="<b>&", out=out, **QUIET).dir
+def awkward_sweep(tmp_path_factory):
+    """Return the folder of a sweep whose labels mean something in HTML, Markdown, LaTeX or a spreadsheet."""
+    out = tmp_path_factory.mktemp("awkward")
+    return sweeper.run(
+        by_length, grid={"kind": AWKWARD_LABELS}, seeds=3, metric="score", name="<b>&", out=out, **INLINE_WITHOUT_MLFLOW
+    ).dir
 
 
-def test_labels_stay_text(nasty):
-    page = (nasty / "report.html").read_text()
+def test_labels_stay_text(awkward_sweep):
+    page = (awkward_sweep / "report.html").read_text()
     assert not re.search("<script|<i>|<b>&|could not be drawn", page)
     assert not re.search(r'(src|href)="(?!data:|#cell)', page)
-    assert [row[0] for row in html_rows(nasty)] == NASTY
-    with (nasty / "results.csv").open(newline="") as file:
-        assert [row["kind"] for row in csv.DictReader(file)] == [
-            f"'{text}" if text[0] == "=" else text for text in NASTY
-        ]
-    lines = [line for line in (nasty / "table.md").read_text().splitlines() if line.startswith("|")]
+    assert [row[0] for row in html_rows(awkward_sweep)] == AWKWARD_LABELS
+    with (awkward_sweep / "results.csv").open(newline="") as file:
+        kinds = [row["kind"] for row in csv.DictReader(file)]
+    assert kinds == [text.replace("=SUM", "'=SUM") for text in AWKWARD_LABELS]
+    lines = [line for line in (awkward_sweep / "table.md").read_text().splitlines() if line.startswith("|")]
     assert {len(re.findall(r"(?<!\\)\|", line)) for line in lines} == {4}
     assert "<" not in "".join(lines)
-    assert {path.name for path in (nasty / "figures").iterdir()} == {
-        "dots.png",
-        "dots.pdf",
-        "differences.png",
-        "differences.pdf",
-    }
+    figures = {path.name for path in (awkward_sweep / "figures").iterdir()}
+    assert figures == {"dots.png", "dots.pdf", "differences.png", "differences.pdf"}
 
 
-def test_all_tables_agree(nasty):
-    expected = [f"{len(text) + 0.01:.2f} ± 0.02" for text in NASTY]  # 4.303 × 0.01 / √3
-    assert [row[1] for row in html_rows(nasty)] == expected
-    assert re.findall(r"[\d.]+ ± [\d.]+", (nasty / "table.md").read_text()) == expected
-    latex = (nasty / "table.tex").read_text()
+def test_all_tables_agree(awkward_sweep):
+    expected = [f"{len(text) + 0.01:.2f} ± 0.02" for text in AWKWARD_LABELS]  # That is 4.303 × 0.01 / √3.
+    assert [row[1] for row in html_rows(awkward_sweep)] == expected
+    assert re.findall(r"[\d.]+ ± [\d.]+", (awkward_sweep / "table.md").read_text()) == expected
+    latex = (awkward_sweep / "table.tex").read_text()
     assert re.findall(r"[\d.]+ ± [\d.]+", latex.replace(r"$\pm$", "±")) == expected
     assert re.findall(r"\\textbf{([\d.]+)", latex) == ["25.01"]
-    assert sweeper.load(nasty).cells.score.tolist() == pytest.approx([len(text) + 0.01 for text in NASTY])
-    assert sweeper.load(nasty).classes.score.tolist() == [1, 3] * 6
+    assert sweeper.load(awkward_sweep).cells.score.tolist() == pytest.approx(
+        [len(text) + 0.01 for text in AWKWARD_LABELS]
+    )
+    assert sweeper.load(awkward_sweep).classes.score.tolist() == [1, 3] * 6
 
 
 @pytest.mark.parametrize(
@@ -66,35 +92,46 @@ def test_all_tables_agree(nasty):
         ({"kind": list(range(9)), "size": list(range(10))}, {"heat_map", "dots", "differences"}),
     ],
 )
-def test_the_form_follows_the_axes(grid, figures):
-    folder = sweeper.run(by_length, grid=grid, seeds=2, metric="score", **QUIET).dir
+def test_the_axes_decide_which_figures_are_drawn(grid, figures):
+    folder = sweeper.run(by_length, grid=grid, seeds=2, metric="score", **INLINE_WITHOUT_MLFLOW).dir
     assert {path.stem for path in (folder / "figures").iterdir()} == figures
 
 
 def test_comparisons_stay_within_a_condition(launch):
     write(
         "o.py",
-        "def train(p, t):\n    return {'score': p['shots'] * 10 + (p['kind'] == 'ab'[p['shots']]) + 0.01 * t.seed}\n",
+        """
+        def train(params, trial):
+            best_kind = "a" if params["shots"] == 0 else "b"
+            bonus = 1 if params["kind"] == best_kind else 0
+            return {"score": params["shots"] * 10 + bonus + 0.01 * trial.seed}
+        """,
     )
-    common = ("objective=o.py:train", "metric=score", "kind=a,b", "shots=0,1", "conditions=[shots]", "seeds=3")
+    words = ("objective=o.py:train", "metric=score", "kind=a,b", "shots=0,1", "conditions=[shots]", "seeds=3")
 
     def pairs(answer):
-        return [
-            (c["a"]["kind"], c["b"]["kind"], c["a"]["shots"], c["b"]["shots"], round(c["diff"], 9), c["resolved"])
-            for c in answer.json["comparisons"]
-        ]
+        return [(one["a"], one["b"], round(one["diff"], 9), one["resolved"]) for one in answer.json["comparisons"]]
 
-    assert pairs(launch(*common)) == [("b", "a", 0, 0, -1, True), ("a", "b", 1, 1, -1, True)]
-    assert pairs(launch(*common, "baseline.kind=a")) == [("b", "a", 0, 0, -1, True), ("b", "a", 1, 1, 1, True)]
-    one = launch(*common, "seeds=1")
-    assert not any(comparison["resolved"] for comparison in one.json["comparisons"])
-    assert "none is claimed" in one.text
+    def cell(kind, shots):
+        return {"kind": kind, "shots": shots}
+
+    assert pairs(launch(*words)) == [(cell("b", 0), cell("a", 0), -1, True), (cell("a", 1), cell("b", 1), -1, True)]
+    against_a = pairs(launch(*words, "baseline.kind=a"))
+    assert against_a == [(cell("b", 0), cell("a", 0), -1, True), (cell("b", 1), cell("a", 1), 1, True)]
+    one_seed = launch(*words, "seeds=1")
+    assert not any(comparison["resolved"] for comparison in one_seed.json["comparisons"])
+    assert "none is claimed" in one_seed.text
 
 
 def test_failed_seeds_are_shown_and_cannot_win(launch):
     write(
         "o.py",
-        "def train(p, t):\n    return {'score': float('nan') if p['x'] == 2 and t.seed == 0 else p['x'] + t.seed}\n",
+        """
+        def train(params, trial):
+            if params["x"] == 2 and trial.seed == 0:
+                return {"score": float("nan")}
+            return {"score": params["x"] + trial.seed}
+        """,
     )
     answer = launch("objective=o.py:train", "metric=score", "x=1,2", "seeds=3", expect=1)
     assert html_rows(answer.dir)[1][-1] == "2 of 3 (1 failed)"
@@ -120,7 +157,7 @@ def test_the_search_is_reported_with_a_warning_at_a_bound(toy, cli):
 
 
 def test_a_search_that_keeps_the_configured_values_says_so(launch):
-    write("o.py", "def train(p, t):\n    return {'score': t.seed % 7 - p['steps']}\n")
+    write("o.py", "def train(params, trial):\n    return {'score': trial.seed % 7 - params['steps']}\n")
     write("search_spaces/search/few.yaml", "trials: 3\nspace: {steps: {low: 1, high: 5}}")
     write("o.yaml", "objective: o.py:train\nmetric: {name: score}\nparams: {steps: 1}")
     answer = launch("ablation=o.yaml", "search=none,few", "seeds=3")
@@ -133,12 +170,13 @@ def test_a_search_that_keeps_the_configured_values_says_so(launch):
 def test_extreme_and_missing_values(launch):
     write(
         "o.py",
-        "def train(p, t):\n    return {'loss': min(p['x'], 1e200) * (1 + t.seed / 100), "
-        "'aux': float('nan' if t.seed else 2)}\n",
+        """
+        def train(params, trial):
+            loss = min(params["x"], 1e200) * (1 + trial.seed / 100)
+            return {"loss": loss, "aux": 2.0 if trial.seed == 0 else float("nan")}
+        """,
     )
     answer = launch("objective=o.py:train", "metric=loss", "x=1,2,inf", "seeds=4")
-    assert [(c["a"]["x"], c["b"]["x"], c["resolved"]) for c in answer.json["comparisons"]] == [
-        (2, 1, True),
-        ("inf", 1, True),
-    ]
+    comparisons = [(one["a"]["x"], one["b"]["x"], one["resolved"]) for one in answer.json["comparisons"]]
+    assert comparisons == [(2, 1, True), ("inf", 1, True)]
     assert html_rows(answer.dir)[0][2] == "2 (n=1)"

@@ -1,4 +1,4 @@
-"""`metric.compare` as a list, and intervals on scores that have a range."""
+"""Sweeps that compare several scores, and intervals on scores that have a range."""
 
 import csv
 
@@ -9,29 +9,38 @@ import sweeper
 from sweeper import Objective, Score
 from tests.conftest import write
 
-QUIET = {"runner": "inline", "mlflow": {"enabled": False}}
+pytestmark = pytest.mark.usefixtures("trials_in_this_process")
+
+INLINE_WITHOUT_MLFLOW = {"runner": "inline", "mlflow": {"enabled": False}}
 ACC = {1: [0.61, 0.60, 0.63, 0.58], 2: [0.80, 0.83, 0.79, 0.82]}
 LOSS = {1: [0.30, 0.33, 0.29, 0.35], 2: [0.52, 0.50, 0.56, 0.51]}
 
 
 @pytest.fixture
-def two_scores(here):
+def two_scores():
+    """Write an objective whose higher x has the better accuracy and the worse loss, and return the arguments."""
     write(
         "f.py",
-        f"def train(p, t):\n    return {{'val_loss': 1, 'acc': {ACC}[p['x']][t.seed], 'loss': {LOSS}[p['x']][t.seed]}}",
+        f"""
+        def train(params, trial):
+            x = params["x"]
+            return {{"val_loss": 1, "acc": {ACC}[x][trial.seed], "loss": {LOSS}[x][trial.seed]}}
+        """,
     )
     return "objective=f.py:train", "x=1,2", "seeds=4", "metric=val_loss"
 
 
 def test_each_score_is_compared_in_its_own_direction_and_they_share_the_five_percent(two_scores, launch):
     answer = launch(*two_scores, "metric.compare=[acc,loss]")
-    found = [(c["metric"], c["b"], c["p_adjusted"]) for c in answer.json["comparisons"]]
-    p_acc, p_loss = (2 * stats.ttest_rel(*values.values()).pvalue for values in (ACC, LOSS))
-    assert found == [("acc", {"x": 2}, pytest.approx(p_acc)), ("loss", {"x": 1}, pytest.approx(p_loss))]
+    comparisons = [(one["metric"], one["b"], one["p_adjusted"]) for one in answer.json["comparisons"]]
+    p_acc = 2 * stats.ttest_rel(ACC[1], ACC[2]).pvalue
+    p_loss = 2 * stats.ttest_rel(LOSS[1], LOSS[2]).pvalue
+    assert comparisons == [("acc", {"x": 2}, pytest.approx(p_acc)), ("loss", {"x": 1}, pytest.approx(p_loss))]
     assert "x=2 has the highest mean acc" in answer.text
     assert "x=1 has the lowest mean loss" in answer.text
     results = sweeper.load(answer.dir)
-    assert (results.cells["mark"].tolist(), results.comparisons["metric"].tolist()) == (["", "best"], ["acc", "loss"])
+    assert results.cells["mark"].tolist() == ["", "best"]
+    assert results.comparisons["metric"].tolist() == ["acc", "loss"]
     assert (answer.dir / "table.md").read_text().startswith("| x | acc | loss |")
     assert "<h3>loss</h3>" in (answer.dir / "report.html").read_text()
     assert launch(f"ablation={answer.dir / 'spec.yaml'}").dir == answer.dir
@@ -40,22 +49,23 @@ def test_each_score_is_compared_in_its_own_direction_and_they_share_the_five_per
     assert "returned no los" in launch(*two_scores, "metric.compare=[acc,los]", expect=1).text
 
 
+@pytest.mark.integration
 def test_no_interval_leaves_its_scores_range():
     def train(params, trial):
         trial.attach("classes", {"acc": {"a": (1.0, 1), "b": (0.9, 1)}})
-        acc = [[1.0, 0.8], [0.0, 0.3]][params["x"]][trial.seed]
-        return {"acc": acc, "spread": [0.1, 0.9][trial.seed], "free": [0.1, 0.9][trial.seed]}
+        acc_by_seed = [1.0, 0.8] if params["x"] == 0 else [0.0, 0.3]
+        noisy = 0.1 if trial.seed == 0 else 0.9
+        return {"acc": acc_by_seed[trial.seed], "spread": noisy, "free": noisy}
 
     objective = Objective(train, metric="acc", scores={"acc": Score(percent=True), "spread": Score("none", least=0)})
-    results = sweeper.run(objective, grid={"x": [0, 1]}, seeds=2, **QUIET)
+    results = sweeper.run(objective, grid={"x": [0, 1]}, seeds=2, **INLINE_WITHOUT_MLFLOW)
     half = stats.t.ppf(0.975, 1) * 0.4
     with (results.dir / "results.csv").open() as file:
-        row = {
-            name: float(value) for name, value in next(csv.DictReader(file)).items() if name.endswith(("low", "high"))
-        }
+        row = next(csv.DictReader(file))
     expected = {"acc_low": 0, "acc_high": 1, "spread_low": 0, "spread_high": 0.5 + half, "free_low": 0.5 - half}
-    assert {name: row[name] for name in expected} == pytest.approx(expected)
-    assert (row["acc_classes_high"], results.comparisons.low[0], results.comparisons.high[0]) == (1, -1, 1)
+    assert {name: float(row[name]) for name in expected} == pytest.approx(expected)
+    assert float(row["acc_classes_high"]) == 1
+    assert (results.comparisons.low[0], results.comparisons.high[0]) == (-1, 1)
     table = (results.dir / "table.md").read_text()
     assert "**90.00 (0.00 to 100.00)** | 0.5000 (0.0000 to 5.5825) | 0.5000 ± 5.0825" in table
     assert "cut at the end of the score's range" in table

@@ -4,42 +4,52 @@ import pytest
 
 from tests.conftest import write
 
+pytestmark = pytest.mark.usefixtures("trials_in_this_process")
+
 SEARCH = ("objective=o.py:train", "kind=a,b", "x=interval(0,1)", "search.trials=2", "search.check=false")
-FALLS = """
-def train(p, t):
-    fails = p["kind"] == "b" and t.role == "final" and t.seed in {failing}
-    score = 0.4 if fails else 0.7 + 0.001 * t.seed * (t.role == "final")
+FAILS_ON_SOME_SEEDS = """
+def train(params, trial):
+    score = 0.7
+    if trial.role == "final":
+        score += 0.001 * trial.seed
+        if params["kind"] == "b" and trial.seed in {failing}:
+            score = 0.4
     return {{"score": score, "loss": -score}}
 """
 
 
 @pytest.mark.parametrize(("metric", "sign"), [("score", ""), ("loss", "-")])
 def test_a_winner_that_fails_on_fresh_seeds_is_named(launch, metric, sign):
-    write("o.py", FALLS.format(failing=(1, 4)))
+    write("o.py", FAILS_ON_SOME_SEEDS.format(failing=(1, 4)))
     answer = launch(*SEARCH, f"metric={metric}", "seeds=6")
-    said = f"far worse than in the search: kind=b ({sign}0.7000 in the search, about {sign}0.4000 on 2 of 6 seeds)."
-    assert said in answer.text
-    assert said in (answer.dir / "report.html").read_text()
+    finding = f"far worse than in the search: kind=b ({sign}0.7000 in the search, about {sign}0.4000 on 2 of 6 seeds)."
+    assert finding in answer.text
+    assert finding in (answer.dir / "report.html").read_text()
 
 
 @pytest.mark.parametrize(("failing", "seeds"), [((), 6), ((1,), 1)])
 def test_no_winner_is_called_unstable_for_seed_noise_or_from_one_seed(launch, failing, seeds):
-    write("o.py", FALLS.format(failing=failing))
+    write("o.py", FAILS_ON_SOME_SEEDS.format(failing=failing))
     assert "far worse" not in launch(*SEARCH, "metric=score", f"seeds={seeds}").text
 
 
 @pytest.mark.parametrize(
-    ("late", "improving", "ranking"),
+    ("late_gain", "improving", "ranking"),
     [
         (0.0, False, "held over the last half"),
         (0.3, True, "changed over the last half of the tuning budget: kind=b overtook kind=a, and 1 of 1 pairs"),
     ],
 )
-def test_a_late_gain_is_reported(launch, late, improving, ranking):
+def test_a_late_gain_is_reported(launch, late_gain, improving, ranking):
     write(
         "o.py",
-        "def train(p, t):\n"
-        f"    return {{'score': 0.5 + 0.1 * (p['kind'] == 'a') + {late} * (p['x'] > 0 and p['kind'] == 'b')}}\n",
+        f"""
+        def train(params, trial):
+            if params["kind"] == "a":
+                return {{"score": 0.6}}
+            is_configured_value = params["x"] == 0
+            return {{"score": 0.5 if is_configured_value else 0.5 + {late_gain}}}
+        """,
     )
     write("starts.yaml", "params: {x: 0.0, kind: a}\n")
     text = launch("ablation=starts.yaml", *SEARCH, "metric=score", "seeds=2").text
