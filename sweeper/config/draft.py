@@ -290,7 +290,7 @@ def merge(sources: Sources, preset: str | None) -> Draft:
 
 def _flatten_labels(labels: Mapping[Any, Any]) -> dict[str, Any]:
     """Return labels with those of values as `key=value`: `{model: {sn: X}}` becomes `{"model=sn": "X"}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, given in labels.items():
         if isinstance(given, Mapping):
             flat |= {f"{name}={value}": text for value, text in given.items()}

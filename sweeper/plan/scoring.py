@@ -59,10 +59,11 @@ def _refuse_unknown_scores(given: Metric, objective: Objective) -> None:
     """Refuse the name of a score that the objective does not have, if it declares its scores."""
     if not objective.scores:
         return
-    names_by_key = {"name": [given.name or objective.metric], "compare": given.compared, "modes": list(given.modes)}
+    selecting = given.name or objective.metric
+    names_by_key = {"name": [selecting] if selecting else [], "compare": given.compared, "modes": list(given.modes)}
     for key, names in names_by_key.items():
         for name in names:
-            if name and name not in objective.scores:
+            if name not in objective.scores:
                 hint = nearest(name, objective.scores)
                 raise Refusal(f"metric.{key}={name}: the objective has no such score. {hint}")
 

@@ -1,7 +1,7 @@
 """Specs and exports of earlier releases give what they gave then.
 
 `format_1/` and `format_2/` hold what those releases wrote and computed. Never regenerate them. In
-`format_2/meanings.json` are further specs of format 1, with the cells that the release of format 2 planned for them.
+`format_2/meanings.json` are further old specs, with the cells that the release of format 2 planned for them.
 """
 
 import json
@@ -24,20 +24,27 @@ def expected(folder, name):
     return json.loads((STORED / folder / "expected.json").read_text())[name]
 
 
-@pytest.mark.parametrize(
-    "spec", ["format_1/learners", "format_1/search", "format_1/layers", "format_2/fixed", "format_2/axis"]
-)
-def test_a_stored_spec_is_the_same_sweep_with_the_same_keys_and_scores(launch, spec):
-    released = expected(*spec.split("/"))
-    folder = launch(f"ablation={STORED / spec}.yaml", "out=sweeps", "resources.cpus=1").dir
+@pytest.mark.parametrize("name", ["learners", "search", "layers"])
+def test_a_stored_spec_is_the_same_sweep_with_the_same_keys_and_scores(launch, name):
+    released = expected("format_1", name)
+    folder = launch(f"ablation={STORED / 'format_1' / name}.yaml", "out=sweeps", "resources.cpus=1").dir
     trials = sweeper.load(folder).trials
     assert folder.name == released["folder"]
     assert dict(zip(trials.key, trials["val/acc"])) == pytest.approx(released["val/acc"])
     assert launch(f"ablation={folder / 'spec.yaml'}").counts == (0, len(trials))
 
 
+@pytest.mark.parametrize(("name", "train_layers"), [("fixed", [None, 1]), ("axis", [None, 1, 2])])
+def test_train_layers_of_a_stored_spec_reaches_only_the_encoder(name, train_layers):
+    """BERT keeps its key. The encoder's trials get new ones, since their dropout was wrong in that release."""
+    cells = plan_sweep([f"ablation={STORED / 'format_2' / name}.yaml"]).cells
+    assert [cell.base.params.get("model.train_layers") for cell in cells] == train_layers
+    released_keys = expected("format_2", name)["val/acc"]
+    assert [cell.axes for cell in cells if cell.base.key(0, "final") in released_keys] == [{"model": "bert"}]
+
+
 @pytest.mark.parametrize("name", MEANINGS)
-def test_a_spec_of_format_1_keeps_its_meaning_also_once_it_is_stored_again(name):
+def test_an_old_spec_keeps_its_meaning_also_once_it_is_stored_again(name):
     released = MEANINGS[name]
     write("old.yaml", released["spec"].replace("DATA", str(STORED / "format_1")))
     plan = plan_sweep(["ablation=old.yaml"])
