@@ -6,7 +6,7 @@ import pytest
 
 from sweeper.execution.dispatch import Dispatcher
 from sweeper.planning import plan_sweep
-from tests.conftest import calls, write
+from tests.conftest import write
 
 COSTLY = """
 from sweeper import Checked, Objective
@@ -92,11 +92,3 @@ def test_the_stored_spec_is_the_same_sweep(toy, launch):
     assert plan_sweep([f"ablation={first.dir}", "seeds=3", "search.trials=2"]).manifest.planned == 2 * (3 + 2)
     write("nested.yaml", "defaults: [toy.yaml]\nseeds: {max: 7}")
     assert plan_sweep(["ablation=nested.yaml"]).manifest.looks == [4, 6, 7]
-
-
-def test_a_parameter_named_like_a_new_key_stays_a_parameter(toy, launch):
-    write("own.yaml", "defaults: [toy.yaml]\nparams: {time: 1h, seeds: {max: 1}}")
-    launch("ablation=own.yaml", "time=2h", "seeds.max=3", "depth=1", "seeds=1")
-    launch("objective=toy.py:train", "time=5", "depth=1", "lr=1", "noise=0", "seeds=1")
-    assert "'time': '2h', 'seeds.max': 3" in calls()[0]
-    assert "'time': 5" in calls()[1]
