@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sweeper.report.summary import Summary
 from sweeper.report.wording import span, span_of
 
-PREVIEW = "Preview: the quick preset trains little or not at all. Use preset=full or preset=paper for results."
+PREVIEW = "Preview: the quick preset trains briefly. Use preset=full or preset=paper for results."
 
 
 def caption(

@@ -204,12 +204,15 @@ def setting_text(value: Any) -> str:
 
 
 def duration(seconds: float) -> str:
-    """Write a duration in seconds, minutes or hours."""
+    """Write a duration in seconds, minutes, hours or days."""
     if seconds < 100:
         return f"{seconds:.0f} s"
     if seconds < 6000:
         return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h"
+    hours = seconds / 3600
+    if hours <= 72:
+        return f"{hours:.1f} h"
+    return f"{hours / 24:.0f} days"
 
 
 def marked(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:

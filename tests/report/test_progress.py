@@ -8,6 +8,7 @@ import pytest
 from sweeper.planning import plan_sweep
 from sweeper.records import Slot, TrialRow
 from sweeper.report.progress import Progress
+from sweeper.report.tables import duration
 from sweeper.report.time_left import Pace
 from tests.conftest import write
 
@@ -103,3 +104,10 @@ def test_trials_that_report_nothing_still_show_a_true_line_a_minute(toy, clock, 
         progress.waiting()
     # The lines come at 0, 5, 66 and 127 s.
     assert re.findall(r"(\d) running", capsys.readouterr().err) == ["1", "2", "2", "2"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"), [(99, "99 s"), (600, "10 min"), (72 * 3600, "72.0 h"), (12 * 24 * 3600, "12 days")]
+)
+def test_a_duration_is_written_in_a_unit_that_suits_it(seconds, text):
+    assert duration(seconds) == text
