@@ -35,10 +35,8 @@ _Task = Callable[[MlflowProcess[SweepRuns]], None]
 class Tracker(Listener):
     """Queue what a launch reports, and write it to MLflow from a thread, trying again what fails."""
 
-    def __init__(self, manifest: Manifest, folder: Path, experiment: str = "", on_connected: Any = None) -> None:
+    def __init__(self, manifest: Manifest, folder: Path, experiment: str, on_connected: Callable[[str], None]) -> None:
         """`experiment` is the experiment's name. `on_connected` is called with its id, from the tracker's thread."""
-        if callable(manifest):  # TRANSITION
-            on_connected, (manifest, folder, experiment) = folder, manifest()
         self.problem: str | None = None
         """This says why MLflow is not up to date, if it is not."""
         self._open_runs = partial(SweepRuns, manifest, folder, backend.tracking_uri(folder.parent), experiment)
