@@ -88,7 +88,7 @@ class LoggedRuns:
 
     def _log(self, run: _Run, kind: str, item: Json) -> None:
         """Note one of a run's `metrics`, `params` or `tags`."""
-        latest = {part: item[part] for part in ("key", "value", "step", "timestamp") if part in item}
+        latest: Json = {part: item[part] for part in ("key", "value", "step", "timestamp") if part in item}
         others = [earlier for earlier in run.data.get(kind, ()) if earlier["key"] != item["key"]]
         run.data[kind] = [*others, latest]
         name = run.prefix + item["key"]
