@@ -145,10 +145,6 @@ class TrialResult:
         """Return the fields that are stored. `decode(TrialResult, content)` reads them back."""
         return {name: value for name, value in vars(self).items() if name not in ("attached", "lost")}
 
-    @classmethod
-    def of(cls, content: Mapping[str, Any]) -> "TrialResult":  # TRANSITION
-        return decode(cls, content)
-
 
 @dataclass(frozen=True, slots=True)
 class TrialRow:

@@ -54,20 +54,3 @@ def runs_link(server: str, experiment: str, folder: Path, run: str | None = None
     if run:
         return f"{page}/{run}?{query}"
     return f"{page}?{query}&viewStateShareKey={view_key(folder)}"
-
-
-# TRANSITION: until launch.py and doctor.py have switched.
-def prepare(workspace: Path) -> str:
-    return tracking_uri(workspace)
-
-
-def connect(workspace, uri):  # type: ignore[no-untyped-def]
-    from types import SimpleNamespace
-
-    from sweeper.tracking.client import check_connection
-
-    return SimpleNamespace(get_experiment_by_name=lambda _: check_connection(workspace))
-
-
-def release(client: object) -> None:
-    pass
