@@ -70,9 +70,9 @@ class Launches:
     def start(self, runner: str) -> None:
         """Start a launch."""
         words = ["ablation=soak.yaml", f"out={self.workspace}", f"runner={runner}", "--json"]
-        with (self.folder / "answer.json").open("w") as answer:
+        with (self.folder / "answer.json").open("w") as answer, (self.folder / "launch.log").open("w") as log:
             command = [sys.executable, "-m", "sweeper.launch", *words]
-            self.driver = subprocess.Popen(command, cwd=self.folder, stdout=answer, stderr=subprocess.DEVNULL)
+            self.driver = subprocess.Popen(command, cwd=self.folder, stdout=answer, stderr=log)
 
     def is_running(self) -> bool:
         """Return whether the last launch is still running."""
@@ -81,7 +81,8 @@ class Launches:
     def finish(self) -> dict:
         """Launch inline, wait for the end, and return the JSON answer."""
         self.start("inline")
-        self.driver.wait()
+        if self.driver.wait() != 0:
+            sys.exit(f"The launch failed:\n{(self.folder / 'launch.log').read_text()[-3000:]}")
         return json.loads((self.folder / "answer.json").read_text())
 
     def settled(self) -> int:

@@ -134,6 +134,6 @@ def _supervise(process: psutil.Process, lifeline: Connection) -> int | None:
 def _exit_status(process: psutil.Process, seconds: float) -> int | None:
     """Return a child's exit status, or None if it still runs after so many seconds."""
     try:
-        return int(process.wait(seconds))
+        return process.wait(seconds)
     except psutil.TimeoutExpired:
         return None
