@@ -25,12 +25,11 @@ Array = np.ndarray
 def _compile(function: Callable[..., None]) -> Callable[..., None]:
     """Compile a loop. Its sums may be reordered so that they vectorise, but NaN and infinity keep their meaning."""
     options: dict[str, Any] = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy"}
-    compiled: Callable[..., None]
+    jit: Callable[..., Callable[..., None]] = numba.njit
     try:
-        compiled = numba.njit(function, cache=True, **options)
+        return jit(function, cache=True, **options)
     except RuntimeError:  # there is no writable folder to keep the machine code in
-        compiled = numba.njit(function, **options)
-    return compiled
+        return jit(function, **options)
 
 
 @_compile
