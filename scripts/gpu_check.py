@@ -1,8 +1,8 @@
-"""Checks every model and learner on a GPU against the CPU, then times them beside the plain loop.
+"""This checks every model and learner on a GPU against the CPU, then times them beside the plain loop.
 
     python scripts/gpu_check.py [CASE ...] [--device cuda] [--small] [--json]
 
-Run it from a clone, installed or not. It needs torch, transformers and threadpoolctl, but no Ray, Optuna, MLflow, Hydra
+Run it from a clone, installed or not. It needs torch and transformers, but no Ray, Optuna, MLflow, Hydra
 or pydantic, and downloads nothing: the texts are generated and the encoders random. A CASE is the start of a name, such
 as `bica` or `encoder/nway`. The exit status is 1 if any case fails.
 """
@@ -34,28 +34,29 @@ TIMED_SECONDS = 1.0
 
 
 def _gap(found: Any, expected: Any) -> float:
-    """The largest difference, as a share of the largest expected value. NaN counts as infinitely far."""
-    found, expected = (torch.as_tensor(x).detach().double().cpu() for x in (found, expected))
+    """Return the largest difference, as a share of the largest expected value. NaN counts as infinitely far."""
+    found = torch.as_tensor(found).detach().double().cpu()
+    expected = torch.as_tensor(expected).detach().double().cpu()
     return float(((found - expected).abs().max() / expected.abs().max().clamp_min(1e-6)).nan_to_num(np.inf))
 
 
 def _leads(scores: Any) -> Any:
-    """Adding one number to all of a query's scores changes no answer."""
+    """Return each query's scores less its first, since adding one number to all of them changes no answer."""
     return scores - scores[..., :1]
 
 
 def _gradient(trainer: Trainer, backward: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Without dropout, whose masks differ between devices."""
+    """Return a batch's loss and gradient, without dropout, whose masks differ between devices."""
     trainer.model.eval()
     trainer.optimizer.zero_grad(set_to_none=False)
     loss = backward()
-    moved = [p for p in trainer.model.parameters() if p.requires_grad]
-    return loss, torch.cat([(p.new_zeros(p.shape) if p.grad is None else p.grad.to_dense()).flatten() for p in moved])
+    return loss, torch.cat([p.grad.flatten() for p in trainer.model.parameters() if p.requires_grad])
 
 
 def compare(case: cases.Case, device: str) -> dict[str, float]:
-    """How far the device is from the CPU, and from the plain loop on the device."""
-    (here, episodes), (there, _) = case.build("cpu"), case.build(device)
+    """Return how far the device's results are from the CPU's, and from those of the plain loop on the device."""
+    here, episodes = case.build("cpu")
+    there, _ = case.build(device)
     how, usual = here.config.eval, plain.of(there)
     scores = _leads(there.scores(episodes, how)[0])
     gaps = {"scores": _gap(scores, _leads(here.scores(episodes, how)[0]))}
@@ -74,16 +75,18 @@ def compare(case: cases.Case, device: str) -> dict[str, float]:
 
 
 def repeats(case: cases.Case, device: str) -> bool:
-    """Whether a step and an evaluation under `deterministic=true` come out the same twice, bit for bit."""
+    """Return whether a step and an evaluation under `deterministic=true` come out the same twice, bit for bit."""
     found = []
     for _ in range(2):
         trainer, episodes = replace(case, params=case.params | {"deterministic": True}).build(device)
-        trainer.step(episodes) if case.trains else None
+        if case.trains:
+            trainer.step(episodes)
         found.append(trainer.scores(episodes, trainer.config.eval)[0])
     return np.array_equal(*found)
 
 
 def _seconds(work: Callable[[Episodes], object], episodes: Episodes, device: str, patience: float) -> float:
+    """Return the mean seconds of some work, repeated for about `patience` seconds after a first run."""
     wait = torch.cuda.synchronize if device != "cpu" else lambda: None
     work(episodes)
     wait()
@@ -96,28 +99,35 @@ def _seconds(work: Callable[[Episodes], object], episodes: Episodes, device: str
 
 
 def measure(case: cases.Case, device: str, patience: float) -> dict[str, float]:
-    """Seconds for one batch."""
+    """Return the seconds of one batch in training and in evaluation, each beside the plain loop's."""
     trainer, episodes = case.build(device, timed=True)
     usual = plain.of(trainer)
     works: dict[str, Any] = {"eval": lambda batch: trainer.scores(batch, trainer.config.eval)}
-    works |= {"plain eval": usual.evaluate} if usual else {}
+    if usual:
+        works["plain eval"] = usual.evaluate
     if case.trains:
-        works |= {"train": trainer.step} | ({"plain train": usual.train} if usual else {})
+        works["train"] = trainer.step
+    if case.trains and usual:
+        works["plain train"] = usual.train
     return {name: _seconds(work, episodes, device, patience) for name, work in works.items()}
 
 
 def _line(name: str, result: dict[str, Any]) -> str:
+    """Return a case's result as one line of text."""
     if "error" in result:
         return f"FAILS {name:28} {result['error']}"
     worst, seconds = max(result["gaps"], key=result["gaps"].get), result["seconds"]
     parts = [f"{'ok' if result['ok'] else 'FAILS':5} {name:28} off by {result['gaps'][worst]:.0e} ({worst})".ljust(72)]
-    for stage in (stage for stage in ("train", "eval") if stage in seconds):
+    for stage in ("train", "eval"):
+        if stage not in seconds:
+            continue
         beside = f" (plain {1e3 * seconds[f'plain {stage}']:.1f})" if f"plain {stage}" in seconds else ""
         parts.append(f"{stage} {1e3 * seconds[stage]:.1f} ms{beside}")
     return "  ".join(parts)
 
 
 def main() -> int:
+    """Check and time the chosen cases, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE")
     parser.add_argument("--device", default="cuda")
@@ -136,7 +146,9 @@ def main() -> int:
     print("{device}, torch {torch}; timed encoders: {encoders}".format(**about), file=out)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SWEEPER_CACHE"] = folder
-        chosen = [case for case in cases.every(Path(folder), full) if case.name.startswith((*arguments.cases,) or "")]
+        chosen = list(cases.every(Path(folder), full))
+        if arguments.cases:
+            chosen = [case for case in chosen if case.name.startswith(tuple(arguments.cases))]
         if not chosen:
             parser.error(f"no case starts with {' or '.join(arguments.cases)}")
         for case in chosen:
@@ -144,7 +156,7 @@ def main() -> int:
                 gaps = compare(case, device)
                 if device != "cpu" or arguments.cases:  # on a CPU, only where cases are named
                     gaps["repeated"] = 0.0 if repeats(case, device) else 1.0
-                seconds = measure(case, device, TIMED_SECONDS * full)
+                seconds = measure(case, device, TIMED_SECONDS if full else 0.0)
                 results[case.name] = {"ok": max(gaps.values()) <= TOLERANCE, "gaps": gaps, "seconds": seconds}
             except Exception as error:  # the other cases still have something to say
                 traceback.print_exc()
@@ -154,7 +166,7 @@ def main() -> int:
     print(f"{len(results) - failed} of {len(results)} cases agree.", file=out)
     if arguments.json:
         print(json.dumps({**about, "cases": results}))
-    return int(bool(failed))
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

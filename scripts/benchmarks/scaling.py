@@ -1,4 +1,4 @@
-"""Cases in which sweeper is measured against itself. `baseline` is said in each."""
+"""These cases measure sweeper against itself. Each says what its baseline is."""
 
 import json
 import random
@@ -17,7 +17,7 @@ PRUNED = ["model=bica", "learner=maml", "preset=paper", "search=lr_steps", "sear
 
 
 def _with_children(process: psutil.Process) -> int:
-    """Resident bytes, with the libraries that the processes share counted once."""
+    """Return the resident bytes of a process and its children, with shared libraries counted once."""
     found = []
     for member in [process, *process.children(recursive=True)]:
         with suppress(psutil.Error):
@@ -26,7 +26,7 @@ def _with_children(process: psutil.Process) -> int:
 
 
 def _run(*arguments: str, cwd: str, children: bool = False) -> tuple[dict, float, float]:
-    """A command's JSON, its seconds, and its peak memory in GB."""
+    """Run a command, and return its JSON, its seconds, and its peak memory in GB."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile("w+") as errors:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(
@@ -43,7 +43,7 @@ def _run(*arguments: str, cwd: str, children: bool = False) -> tuple[dict, float
 
 
 def _overhead(counts: tuple[int, int], *objective: str) -> dict:
-    """Seconds a trial, ledger and MLflow included, at the larger count; `baseline` is the same at the smaller.
+    """Return the seconds a trial, with ledger and MLflow, at the larger count, and as the baseline at the smaller.
 
     A launch of 10 trials is subtracted from each, to leave out starting Ray and drawing the report.
     """
@@ -54,25 +54,27 @@ def _overhead(counts: tuple[int, int], *objective: str) -> dict:
                 "def train(params, trial):\n    return {'score': params['x'] + trial.seed}\n"
             )
             found[trials] = _run("launch", *objective, "metric.name=score", "x=1,2", f"seeds={trials // 2}", cwd=folder)
-    (few, many) = ((found[trials][1] - found[10][1]) / (trials - 10) for trials in counts)
+    few, many = ((found[trials][1] - found[10][1]) / (trials - 10) for trials in counts)
     return {"ours": many, "baseline": few, "driver_gb": found[counts[1]][2], "baseline_driver_gb": found[counts[0]][2]}
 
 
 def overhead() -> dict:
+    """Time an empty trial in sweeps of 200 and 2,000."""
     return {"overhead": _overhead((200, 2000), "objective=empty.py:train")}
 
 
 def overhead_long() -> dict:
+    """Time an empty trial in sweeps of 2,000 and 20,000."""
     return {"overhead_long": _overhead((2000, 20_000), "objective=empty.py:train")}
 
 
 def overhead_command() -> dict:
-    """One at a time, so that this is what each trial waits for."""
+    """Time an empty command. They run one at a time, so that this is what each trial waits for."""
     return {"overhead_command": _overhead((100, 400), "command=echo score={x} {seed}", "resources.parallel=1")}
 
 
 def _pruned(*sizes: str) -> dict:
-    """Epochs trained by a pruned search on BiCA+MAML; `baseline` is the unpruned search.
+    """Count the epochs that a pruned search on BiCA+MAML trains. The baseline is the unpruned search.
 
     They share a workspace: where both suggest the same, the pruned search replays the stored curve up to its cut.
     """
@@ -87,15 +89,17 @@ def _pruned(*sizes: str) -> dict:
 
 
 def pruning() -> dict:
+    """Measure pruning on short epochs."""
     return {"pruning": _pruned("train.batches=50", "select.batches=30")}
 
 
 def pruning_long() -> dict:
+    """Measure pruning on long epochs."""
     return {"pruning_long": _pruned("train.batches=200", "select.batches=100")}
 
 
 def estimate() -> dict:
-    """The middle of `--estimate`'s range for each quick ablation; `baseline` is the time that it then took."""
+    """Return the middle of `--estimate`'s range for each preview. The baseline is the time that it then took."""
     found = {}
     for name in ("heads", "support", "metrics", "methods"):
         with tempfile.TemporaryDirectory() as folder:
@@ -109,7 +113,7 @@ def estimate() -> dict:
 
 
 def reading() -> dict:
-    """`sweeper data` on a CSV of 1,000,000 rows; `baseline` is the same on 100,000."""
+    """Time `sweeper data` on a CSV of 1,000,000 rows. The baseline is the same on 100,000."""
     rng, found = random.Random(0), {}
     words = [f"word{index}" for index in range(20_000)]
     for name, rows in (("baseline", 100_000), ("ours", 1_000_000)):

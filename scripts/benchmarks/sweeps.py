@@ -1,4 +1,4 @@
-"""Whole processes. `measure` times 40 trials of a second that import torch, two at a time."""
+"""These cases time whole processes. `measure` times 40 trials of a second that import torch, two at a time."""
 
 import json
 import os
@@ -34,7 +34,7 @@ COMMANDS = {
 
 
 def environment(home: str) -> dict[str, str]:
-    """Stock Ray and MLflow reach out to the network unless told not to. Their other settings stay stock."""
+    """Return variables under which Ray and MLflow stay off the network, and otherwise run as they come."""
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     silent = {name: value for name, value in connection.QUIET.items() if "USAGE_STATS" in name or "UV_RUN" in name}
     places = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(connection.PACKAGE.parent)}
@@ -45,7 +45,7 @@ def environment(home: str) -> dict[str, str]:
 
 @contextmanager
 def _runner() -> Iterator[Callable[..., tuple[float, str]]]:
-    """Yields what runs Python in one new folder, and returns its seconds and its last line."""
+    """Yield a function that runs Python in one new folder, and returns its seconds and its last line."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
 
         def run(*command: object) -> tuple[float, str]:
@@ -61,14 +61,15 @@ def _runner() -> Iterator[Callable[..., tuple[float, str]]]:
 
 
 def _seconds(command: list) -> float:
+    """Return the seconds that a command takes in a new folder."""
     with _runner() as run:
         return run(*command)[0]
 
 
 def first_trial(rounds: int) -> dict:
-    """From the command to its first trial's start; `baseline` is to the end of importing Tune and `ray.init`.
+    """Time a command until its first trial starts. The baseline is importing Tune and `ray.init`.
 
-    Beside them: the finished sweep launched again, `--help` and `status`.
+    This also times `--help`, `status`, and launching the finished sweep again.
     """
     launch = [
         *LAUNCH,
@@ -91,7 +92,7 @@ def first_trial(rounds: int) -> dict:
 
 
 def verdict(rounds: int) -> dict:
-    """To the verdicts of a tuned ablation, with the cells' validation accuracies; see `verdict.py` for `baseline`."""
+    """Time a tuned ablation until its verdicts, and give the cells' validation accuracies. See `verdict.py`."""
     words = [f"{key}={value}" for key, value in tuned.SHORT.items()] + [f"learner={','.join(tuned.CELLS)}"]
     with _runner() as run:
         ours, answer = run(*LAUNCH, *words, "preset=paper", "search=lr_steps", "seeds=auto", "--json")
@@ -104,13 +105,16 @@ def verdict(rounds: int) -> dict:
 
 
 def workers(rounds: int) -> dict:
-    """Workers that are busy on average; `baseline` is how many there are."""
+    """Count the workers that are busy on average. The baseline is how many there are."""
     with _runner() as run:
         return json.loads(run(TRIAL.with_name("many_workers.py"))[1])
 
 
 def measure(cases: list[str], rounds: int) -> dict[str, dict[str, float]]:
-    times = {name: [] for name in ["ours", *cases] if cases}
+    """Time our sweep and each rival's in turn, and return the medians."""
+    if not cases:
+        return {}
+    times = {name: [] for name in ["ours", *cases]}
     for _ in range(rounds):
         for name, found in times.items():
             found.append(_seconds(COMMANDS[name]))

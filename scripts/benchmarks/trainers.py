@@ -1,4 +1,4 @@
-"""Seconds a batch, for sweeper's trainers and the usual ones, on the same episodes."""
+"""These cases time a batch of sweeper's trainers beside the usual ones, on the same episodes."""
 
 import cProfile
 import multiprocessing
@@ -9,112 +9,129 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
 from pathlib import Path
-from unittest import mock
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from benchmarks import usual
-from torch.utils.flop_counter import FlopCounterMode
 
-from sweeper.fewshot import compiled, kernels, objective, stages
+from sweeper.fewshot import objective, stages
 from sweeper.fewshot.data import corpus
 from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.episodes import Episodes, draw
 from sweeper.fewshot.trainer import Trainer
 from sweeper.trial import Context, Params
 
-# Settings over the paper preset, the usual trainer, and batches a round.
-CASES = {
-    "bica": ({"model": "bica"}, usual.Maml, 20),
-    "distilbert": ({"model": "distilbert"}, usual.TransformerMaml, 1),
-    "matching": ({"model": "matching", "episode.shots": 3}, usual.Matching, 50),
+Work = Callable[[Episodes], object]
+
+
+class Model(NamedTuple):
+    """A model is timed with these settings over the paper preset, beside this usual trainer."""
+
+    settings: dict[str, Any]
+    usual_trainer: type
+    batches_per_round: int
+
+
+MODELS = {
+    "bica": Model({"model": "bica"}, usual.Maml, 20),
+    "distilbert": Model({"model": "distilbert"}, usual.TransformerMaml, 1),
+    "matching": Model({"model": "matching", "episode.shots": 3}, usual.Matching, 50),
 }
 
 
-def _prepare(case: str, device: str, rounds: int) -> tuple[Trainer, Callable[[Episodes], object], list[Episodes]]:
-    family, stage, precision = [*case.split("_"), "fp32"][:3]
-    checked = objective.check(Params(CASES[family][0] | {"precision": precision}), Context(preset="paper"))
+class Case(NamedTuple):
+    """A case's name has these parts, as in `distilbert_train_bf16`."""
+
+    model: str
+    stage: str
+    precision: str = "fp32"
+
+
+def build(settings: dict[str, Any], device: str, batches: int) -> tuple[Trainer, list[Episodes]]:
+    """Build a trainer under the paper preset, and draw some training batches for it."""
+    checked = objective.check(Params(settings), Context(preset="paper"))
     config = stages.configure({**checked.params, **{name: str(path) for name, path in checked.files.items()}})
     data = corpus.load(config.data.name)
-    trainer = Trainer(config, Texts(data.texts), 0, device)
-    count = CASES[family][2] * rounds * config.train.tasks
-    batches = list(draw(data, config.episode, "train", count, 0).batches(config.train.tasks))
-    return trainer, trainer.step if stage == "train" else lambda batch: trainer.scores(batch, config.eval), batches
+    episodes = draw(data, config.episode, "train", batches * config.train.tasks, seed=0)
+    return Trainer(config, Texts.of(data), 0, device), list(episodes.batches(config.train.tasks))
 
 
-def _seconds(work: Callable[[Episodes], object], batches: list, device: str) -> float:
-    wait = torch.cuda.synchronize if device != "cpu" else lambda: None
-    wait()
-    started = time.perf_counter()
+def _prepare(case: Case, device: str, rounds: int) -> tuple[Trainer, Work, list[Episodes]]:
+    """Return a case's trainer, the work that is timed, and its batches."""
+    model = MODELS[case.model]
+    trainer, batches = build(model.settings | {"precision": case.precision}, device, model.batches_per_round * rounds)
+    if case.stage == "train":
+        return trainer, trainer.step, batches
+    return trainer, lambda batch: trainer.scores(batch, trainer.config.eval), batches
+
+
+def seconds_per_batch(work: Work, batches: list[Episodes], device: str) -> float:
+    """Return the mean time of a batch: the process's own time on a CPU, and the clock's on a GPU."""
+
+    def now() -> float:
+        if device == "cpu":
+            return time.process_time()
+        torch.cuda.synchronize()
+        return time.perf_counter()
+
+    started = now()
     for batch in batches:
         work(batch)
-    wait()
-    return (time.perf_counter() - started) / len(batches)
+    return (now() - started) / len(batches)
 
 
-def _alone(case: str, device: str) -> dict[str, float]:
-    """Peak memory, in a process that never ran the baseline."""
-    _, ours, batches = _prepare(case, device, 2)
-    _seconds(ours, batches, device)
+def peak_memory_gb(device: str) -> float:
+    """Return this process's peak memory on the device."""
     if device != "cpu":
-        return {"memory_gb": torch.cuda.max_memory_allocated() / 1e9}
-    status = Path("/proc/self/status")  # getrusage would report the parent's peak
-    return (
-        {"memory_gb": int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024 / 1e9} if status.exists() else {}
-    )
+        return torch.cuda.max_memory_allocated() / 1e9
+    status = Path("/proc/self/status").read_text()  # getrusage would report the parent's peak
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e9
 
 
-def _gflop(work: Callable[[Episodes], object], batch: Episodes, recurrent: bool) -> float:
-    """In dense matrix products."""
-    counted = {torch.ops.mkldnn._linear_pointwise: lambda a, b, *_, **__: 2 * a[0] * a[1] * b[0]}
-    with (
-        FlopCounterMode(display=False, custom_mapping=counted) as counter,
-        mock.patch("numpy.matmul", wraps=np.matmul) as matmul,
-        # The counter sees into neither the compiled LSTMs nor oneDNN's; the plain ones have the same products.
-        mock.patch.object(compiled, "serves", return_value=False) if recurrent else nullcontext(),
-        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None) if recurrent else nullcontext(),
-    ):
-        work(batch)
-    in_numpy = sum(2 * len(call.args[0]) * call.args[1].size for call in matmul.call_args_list)
-    return (counter.get_total_flops() + in_numpy) / 1e9
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a process that has done nothing else, so that the peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
-def profile(case: str, device: str) -> None:
-    _, ours, batches = _prepare(case, device, 2)
-    ours(batches[0])
+def _memory_gb(case: Case, device: str) -> float:
+    """Run a case, and return the peak memory."""
+    _, work, batches = _prepare(case, device, rounds=2)
+    seconds_per_batch(work, batches, device)
+    return peak_memory_gb(device)
+
+
+def profile(name: str, device: str) -> None:
+    """Print the functions in which a case spends most of its time."""
+    _, work, batches = _prepare(Case(*name.split("_")), device, rounds=2)
+    work(batches[0])
     with cProfile.Profile() as profiled:
-        _seconds(ours, batches, device)
-    print(f"{case}, {len(batches)} batches:", file=sys.stderr)
+        seconds_per_batch(work, batches, device)
+    print(f"{name}, {len(batches)} batches:", file=sys.stderr)
     pstats.Stats(profiled, stream=sys.stderr).strip_dirs().sort_stats("tottime").print_stats(20)
 
 
-def measure(case: str, device: str, rounds: int) -> dict[str, float]:
+def measure(name: str, device: str, rounds: int) -> dict[str, float]:
+    """Return the median seconds of a batch on both sides, and our peak memory. The baseline is always in fp32."""
     torch.set_num_threads(1)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        extra = pool.submit(_alone, case, device).result()
-    trainer, ours, batches = _prepare(case, device, rounds)
-    family, stage, *reduced = case.split("_")  # the baseline is always in fp32
-    baseline = CASES[family][1](trainer)
+    case = Case(*name.split("_"))
+    memory_gb = in_new_process(_memory_gb, case, device)
+    trainer, our_work, batches = _prepare(case, device, rounds)
+    model = MODELS[case.model]
+    baseline = model.usual_trainer(trainer)
+    their_work = baseline.train if case.stage == "train" else baseline.evaluate
+
     # Both must compute the same thing. This also warms them up.
-    expected, found = (
-        baseline.evaluate(batches[0][:1]).detach().cpu(),
-        trainer.scores(batches[0][:1], trainer.config.eval)[0],
-    )
-    tolerance = 0.1 if reduced else 2e-3
-    torch.testing.assert_close(torch.from_numpy(found), expected, atol=tolerance, rtol=tolerance)
-    theirs = baseline.train if stage == "train" else baseline.evaluate
-    ours(batches[0][:1])
-    size, times = CASES[family][2], {"ours": [], "baseline": []}
-    for start in range(0, len(batches), size):
-        for name, work in (("ours", ours), ("baseline", theirs)):
-            times[name].append(_seconds(work, batches[start : start + size], device))
-    a, b = torch.randn(1024, 1024, device=device), torch.randn(1024, 1024, device=device)
-    peak = 2 * 1024**3 / 1e9 / min(_seconds(lambda _: kernels.linear(a, b, b[0]), [0] * 5, device) for _ in range(5))
-    rate = _gflop(ours, batches[0], family == "matching") / _seconds(ours, batches[:1] * min(size, 5), device)
-    return (
-        {name: statistics.median(found) for name, found in times.items()}
-        | extra
-        | {"gflops": rate, "machine_gflops": peak}
-    )
+    one_task = batches[0][:1]
+    scores = torch.from_numpy(trainer.scores(one_task, trainer.config.eval)[0])
+    tolerance = 2e-3 if case.precision == "fp32" else 0.1
+    torch.testing.assert_close(scores, baseline.evaluate(one_task).detach().cpu(), atol=tolerance, rtol=tolerance)
+    our_work(one_task)
+
+    ours, theirs = [], []
+    for start in range(0, len(batches), model.batches_per_round):
+        this_round = batches[start : start + model.batches_per_round]
+        ours.append(seconds_per_batch(our_work, this_round, device))
+        theirs.append(seconds_per_batch(their_work, this_round, device))
+    return {"ours": statistics.median(ours), "baseline": statistics.median(theirs), "memory_gb": memory_gb}

@@ -25,6 +25,11 @@ from sweeper.fewshot.trainer import Trainer
 from sweeper.trial import Context
 
 WORDS = [f"w{number}" for number in range(400)]
+TRAINED_PARTS = {
+    "top_layer": {"model.train_layers": 1},
+    "low_rank": {"model.train_layers": 2, "model.lora_rank": 2},
+    "head": {"model.train_layers": 0},
+}
 OWN_MODEL = Path(__file__).with_name("recurrent.py")
 
 
@@ -124,3 +129,6 @@ def every(folder: Path, full: bool) -> Iterator[Case]:
             for learner, learner_class in learners.built_in().items():
                 if kind not in learner_class.unsuited:
                     yield Case(f"{name}/{kind}/{learner}", params | {"learner": learner}, family, folder, full)
+    for part, settings in TRAINED_PARTS.items():
+        params = {"model": "distilbert", "episode.kind": "one_class", "learner": "maml", **settings}
+        yield Case(f"distilbert/one_class/maml_{part}", params, FAMILIES["transformer"], folder, full)

@@ -1,5 +1,6 @@
 """A trial's running time is estimated from a few real steps."""
 
+import secrets
 import time
 from collections.abc import Callable
 
@@ -26,8 +27,6 @@ def estimate(params: Params, trial: Trial) -> tuple[float, float]:
     trainer, corpus = stages.build(params, trial)
     building = 2 * (time.perf_counter() - started)  # each of the two stages builds the model
     config = trainer.config
-    if isinstance(trainer.model, CrossEncoder):
-        trainer.model.as_pretrained = False  # time the work, not the cache
     if isinstance(trainer.model, Baseline):
         stages.fit_baseline(trainer.model, corpus)
 
@@ -39,11 +38,22 @@ def estimate(params: Params, trial: Trial) -> tuple[float, float]:
     fixed = building + scoring * _batches_scored_at_the_end(params, trainer)
     if not config.train.epochs:
         return fixed, fixed
-    if "eval.steps" in params and not trainer.learner.selects_adapted(config):
-        scoring = _scoring_seconds(trainer, corpus, stages.selection_settings(trainer))
-    step = _batch_seconds(lambda batch: float(trainer.step(batch)), trainer, corpus, "train", config.train.tasks)
-    epoch = config.train.batches * step + config.select.batches * scoring
+    epoch = _epoch_seconds(trainer, corpus, scoring)
     return fixed + epoch * min(config.train.epochs, config.train.patience + 1), fixed + epoch * config.train.epochs
+
+
+def _epoch_seconds(trainer: Trainer, corpus: Corpus, test_batch_seconds: float) -> float:
+    """Return the seconds of one epoch with its validation. Shared tasks are timed once their encodings are kept."""
+    config = trainer.config
+    repeated = bool(config.train.shared_tasks)
+    selection = stages.selection_settings(trainer)
+    if repeated or selection.steps != config.eval.steps:
+        scoring = _scoring_seconds(trainer, corpus, selection, repeated)
+    else:
+        scoring = test_batch_seconds
+    tasks = config.train.tasks
+    step = _batch_seconds(lambda batch: float(trainer.step(batch)), trainer, corpus, "train", tasks, repeated)
+    return config.train.batches * step + config.select.batches * scoring
 
 
 def _batches_scored_at_the_end(params: Params, trainer: Trainer) -> float:
@@ -58,24 +68,27 @@ def _batches_scored_at_the_end(params: Params, trainer: Trainer) -> float:
     return batches
 
 
-def _scoring_seconds(trainer: Trainer, corpus: Corpus, how: AdaptConfig) -> float:
+def _scoring_seconds(trainer: Trainer, corpus: Corpus, how: AdaptConfig, repeated: bool = False) -> float:
     """Return the seconds that scoring one batch takes."""
     at_once = trainer.learner.at_once(how)
-    seconds = _batch_seconds(lambda batch: trainer.scores(batch, how), trainer, corpus, "val", at_once)
+    seconds = _batch_seconds(lambda batch: trainer.scores(batch, how), trainer, corpus, "val", at_once, repeated)
     return seconds * how.tasks / at_once
 
 
 def _batch_seconds(
-    work: Callable[[Episodes], object], trainer: Trainer, corpus: Corpus, split: str, tasks: int
+    work: Callable[[Episodes], object], trainer: Trainer, corpus: Corpus, split: str, tasks: int, repeated: bool = False
 ) -> float:
-    """Return the seconds that `work` takes on a batch of this many tasks."""
+    """Return the seconds that `work` takes on a batch of this many tasks: new ones, or `repeated` ones."""
     # A cross-encoder takes its tasks one by one, and one of them may take seconds.
     timed_tasks = 1 if isinstance(trainer.model, CrossEncoder) else tasks
-    episodes = draw(corpus, trainer.config.episode, split, MOST_TIMED_BATCHES * timed_tasks, seed=0)
+    seed = secrets.randbits(32)  # no cache has seen these tasks
+    episodes = draw(corpus, trainer.config.episode, split, MOST_TIMED_BATCHES * timed_tasks, seed)
     first, *others = episodes.batches(timed_tasks)
     seconds = _mean_seconds(work, [first])
-    if seconds < SLOW_SECONDS:
-        seconds = _mean_seconds(work, others or [first])
+    if repeated or not others:
+        seconds = _mean_seconds(work, [first])
+    elif seconds < SLOW_SECONDS:
+        seconds = _mean_seconds(work, others)
     return seconds * tasks / timed_tasks
 
 

@@ -1,13 +1,15 @@
-"""The studies of docs/results.md, with a few steps each, on generated files in the public data sets' formats."""
+"""The studies of docs/results.md and the previews run for a few steps each, on generated data."""
 
 import json
 import random
 import re
+import shlex
 import shutil
 import string
 
 import pytest
 
+import sweeper
 from sweeper.planning import plan_sweep
 from tests.conftest import REPOSITORY, topic_rows, write
 
@@ -30,6 +32,7 @@ FEW_STEPS = ("seeds=1", "train.epochs=1", "train.batches=1", "select.batches=1",
 
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory, tiny):
+    """Write generated files in the public data sets' formats, and a tiny encoder of DistilBERT's depth and heads."""
     import transformers as hf
 
     folder, rng = tmp_path_factory.mktemp("public"), random.Random(0)
@@ -52,9 +55,9 @@ def stand_ins(tmp_path_factory, tiny):
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_study_runs(study, stand_ins, launch, monkeypatch):
     monkeypatch.setenv("SWEEPER_DATA", str(stand_ins))
-    words = [f"ablation=study_{study}"] + [f"model.encoder={stand_ins / 'encoder'}"] * study.startswith(
-        ("huffpost", "heads", "encoder", "support")
-    )
+    words = [f"ablation=study_{study}"]
+    if study.startswith(("huffpost", "heads", "encoder", "support", "distilbert", "cheaper")):
+        words.append(f"model.encoder={stand_ins / 'encoder'}")
     cells, seeds, searched = STUDIES[study]
     plan = plan_sweep(words)
     assert (plan.manifest.planned, plan.preview) == (cells * seeds + searched, False)
@@ -68,36 +71,68 @@ def test_every_study_is_reported_and_tested():
     assert specs == set(STUDIES) == set(re.findall(r"study_(\w+)", (REPOSITORY / "docs/results.md").read_text()))
 
 
-@pytest.mark.parametrize(("preview", "more"), [("heads", []), ("support", []), ("methods", ["train.batches=1"])])
-def test_a_preview_runs_and_its_table_says_what_was_done(preview, more, stand_ins, launch, tiny):
-    data = ("preset=quick", f"data={tiny / 'topics.csv'}", f"model.encoder={stand_ins / 'encoder'}")
-    if preview == "support":  # naming an encoder asks for the published grid
-        write(
-            "search_spaces/ablation/support.yaml",
-            (REPOSITORY / "search_spaces/ablation/support.yaml")
-            .read_text()
-            .replace("distilbert/distilbert-base-uncased", str(stand_ins / "encoder")),
-        )
-    answer = launch(
-        f"ablation={preview}", *data[: 2 if preview == "support" else 3], "seeds=2", "eval.batches=1", *more
-    )
+@pytest.fixture
+def preview(stand_ins, launch, tiny):
+    """Return a function that launches a preview on generated texts and a tiny encoder."""
+
+    def run(name, *more):
+        data = (f"data={tiny / 'topics.csv'}", f"model.encoder={stand_ins / 'encoder'}")
+        return launch(f"ablation={name}", "preset=quick", *data, "seeds=2", "train.batches=1", "eval.batches=1", *more)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "said", "compared"),
+    [
+        ("heads", ["model.layers=1,2", "model.heads=4,12"], "only a head", ["test/acc", "test/cov_score"]),
+        ("support", ["episode.support=1,2", "model.layers=1"], "only a head", ["test/f1"]),
+        ("methods", ["model.layers=1"], "is not trained", ["test/acc"]),
+    ],
+    ids=["heads", "support", "methods"],
+)
+def test_a_preview_runs_and_its_table_says_what_was_done(preview, tiny, name, more, said, compared):
+    if name != "heads":
+        more = [*more, f"model.vectors={tiny / 'vectors.txt'}"]
+    answer = preview(name, *more)
     table = (answer.dir / "table.md").read_text()
-    assert all(said in table for said in ("Preview", "is not trained", "mean support feature", "may have seen"))
+    assert all(words in table for words in ("Preview", said, "may have seen"))
     for cell in answer.json["cells"]:
         assert all(score["low"] >= 0 for score in cell["metrics"].values())
-        assert all(cell["metrics"][name]["high"] <= 1 for name in ("test/acc", "test/f1", "val/acc"))
-    compared = list(dict.fromkeys(comparison["metric"] for comparison in answer.json["comparisons"]))
-    assert (
-        compared == {"heads": ["test/acc", "test/cov_score"], "support": ["test/f1"], "methods": ["test/acc"]}[preview]
-    )
+        assert all(cell["metrics"][score]["high"] <= 1 for score in ("test/acc", "test/f1", "val/acc"))
+    assert list(dict.fromkeys(comparison["metric"] for comparison in answer.json["comparisons"])) == compared
+    if name == "methods":
+        assert "mean support feature" in table
+    else:
+        searched = {"train.lr", "train.inner_lr", "train.inner_steps"}
+        assert all(cell["params"].keys() == searched for cell in answer.json["cells"])
+        assert sweeper.load(answer.dir).curves["train/loss"].notna().all()
 
 
-def test_only_a_stored_spec_stops_the_published_matching_network_at_100_epochs(stand_ins, launch, monkeypatch):
+def test_a_preview_ends_with_the_command_and_time_of_its_full_study(preview, launch):
+    answer = preview("heads", "model.layers=1", "model.heads=12", "search.budget=1")
+    study = answer.json["full_study"]
+    assert study["command"] in answer.text
+    assert 0 < study["seconds_low"] < study["seconds_high"]
+    overrides = shlex.split(study["command"])[3:]
+    plan = plan_sweep(overrides)
+    (cell,) = plan.cells
+    assert not plan.manifest.preview
+    assert cell.base.params["learner"] == "maml"
+    assert "model.train_layers" not in cell.base.params
+    assert "full_study" not in launch(f"ablation={answer.dir}").json
+
+
+@pytest.mark.parametrize("name", ["heads", "support"])
+def test_typing_a_key_changes_that_key_alone(name):
+    usual, typed = (plan_sweep([f"ablation={name}", *more]).cells for more in ([], ["train.lr=0.002"]))
+    assert [dict(cell.base.params) | {"train.lr": 0.002} for cell in usual] == [cell.base.params for cell in typed]
+
+
+def test_only_a_stored_spec_stops_the_published_matching_network_at_100_epochs(stand_ins, monkeypatch):
     monkeypatch.setenv("SWEEPER_DATA", str(stand_ins))
     write("stored.yaml", "format: 1\nname: stored\npreset: paper\nparams: {model: matching_published}\nseeds: 1\n")
-    stored, new = (
-        plan_sweep(words).cells[0].base.params
-        for words in (["ablation=stored.yaml"], ["ablation=metrics", "preset=paper"])
-    )
+    stored = plan_sweep(["ablation=stored.yaml"]).cells[0].base.params
+    new = plan_sweep(["ablation=metrics", "preset=paper"]).cells[0].base.params
     assert (stored["train.epochs"], stored["train.patience"]) == (100, 10)
     assert (new["train.epochs"], new["train.patience"]) == (1000, 10)
