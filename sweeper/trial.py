@@ -1,12 +1,11 @@
-"""The contract between a sweep and an objective.
+"""This is the contract between a sweep and an objective.
 
 The simple form is one function, `train(params, trial) -> {"score": ...}`. `Objective` adds the optional parts.
 """
 
 import math
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,30 +16,40 @@ if TYPE_CHECKING:
 Role = Literal["search", "final"]
 Mode = Literal["max", "min", "none"]
 Metrics = Mapping[str, float]
-SPEC_FORMAT = 2
 DATA = "data"  # in any objective, this parameter is an input file whenever it names a path
 
 
 class Params(dict[str, Any]):
-    """Parameters under dotted names. `params["opt"]["lr"]` reads the same value as `params["opt.lr"]`."""
+    """Parameters are stored under dotted names. `params["opt"]["lr"]` reads the same value as `params["opt.lr"]`."""
 
     def __missing__(self, key: str) -> Any:
-        """A group comes nested, so that it can be passed on with `**`."""
+        """Return the group of parameters under a prefix, or a dotted name's value from within a group."""
         prefix = f"{key}."
         inside = Params({name.removeprefix(prefix): value for name, value in self.items() if name.startswith(prefix)})
         if inside:
-            leaves = set(inside)
-            names = (name if (head := name.partition(".")[0]) in leaves else head for name in inside)
-            return Params({name: inside[name] for name in names})
-        head, _, rest = str(key).partition(".")
-        if rest and isinstance(group := super().get(head), Params):
+            return inside._nested()
+        group_name, _, rest = str(key).partition(".")
+        group = super().get(group_name)
+        if rest and isinstance(group, Params):
             return group[rest]
         raise KeyError(key)
+
+    def _nested(self) -> "Params":
+        """Return these parameters with each dotted name inside its group, so that they can be passed on with `**`."""
+        nested = Params()
+        for name in self:
+            group_name = name.partition(".")[0]
+            if group_name != name and group_name in self.keys():
+                nested[name] = self[name]  # the group's name has a value of its own
+            else:
+                nested[group_name] = self[group_name]
+        return nested
 
     def __contains__(self, key: object) -> bool:
         return self.get(key, self) is not self  # type: ignore[arg-type]
 
     def get(self, key: str, default: Any = None) -> Any:
+        """Return a parameter or a group, or `default` if there is none."""
         try:
             return self[key]
         except KeyError:
@@ -48,7 +57,7 @@ class Params(dict[str, Any]):
 
 
 class Stop(BaseException):
-    """Raised by `Trial.report` to end a trial that is pruned. Let it pass; `except Exception` does."""
+    """`Trial.report` raises this to end a trial that is pruned or paused. Let it pass, as `except Exception` does."""
 
     def __init__(self, paused: bool = False) -> None:
         self.paused = paused
@@ -57,7 +66,7 @@ class Stop(BaseException):
 
 
 class Trial(ABC):
-    """What an objective is given beside its parameters."""
+    """An objective is given this beside its parameters, to report progress and to keep checkpoints and files."""
 
     seed: int
     """All of the trial's randomness should follow from it."""
@@ -84,88 +93,101 @@ class Trial(ABC):
 
     @abstractmethod
     def restore(self) -> Any:
-        """The checkpoint that an interrupted attempt at this trial saved last, or None."""
+        """Return the checkpoint that an interrupted attempt at this trial saved last, or None."""
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a check may know of the sweep around one cell."""
+    """A check may know this much of the sweep around its cell."""
 
     axes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """These parameters vary in the sweep, over these values."""
     preset: str = "full"
-    format: int = SPEC_FORMAT
-    """Of the spec. One that an earlier release stored must keep the meaning that it had there."""
 
 
 @dataclass(frozen=True)
 class Checked:
-    """An objective's account of one configuration, given before anything runs."""
+    """An objective's `check` gives this account of one configuration, before anything runs. Only `params` is needed."""
 
+    # What runs, and what its key holds.
     params: Mapping[str, Any]
-    """With defaults filled in, and without those that have no effect. The trial receives these."""
+    """The trial receives these parameters: with defaults filled in, and without those that have no effect."""
     fit: Sequence[str] | Mapping[str, Any] | None = None
-    """For two stages: the parameters that `fit` depends on, by name or with values. It receives only these."""
+    """With two stages, `fit` depends on and receives only these parameters, given by name or with values."""
     files: Mapping[str, Path] = field(default_factory=dict)
-    """Parameters that stand for a file or folder: keyed by content, sent to workers, and received as a local path."""
+    """These parameters stand for a file or folder. It is keyed by content, sent to workers, and received as a path."""
     fingerprint: Mapping[str, Any] = field(default_factory=dict)
-    """Anything else that the result depends on."""
+    """The result also depends on this, so it goes into the key."""
     unused: Mapping[str, str] = field(default_factory=dict)
-    """Why a parameter was left out."""
-    conditions: Mapping[str, Any] = field(default_factory=dict)
-    """Cells that differ here are not compared."""
+    """This says, for each parameter that was left out, why it has no effect."""
+
+    # What it takes.
     cost: float = 1.0
-    """Relative running time. Longer trials start first."""
+    """This is the running time relative to other cells. Longer trials start first."""
     memory_gb: float = 0.0
-    notes: Sequence[str] = ()
-    """What a reader of the results must know."""
-    published: Metrics = field(default_factory=dict)
-    """Scores from the literature under this very protocol."""
-    caption: Sequence[str] = ()
-    """Notes that every copy of the table carries too."""
     work_left: float = 1.0
-    """The share of its `estimate` that a trial takes once the costlier cells have filled a cache for it."""
+    """A trial takes this share of its `estimate` once the costlier cells have filled a cache for it."""
+
+    # How it is searched.
     ranges: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """What is worth searching here, as `{low, high, log}` or `{choices}`; for dimensions that say `suggested`."""
+    """A dimension that says `suggested` takes its range from here, as `{low, high, log}` or `{choices}`."""
     reports: int | None = None
-    """How many a trial makes at most. Hyperband's brackets follow from it."""
+    """A trial makes at most this many reports. Hyperband's brackets follow from it."""
     curve_is_score: bool = True
-    """False where the curve that `fit` reports is not what `evaluate` will score. Nothing is then pruned on it."""
+    """Set this to False where the curve that `fit` reports is not what `evaluate` scores. Nothing is pruned on it."""
+
+    # How it is reported.
+    conditions: Mapping[str, Any] = field(default_factory=dict)
+    """Cells that differ here are not compared with each other."""
+    notes: Sequence[str] = ()
+    """The launch and the report show these sentences."""
+    caption: Sequence[str] = ()
+    """Every copy of the table carries these sentences too."""
+    published: Metrics = field(default_factory=dict)
+    """The literature gives these scores under this very protocol."""
 
 
 @dataclass(frozen=True)
 class Score:
-    """How one metric is read."""
+    """This says how one metric is read and shown."""
 
     mode: Mode = "max"
     percent: bool = False
     held_out: str | None = None
-    """The metric that cells are compared on when this one selects."""
+    """Cells are compared on the metric of this name when this one selects."""
     tabled: bool = True
     least: float | None = None
     most: float | None = None
-    """No interval is shown beyond these. For a `percent` score they are 0 and 1 unless given."""
+    """No interval is shown beyond `least` and `most`. For a `percent` score they are 0 and 1 unless given."""
 
     @property
     def bounds(self) -> tuple[float, float]:
+        """Return the lowest and the highest value that the score can take."""
         least, most = (0.0, 1.0) if self.percent else (-math.inf, math.inf)
-        return least if self.least is None else self.least, most if self.most is None else self.most
+        if self.least is not None:
+            least = self.least
+        if self.most is not None:
+            most = self.most
+        return least, most
 
 
 @dataclass(frozen=True)
 class CellResult:
-    """A finished cell, as an objective's own figures see it."""
+    """An objective's own figures are given each finished cell in this form."""
 
     label: str
     axes: Mapping[str, Any]
     params: Mapping[str, Any]
     metrics: Mapping[str, tuple[float, float | None, float | None]]
-    """Mean, and the ends of its 95% interval over seeds."""
+    """Each metric has its mean, and the ends of its 95% interval over seeds."""
     attachments: Callable[[str], list[Any]]
-    """What each seed attached under a name."""
+    """This returns what each seed attached under a name."""
 
 
 @dataclass(frozen=True)
 class Plot:
+    """An objective's `figures` yields one of these for each figure of its own."""
+
     name: str
     caption: str
     figure: "Figure"
@@ -173,49 +195,56 @@ class Plot:
 
 @dataclass(frozen=True)
 class Objective:
-    """An objective with more than a function to it. Give `train`, or both `fit` and `evaluate`."""
+    """This is an objective that is more than a function. Give `train`, or both `fit` and `evaluate`."""
 
+    # What a trial runs.
     train: Callable[[Params, Trial], Metrics] | None = None
     fit: Callable[[Params, Trial], Any] | None = None
-    """Returns what `Trial.save` could store. Cells with equal `Checked.fit` share one call."""
+    """This trains, and returns what `Trial.save` could store. Cells with equal `Checked.fit` share one call."""
     evaluate: Callable[[Params, Any, Trial], Metrics] | None = None
-    check: Callable[[Params, Context], Checked | None] | None = None
-    """Raises `Refusal` or `ValueError` for parameters that cannot work. Called often: cache what is slow."""
-    keys: Sequence[str] = ()
-    """Parameters that may be set without being declared in the spec. `group.*` stands for any name in that group."""
-    paths: Sequence[str] = ()
-    """Parameters that may name a file, which is then looked for beside the spec that names it."""
+    """This scores what `fit` returned."""
     version: str | int | None = None
-    """Replaces the hash of the source in trial keys. Raise it whenever results would change."""
-    metric: str | None = None
-    """What a search selects on, unless the spec says."""
-    scores: Mapping[str, Score] = field(default_factory=dict)
-    estimate: Callable[[Params, Trial], tuple[float, float]] | None = None
-    """Times a few steps, and returns the least and most seconds that a whole trial will take."""
-    figures: Callable[[Sequence[CellResult]], Iterable[Plot]] | None = None
-    export: Callable[[Params, Any, Trial, Path], None] | None = None
-    """Writes what `fit` returned into a folder, as a model to take away."""
-    classes: Sequence[str] = ()
-    """Like `paths`, for parameters that name a file only in the form `file.py:Class`."""
-
-    names: Callable[[str], Collection[str]] = lambda key: ()
-    """For one of the `paths`: its values that are names, even where a file is called the same."""
-    conditions: Sequence[str] = ("data", "data.*", "episode.*")
-    """Axes that cells are compared within, not across."""
-    preset: Callable[[Mapping[str, Sequence[Any]]], str | None] | None = None
-    """The preset where none is named, from the values that each parameter is given."""
-    labels: Mapping[str, str] = field(default_factory=dict)
-    """Readable names for its keys and scores, and as `key=value` for values."""
+    """This replaces the hash of the source in trial keys. Raise it whenever results would change."""
     reuses_process: bool = False
     """Its trials leave a process as they found it, and gain from what earlier ones cached there."""
     pauses: bool = False
     """Its `fit` catches a `Stop` that pauses it, and returns the state so far."""
 
-    def may_name_file(self, key: str, value: str) -> bool:
-        if key in (DATA, *self.paths):
-            return "://" not in value and value not in self.names(key)
-        return key in self.classes and bool(re.search(r"\.py:\w+$", value))
+    # Its parameters.
+    check: Callable[[Params, Context], Checked | None] | None = None
+    """This raises `Refusal` or `ValueError` for parameters that cannot work. It is called often, so cache slow work."""
+    keys: Sequence[str] = ()
+    """These parameters may be set without being declared in the spec. `group.*` stands for any name in that group."""
+    paths: Sequence[str] | Callable[[str, str], bool] = ()
+    """These parameters may name a file, which is looked for beside the spec. A function is asked by key and value."""
+    conditions: Sequence[str] = ("data", "data.*", "episode.*")
+    """Cells are compared within each value of these axes, and not across them."""
+    preset: Callable[[Mapping[str, Sequence[Any]]], str | None] | None = None
+    """This chooses the preset where none is named, from the values that each parameter is given."""
+
+    # Its results.
+    metric: str | None = None
+    """A search selects on this score, unless the spec names another."""
+    scores: Mapping[str, Score] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Tables use these names for its keys and scores, and for values, which are given as `key=value`."""
+    estimate: Callable[[Params, Trial], tuple[float, float]] | None = None
+    """This times a few steps, and returns the least and the most seconds that a whole trial will take."""
+    figures: Callable[[Sequence[CellResult]], Iterable[Plot]] | None = None
+    """This draws the objective's own figures for the report."""
+    export: Callable[[Params, Any, Trial, Path], None] | None = None
+    """This writes what `fit` returned into a folder, as a model to take away."""
 
     def __post_init__(self) -> None:
-        if (self.train is None) == (self.fit is None) or (self.fit is None) != (self.evaluate is None):
+        one_stage = self.train is not None and self.fit is None and self.evaluate is None
+        two_stages = self.train is None and self.fit is not None and self.evaluate is not None
+        if not (one_stage or two_stages):
             raise ValueError("An Objective takes either train, or both fit and evaluate.")
+
+    def may_name_file(self, key: str, value: str) -> bool:
+        """Return whether a parameter's value is a path, if there is such a file."""
+        if "://" in value:
+            return False
+        if callable(self.paths):
+            return self.paths(key, value)
+        return key == DATA or key in self.paths

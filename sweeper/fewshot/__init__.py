@@ -1,6 +1,7 @@
 """The built-in objective: episodic few-shot trainers. Importing it does not import torch."""
 
 import importlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,14 @@ def _lazy(module: str, name: str) -> Callable[..., Any]:
     return lambda *args: getattr(importlib.import_module(f"{__name__}.{module}"), name)(*args)
 
 
+def _may_name_file(key: str, value: str) -> bool:
+    """Return whether a setting's value can be a path. A built-in name is never one, even beside a file of that name."""
+    if key == "learner":
+        return bool(re.search(r"\.py:\w+$", value))
+    takes_paths = key in ("data", "data.test", "model", "model.encoder", "model.vectors")
+    return takes_paths and value != "glove" and value not in entries(key)
+
+
 def _default_preset(given: Mapping[str, Sequence[Any]]) -> str:
     """Preview the built-in data sets, and train to the end on a user's own."""
     is_built_in = all(str(name) in entries("data") for name in given.get("data", ()))
@@ -33,9 +42,7 @@ objective = Objective(
     export=_lazy("exported", "export"),
     check=check,
     keys=(*KEYS, "learner.*"),
-    paths=("data", "model", "model.encoder", "model.vectors", "data.test"),
-    classes=("learner",),
-    names=lambda key: [*entries(key), "glove"],
+    paths=_may_name_file,
     preset=_default_preset,
     labels=LABELS,
     reuses_process=True,

@@ -127,26 +127,6 @@ class EpisodeConfig(Section):
     shots: Count = 1
     """Each class has this many examples; for `classify`, at most this many."""
 
-    @property
-    def per_class(self) -> int:
-        """How many examples one episode can ask of one class."""
-        if self.kind == "classify":
-            return self.shots
-        if self.kind == "nway":
-            return self.shots + -(-self.query // self.ways)
-        if self.draw == "paper":
-            return 1 + (self.support + self.query + 1) // 2
-        return 1 + (self.support + 1) // 2 + (self.query + 1) // 2
-
-    @property
-    def classes(self) -> int:
-        return self.ways if self.kind == "nway" else 2
-
-    @property
-    def texts(self) -> int:
-        """Of the support and the queries together."""
-        return (self.support if self.kind == "one_class" else self.ways * self.shots) + self.query
-
 
 @dataclass(frozen=True)
 class ModelConfig(Section):
