@@ -16,7 +16,7 @@ from tests.conftest import write
 from tests.processes import wait_for
 
 RAY_IS_READY = "--block"  # `ray start --block` prints this last
-SMALL_OBJECT_STORE = "--object-store-memory=100000000"
+RAY_START = ("ray", "start", "--block", "--object-store-memory=100000000", "--include-log-monitor=false")
 HOLD_NAMESPACE = "ip link set lo up && echo holding && exec sleep infinity"
 
 # This stand-in lists two GPUs, of the size that the node's environment gives.
@@ -72,7 +72,12 @@ class Cluster:
         log = self.folder / f"{name}.log"
         with log.open("w") as file:
             daemon = psutil.Popen(
-                self._words(command), cwd="/", env=os.environ | self.env | variables, stdout=file, stderr=file
+                self._words(command),
+                cwd="/",
+                env=os.environ | self.env | variables,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,  # Linux shares the cores by session, and a starved node fails to start
             )
         self._daemons.append(daemon)
         wait_for(lambda: ready in log.read_text() or daemon.poll() is not None)

@@ -10,7 +10,7 @@ import pytest
 import sweeper
 from tests.conftest import write
 from tests.end_to_end.clusters import (
-    SMALL_OBJECT_STORE,
+    RAY_START,
     count_checkpoints,
     kill_with_descendants,
     private_cluster,
@@ -79,7 +79,7 @@ def start_head(cluster, version):
         variables["RAY_enable_autoscaler_v2"] = "1"
         variables["RAY_CLOUD_INSTANCE_ID"] = HEAD_ID
         variables["RAY_OVERRIDE_NODE_ID_FOR_TESTING"] = HEAD_ID
-    command = ["ray", "start", "--block", "--head", "--num-cpus=2", "--num-gpus=0", SMALL_OBJECT_STORE]
+    command = [*RAY_START, "--head", "--num-cpus=2", "--num-gpus=0"]
     command += ["--include-dashboard=false", "--disable-usage-stats", f"--temp-dir={cluster.folder}/head"]
     return cluster.start("head", *command, f"--autoscaling-config={config}", **variables)
 

@@ -9,7 +9,7 @@ import pytest
 import sweeper
 from tests.conftest import write
 from tests.end_to_end.clusters import (
-    SMALL_OBJECT_STORE,
+    RAY_START,
     count_checkpoints,
     kill_with_descendants,
     private_cluster,
@@ -112,18 +112,14 @@ def ray_start(cluster, number, gpus, gpu_type):
     ip = f"127.0.0.{number}"
     ports = 20000 + 1000 * number
     return [
-        *("ray", "start", "--block", SMALL_OBJECT_STORE),
+        *RAY_START,
         f"--node-ip-address={ip}",
         f"--temp-dir={cluster.folder / ip}",
         "--num-cpus=4",
         f"--num-gpus={gpus}",
         f"--resources={json.dumps({f'accelerator_type:{gpu_type}': 1})}",
-        # A node whose agents choose their own ports gives up on them after 15 seconds, which a busy machine can take.
         f"--dashboard-agent-listen-port={ports}",
-        f"--dashboard-agent-grpc-port={ports + 1}",
-        f"--runtime-env-agent-port={ports + 2}",
-        f"--metrics-export-port={ports + 3}",
-        f"--min-worker-port={ports + 10}",
+        f"--min-worker-port={ports + 1}",
         f"--max-worker-port={ports + 999}",
     ]
 
