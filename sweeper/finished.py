@@ -13,14 +13,14 @@ from sweeper.execution import resources
 from sweeper.execution.inline import inline_runner, wait_for_result
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.process import limited_threads
-from sweeper.execution.running import Running, send_nowhere
+from sweeper.execution.running import RunningTrial, send_nowhere
 from sweeper.objectives.snapshot import Snapshot
 from sweeper.objectives.source import Source
 from sweeper.plan.cells import Plan
 from sweeper.planning import plan_sweep
 from sweeper.records import TrialResult, TrialRow, TrialSpec, label, show
 from sweeper.report import page
-from sweeper.report.layout import Wishes
+from sweeper.report.layout import TableOptions
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.storage import expanded
 from sweeper.store.folder import Recorded
@@ -30,7 +30,7 @@ from sweeper.store.workspace import Workspace
 ABOUT_FILE = "trial.json"  # in an exported model's folder
 
 
-def write_report(folder: Path, wishes: Wishes, labels: dict[str, str]) -> Summary:
+def write_report(folder: Path, table_options: TableOptions, labels: dict[str, str]) -> Summary:
     """Write a sweep's report again, with the given layout and labels, and return its summary."""
     recorded = Recorded.read(folder)
     recorded.manifest.labels.update(labels)
@@ -44,7 +44,7 @@ def write_report(folder: Path, wishes: Wishes, labels: dict[str, str]) -> Summar
                 own_figures = Source.of(summary.manifest.objective or "a Python function", folder, code).load().figures
             except Refusal as refusal:
                 problems.append(f"The objective's own figures are left out: {refusal}")
-        page.write(summary, own_figures, problems, wishes)
+        page.write(summary, own_figures, problems, table_options)
     return summary
 
 
@@ -53,7 +53,7 @@ def rerun(plan: Plan, name: str, folder: Path) -> TrialResult:
     trials = {trial.slot.id: trial for trial in Recorded.read(folder).trials if trial.slot.cell < len(plan.cells)}
     if name not in trials:
         raise Refusal(f"--trial {name}: this sweep has no such trial. {nearest(name, trials)}")
-    request = resources.share_for(plan, [resources.this_machine()], local=True)
+    request = resources.request_for(plan, [resources.this_machine()], local=True)
     with plan.source.code.active(), Interrupts().installed() as interrupts, inline_runner(plan, request) as runner:
         spec = _spec_of(plan, trials[name], trials[name].values)
         spec.threads = request.threads
@@ -94,7 +94,7 @@ def export(folder: Path, target: Path | None, wanted: list[str]) -> tuple[Path, 
 def _spec_of(plan: Plan, trial: TrialRow, values: dict[str, Any]) -> TrialSpec:
     """Return the spec that runs a recorded trial with the given searched values, and stores no weights."""
     cell = plan.cells[trial.slot.cell]
-    spec = plan.resolve(cell.given | cell.fitted.restored(values)).trial(trial.slot, trial.seed, {})
+    spec = plan.resolve(cell.given | cell.space.restored(values)).trial(trial.slot, trial.seed, {})
     spec.shares_fit = False
     return spec
 
@@ -153,7 +153,7 @@ def _write_model(plan: Plan, spec: TrialSpec, about: dict[str, Any], target: Pat
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         staged = Path(scratch) / "model"
         staged.mkdir()
-        trial = Running(spec)
+        trial = RunningTrial(spec)
         with limited_threads(spec.threads), redirect_stdout(sys.stderr), plan.source.code.active():
             plan.objective.export(trial.params(spec.params), trial.fitted(plan.objective), trial, staged)
         (staged / ABOUT_FILE).write_text(json.dumps(about, indent=2))

@@ -40,11 +40,11 @@ def full_study(preview_overrides: Sequence[str]) -> FullStudy | None:
 
 def _seconds_here(plan: Plan) -> tuple[float, float | None] | None:
     """Return the least and the most seconds of a whole sweep, from a few steps of one cell, timed once a machine."""
-    local = planning.local_share(plan)
+    local = planning.local_resources(plan)
     if local is None or plan.objective.estimate is None:
         return None
     request, slots = local
-    path = storage.cache_dir() / "estimates" / storage.digest([plan.manifest.id, resources.described(request), slots])
+    path = storage.cache_dir() / "estimates" / storage.digest([plan.manifest.id, resources.describe(request), slots])
     with suppress(OSError, ValueError):
         low, high = json.loads(path.read_bytes())
         return low, high

@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from sweeper.cluster import connection
-from sweeper.cluster.inventory import Census
+from sweeper.cluster.inventory import NodeInventory
 from sweeper.errors import Refusal
 from sweeper.execution import resources
 from sweeper.execution.dispatch import OutOfTime
 from sweeper.execution.inline import run_inline
-from sweeper.objectives.inputs import Changed
+from sweeper.objectives.inputs import InputChanged
 from sweeper.opening import OpenSweep, open_sweep
 from sweeper.plan.cells import Plan
 from sweeper.records import Listener
@@ -61,7 +61,7 @@ def _explaining_failure_to_open(plan: Plan) -> Iterator[None]:
     except OSError as error:
         remedy = MAKE_ROOM if error.errno in NO_ROOM else "Choose another out=."
         raise Refusal(f"Cannot write to {plan.folder.parent}: {error.strerror}. {remedy}") from None
-    except Changed as change:
+    except InputChanged as change:
         raise Refusal(str(change)) from None
 
 
@@ -89,9 +89,9 @@ def _run_missing_trials(sweep: OpenSweep) -> str | None:
         else:
             _run_on_ray(sweep)
     except OutOfTime:
-        sweep.recorder.cut = sweep.plan.spec.time
+        sweep.recorder.time_limit_hit = sweep.plan.spec.time
         reason = f"Stopped at time={sweep.plan.spec.time}. The same command goes on from here."
-    except Changed as change:
+    except InputChanged as change:
         reason = str(change)
     except OSError as error:
         if error.errno not in NO_ROOM:
@@ -110,7 +110,7 @@ def _run_on_ray(sweep: OpenSweep) -> None:
 
         sweep.interrupts.install()
         sweep.interrupts.check()
-        nodes = machine if sweep.request else Census(sweep.dispatcher.note, sweep.interrupts.check)
+        nodes = machine if sweep.request else NodeInventory(sweep.dispatcher.note, sweep.interrupts.check)
         run_on_ray(sweep.dispatcher, nodes, sweep.interrupts, scratch)
     sweep.interrupts.install()
 

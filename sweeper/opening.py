@@ -13,16 +13,16 @@ from sweeper.errors import Refusal
 from sweeper.execution import resources
 from sweeper.execution.dispatch import Dispatcher
 from sweeper.execution.interrupts import Interrupts
-from sweeper.execution.resources import Share
+from sweeper.execution.resources import ResourceRequest
 from sweeper.objectives.imports import PACKAGE
 from sweeper.objectives.source import Source
 from sweeper.plan.cells import Plan
-from sweeper.planning import lineage_of, local_share
+from sweeper.planning import lineage_of, local_resources
 from sweeper.records import Listener
 from sweeper.search.schedule import Schedule
 from sweeper.store import provenance
 from sweeper.store.recorder import Recorder
-from sweeper.store.remote import Remote
+from sweeper.store.remote import RemoteWorkspace
 from sweeper.store.weights import Weights
 from sweeper.store.workspace import Workspace
 from sweeper.views import Views
@@ -35,7 +35,7 @@ class OpenSweep:
     """A sweep whose folder this process holds, with the parts that the later steps of a launch use."""
 
     plan: Plan
-    request: Share | None
+    request: ResourceRequest | None
     """This is what the largest trial gets on this machine, or None if a cluster runs the trials."""
     interrupts: Interrupts
     recorder: Recorder
@@ -47,7 +47,7 @@ class OpenSweep:
 def open_sweep(plan: Plan, listener: Listener, fresh: bool, stack: ExitStack) -> OpenSweep:
     """Open a sweep for a launch. It stays open until `stack` is closed."""
     deadline = _deadline(plan)
-    local = local_share(plan)
+    local = local_resources(plan)
     request = local[0] if local else None
     workspace = Workspace(plan.folder.parent)
     stack.enter_context(workspace.held(plan.folder))
@@ -111,11 +111,11 @@ def _copy_inputs(plan: Plan, stack: ExitStack) -> None:
     plan.resolve.live = True
 
 
-def _record_provenance(plan: Plan, request: Share | None) -> dict[str, str]:
+def _record_provenance(plan: Plan, request: ResourceRequest | None) -> dict[str, str]:
     """Keep the code, versions and hardware of this launch with the sweep. Return what each trial's record cites."""
-    hardware = resources.described(request) if request else "the nodes of a Ray cluster"
+    hardware = resources.describe(request) if request else "the nodes of a Ray cluster"
     project = _project_folder(plan.source)
-    return provenance.keep(plan.folder, plan.source.texts(), project, plan.resolve.inputs.digests, hardware)
+    return provenance.record_launch(plan.folder, plan.source.texts(), project, plan.resolve.inputs.digests, hardware)
 
 
 def _project_folder(source: Source) -> Path:
@@ -124,13 +124,13 @@ def _project_folder(source: Source) -> Path:
         return source.command.folder
     if file := source.path or next(iter(source.code.files), None):
         return file.parent
-    return Path.cwd() if source.users_own else PACKAGE
+    return Path.cwd() if source.is_user_code else PACKAGE
 
 
 def _keep_remote_current(plan: Plan, recorder: Recorder, listener: Listener, stack: ExitStack) -> None:
     """Upload the workspace to the address in `out=`, now and for the length of the launch."""
     try:
-        stack.enter_context(Remote(plan.spec.out).kept_current(listener.note))
+        stack.enter_context(RemoteWorkspace(plan.spec.out).syncing(listener.note))
     except Refusal:
         recorder.close("interrupted")
         raise

@@ -10,12 +10,12 @@ from sweeper.config import overrides
 from sweeper.config.compose import Composed, compose
 from sweeper.execution import resources
 from sweeper.execution.packing import Packing
-from sweeper.execution.resources import Share
+from sweeper.execution.resources import ResourceRequest
 from sweeper.objectives.snapshot import Snapshot
 from sweeper.objectives.source import Source
 from sweeper.plan.build import make_plan
 from sweeper.plan.cells import Plan
-from sweeper.search.memory import InMemory
+from sweeper.search.memory import InMemoryLedger
 from sweeper.search.schedule import Schedule
 from sweeper.store import remote
 from sweeper.store.lineage import Lineage
@@ -66,21 +66,21 @@ def lineage_of(source: Source, objective: Objective, root: Path) -> Lineage | No
     return Lineage(root, source.name, objective.version, source.version, source.place)
 
 
-def local_share(plan: Plan) -> tuple[Share, int] | None:
+def local_resources(plan: Plan) -> tuple[ResourceRequest, int] | None:
     """Return the largest trial's resources on this machine and how many run at once, or None if a cluster decides."""
     if plan.spec.runner == "ray" and connection.address_of(plan.spec.ray.address):
         return None
     if plan.source.command:
         plan.source.command.require_program()
     machine = resources.this_machine()
-    request = resources.share_for(plan, [machine], local=True)
+    request = resources.request_for(plan, [machine], local=True)
     resources.check(request, [machine])
     if plan.spec.runner == "inline":
         return request, 1
 
     packing = Packing(plan, plan.manifest.planned, local=True)
-    packing.survey([machine])
-    requests = [packing.shares(cell)[0] for cell in range(len(plan.cells))]
+    packing.update_nodes([machine])
+    requests = [packing.requests(cell)[0] for cell in range(len(plan.cells))]
     largest = max(requests, key=lambda request: request.gpus)
     wanted_at_once = plan.spec.resources.parallel or plan.manifest.planned
     return largest, min(wanted_at_once, largest.slots(machine))
@@ -89,4 +89,4 @@ def local_share(plan: Plan) -> tuple[Share, int] | None:
 def dry_schedule(plan: Plan, fresh: bool) -> Schedule:
     """Return the plan's schedule over what the workspace has recorded. It writes nothing."""
     ledger = Workspace(plan.folder.parent).ledger(plan.folder, fresh)
-    return Schedule(plan, InMemory(ledger))
+    return Schedule(plan, InMemoryLedger(ledger))

@@ -18,7 +18,7 @@ FOLDER_LINE = "Sweep folder: "
 """A job's log names the sweep's folder in a line that starts with this."""
 LOGGED = "mlflow"
 """What an objective logged to MLflow itself is attached to its trial under this name."""
-UNFORESEEN = "imports"
+UNKEYED_IMPORTS = "imports"
 """Under this name, a result's `environment` has the hashes of the user's files that it imported beyond its key."""
 DIVERGED = "Diverged: "
 """The error of a trial whose score was not finite starts with this."""
@@ -86,7 +86,7 @@ class TrialSpec:
     """These are the parameters that the search chose."""
     key: str
     """The ledger keeps the trial's result under this key."""
-    whole_key: str
+    checkpoint_key: str
     """This is the key that the trial would have if it never paused. Its checkpoints are kept under it."""
     fit_key: str | None
     """For an objective of two stages, what `fit` returns is kept under this key."""
@@ -240,7 +240,7 @@ class Manifest:
     command: str | None = None
     budget: int | None = None
     """A study by rounds may spend this many full trainings."""
-    looks: list[int] = field(default_factory=list)
+    interim_seeds: list[int] = field(default_factory=list)
     """Under `seeds=auto`, an interim analysis follows each of these numbers of seeds. `seeds` lists all it may use."""
     margin: float | None = None
     """Cells that differ by less than this count as equivalent."""
@@ -250,7 +250,7 @@ class Manifest:
     @property
     def first_seeds(self) -> int:
         """Return how many seeds every cell runs before any is given more."""
-        return self.looks[0] if self.looks else len(self.seeds)
+        return self.interim_seeds[0] if self.interim_seeds else len(self.seeds)
 
     @property
     def planned(self) -> int:

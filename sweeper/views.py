@@ -10,9 +10,9 @@ from sweeper.report import page
 from sweeper.report.summary import Summary
 from sweeper.search.schedule import Schedule
 from sweeper.store.recorder import Recorder
-from sweeper.tracking import backend, dashboard, publish
-from sweeper.tracking.current import Current
+from sweeper.tracking import backend, optuna_db, publish
 from sweeper.tracking.tracker import Tracker
+from sweeper.tracking.up_to_date import UpToDateMarker
 
 CATCHING_UP = "MLflow is catching up. Ctrl-C leaves that to the next launch."
 OPTUNA_SECONDS = 30.0  # the least time between two updates of Optuna's file
@@ -32,10 +32,10 @@ class Views:
         self._tracker: Tracker | None = None
         if plan.spec.mlflow.enabled:
             experiment = plan.spec.mlflow.experiment or plan.spec.name
-            self._tracker = Tracker(plan.manifest, plan.folder, experiment, recorder.tracked_in)
+            self._tracker = Tracker(plan.manifest, plan.folder, experiment, recorder.set_experiment)
         self._optuna_due = time.monotonic() + OPTUNA_SECONDS
-        self._report_imports = threading.Thread(target=page.warm, daemon=True)
-        self._stamp: Current | None = None
+        self._report_imports = threading.Thread(target=page.preload_libraries, daemon=True)
+        self._stamp: UpToDateMarker | None = None
         """This says whether the workspace's views already show these results. A remote MLflow has none."""
         self._all_written = True
 
@@ -63,7 +63,7 @@ class Views:
         if self._report_imports.ident is not None:
             self._report_imports.join()
         if backend.tracking_uri(self._root) == backend.local_uri(self._root):
-            self._stamp = Current(self._plan.folder, [page.stamp(summary), self._plan.spec.mlflow.model_dump()])
+            self._stamp = UpToDateMarker(self._plan.folder, [page.stamp(summary), self._plan.spec.mlflow.model_dump()])
         if self._stamp and self._stamp.holds() and not schedule.counts.ran:
             self._tracker = None  # it has not been started, and has nothing to add
         else:
@@ -105,7 +105,7 @@ class Views:
         studies = [(self._plan.manifest.cells[cell].label, study) for cell, study in schedule.studies.items()]
         try:
             if studies:
-                dashboard.mirror(self._root, studies)
+                optuna_db.mirror(self._root, studies)
         except Exception as error:  # Optuna passes on whatever its database raised
             self._all_written = False
             schedule.note(f"optuna.db is not up to date ({cause(error)}). The next launch fills it in.")

@@ -19,13 +19,13 @@ from sweeper.cli.main import main
 from sweeper.cluster import connection
 from sweeper.execution import resources
 from sweeper.execution.process import limited_threads, thread_variables
-from sweeper.execution.resources import Node, share_for
+from sweeper.execution.resources import Node, request_for
 from sweeper.execution.running import execute, send_nowhere
 from sweeper.objectives import own_mlflow
 from sweeper.planning import plan_sweep
 from sweeper.records import Listener
 from sweeper.report.summary import Summary
-from sweeper.search.memory import InMemory
+from sweeper.search.memory import InMemoryLedger
 from sweeper.search.schedule import Schedule
 from sweeper.store.folder import Recorded
 from sweeper.trial import Objective
@@ -122,7 +122,7 @@ def launch(cli, monkeypatch):
 
     A trial gets one core, as on a cluster, unless the test sets `resources.cpus`.
     """
-    monkeypatch.setattr(resources, "share_for", lambda plan, nodes, local: share_for(plan, nodes, local=False))
+    monkeypatch.setattr(resources, "request_for", lambda plan, nodes, local: request_for(plan, nodes, local=False))
     monkeypatch.setattr("sweeper.report.page._figures", lambda *_: [])
     return lambda *words, expect=0: cli("launch", "runner=inline", "mlflow.enabled=false", *words, expect=expect)
 
@@ -137,7 +137,7 @@ def trials_in_this_process(monkeypatch):
             spec.threads = request.threads
             send = functools.partial(dispatcher.receive, spec.slot)
             with limited_threads(spec.threads), redirect_stdout(sys.stderr):
-                result = execute(plan.objective, spec, send, plan.source.code.unforeseen)
+                result = execute(plan.objective, spec, send, plan.source.code.unkeyed_imports)
             dispatcher.finish(spec.slot, result)
 
     monkeypatch.setattr("sweeper.launch.run_inline", run_here)
@@ -189,7 +189,7 @@ def sweep():
         rng = random.Random(workers)
         listener = Listener()
         listener.settled = lambda row, *_: rows.append(row)
-        schedule = Schedule(plan, ledger or InMemory(), [listener])
+        schedule = Schedule(plan, ledger or InMemoryLedger(), [listener])
         while not schedule.done and schedule.counts.ran != at_most:
             while len(running) < workers and (spec := schedule.next()):
                 running.append(spec)

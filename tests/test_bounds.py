@@ -91,4 +91,4 @@ def test_the_stored_spec_is_the_same_sweep(toy, launch):
     assert (again.dir, again.counts[0]) == (first.dir, 0)
     assert plan_sweep([f"ablation={first.dir}", "seeds=3", "search.trials=2"]).manifest.planned == 2 * (3 + 2)
     write("nested.yaml", "defaults: [toy.yaml]\nseeds: {max: 7}")
-    assert plan_sweep(["ablation=nested.yaml"]).manifest.looks == [4, 6, 7]
+    assert plan_sweep(["ablation=nested.yaml"]).manifest.interim_seeds == [4, 6, 7]

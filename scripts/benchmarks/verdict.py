@@ -17,7 +17,7 @@ def checked(params: dict) -> object:
 
 
 def train(config: dict) -> dict[str, float]:
-    from sweeper.execution.running import Running
+    from sweeper.execution.running import RunningTrial
     from sweeper.fewshot import objective
     from sweeper.records import Slot, TrialSpec
 
@@ -25,7 +25,7 @@ def train(config: dict) -> dict[str, float]:
     seed = params.pop("seed", None)
     found, slot = checked(params), Slot(0, "search" if seed is None else "final", 0)
     spec = TrialSpec(slot, 10**6 if seed is None else seed, {}, "", "", None, found.params, found.fit, found.files)
-    return {name.replace("/", "_"): value for name, value in Running(spec).run(objective).items()}
+    return {name.replace("/", "_"): value for name, value in RunningTrial(spec).run(objective).items()}
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from sweeper.fewshot import learners
 from sweeper.fewshot.config import Config, DataConfig
 from sweeper.fewshot.data import classify
 from sweeper.fewshot.data.corpus import Corpus, Labelled, split_classes
-from sweeper.fewshot.data.own import Row
+from sweeper.fewshot.data.user_data import Row
 from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.defaults import complete, entries
 from sweeper.fewshot.episodes import KINDS, Episodes, draw, kind_of

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from sweeper.execution.running import Running
+from sweeper.execution.running import RunningTrial
 from sweeper.planning import plan_sweep
 from sweeper.records import Listener, TrialResult, TrialRow, TrialSpec
-from sweeper.search.memory import InMemory
+from sweeper.search.memory import InMemoryLedger
 from sweeper.search.schedule import Schedule
 from sweeper.search.verdicts import Verdicts
 from sweeper.trial import Params, Stop, Trial
@@ -26,7 +26,7 @@ class SimulatedSweep(Listener):
     def __init__(self, train: Train, **settings: Any) -> None:
         self.trials: list[TrialRow] = []
         plan = plan_sweep([], settings, lambda params, trial: None)
-        schedule = Schedule(plan, InMemory(), [self])
+        schedule = Schedule(plan, InMemoryLedger(), [self])
         while spec := schedule.next():
             schedule.finish(spec.slot, _run_trial(train, spec))
         self.verdicts = Verdicts(plan.manifest, self.trials)
@@ -38,7 +38,7 @@ class SimulatedSweep(Listener):
 
 def _run_trial(train: Train, spec: TrialSpec) -> TrialResult:
     """Call `train` for one trial, and return its result."""
-    trial = Running(spec)
+    trial = RunningTrial(spec)
     try:
         return TrialResult("complete", train(Params(spec.params), trial), trial.curve)
     except Stop:

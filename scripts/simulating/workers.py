@@ -10,7 +10,7 @@ from simulating.sweeps import Case
 
 from sweeper.planning import plan_sweep
 from sweeper.records import TrialResult
-from sweeper.search.memory import InMemory
+from sweeper.search.memory import InMemoryLedger
 from sweeper.search.schedule import Schedule
 
 DRIVER_SECONDS = 0.04
@@ -25,7 +25,7 @@ def utilisation(sweeps: int, workers: int, cells: int, seconds: float) -> dict[s
     """
     search = {"budget": 10, "check": False, "space": {"x": {"low": 0.0, "high": 1.0}}}
     plan = plan_sweep([], {"grid": {"cell": list(range(cells))}, "metric": "score", "search": search}, lambda *_: None)
-    schedule = Schedule(plan, InMemory())
+    schedule = Schedule(plan, InMemoryLedger())
     rng = random.Random(0)
     tie_breaker = itertools.count()
     now = 0.0

@@ -1,6 +1,6 @@
 description: Hu et al.'s DistilBERT rows on HuffPost (Table 2), with two of its six layers and a shorter training
 preset: paper
-seeds: 2
+seeds: 1
 params:
   model: distilbert
   model.layers: 2

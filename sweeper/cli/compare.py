@@ -41,7 +41,14 @@ def _show_table(before: Summary, after: Summary, changes: Changes) -> None:
     """Print a row for each cell that both sweeps have."""
     metric = changes.metric
     format_score = tables.formatter(after, metric)
-    header = ["cell", before.recorded.folder.name, after.recorded.folder.name, f"Δ {after.titled(metric)}", "seeds", ""]
+    header = [
+        "cell",
+        before.recorded.folder.name,
+        after.recorded.folder.name,
+        f"Δ {after.score_heading(metric)}",
+        "seeds",
+        "",
+    ]
     rows = [
         [
             cell.after.info.label,

@@ -8,9 +8,9 @@ from sweeper.cli.output import MOST_ROWS, near, say, table
 from sweeper.errors import Refusal, redact
 from sweeper.execution.estimate import estimate
 from sweeper.plan.cells import Plan
-from sweeper.plan.power_analysis import power_of
+from sweeper.plan.power_analysis import analyse_power
 from sweeper.records import Slot, show
-from sweeper.report.progress import describe, preface
+from sweeper.report.progress import describe, plan_notes
 from sweeper.report.tables import ABSENT, duration
 from sweeper.search.schedule import Schedule
 
@@ -18,12 +18,12 @@ from sweeper.search.schedule import Schedule
 def dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
     """Print the plan without running it, and return what `--json` prints."""
     manifest = plan.manifest
-    local = planning.local_share(plan)
+    local = planning.local_resources(plan)
     schedule = planning.dry_schedule(plan, fresh)
-    power = power_of(manifest)
+    power = analyse_power(manifest)
 
     _show_cells(plan)
-    for note in preface(manifest):
+    for note in plan_notes(manifest):
         say(note)
     say(f"{describe(manifest)}: {_how_many_would_run(schedule)}")
     if power:
@@ -78,7 +78,7 @@ def _how_many_would_run(schedule: Schedule) -> str:
     manifest, reused = schedule.plan.manifest, schedule.counts.reused
     to_run = schedule.planned - reused
     count = f"{to_run:,}"
-    if manifest.looks or manifest.checks_luck or manifest.budget:  # the results decide how many more there are
+    if manifest.interim_seeds or manifest.checks_luck or manifest.budget:  # the results decide how many more there are
         if to_run:
             count = f"about {count}"
     elif not all(study.finished for study in schedule.studies.values()):

@@ -146,8 +146,8 @@ def _rerun_one_trial(plan: Plan, arguments: Namespace) -> Outcome:
 
 def show_table(summary: Summary) -> None:
     """Print a sweep's table and its caption."""
-    built = tables.build(summary, most_metrics=MOST_SCORES)
-    rows = tables.marked(built, str, "%s *")
+    built = tables.build(summary, max_metrics=MOST_SCORES)
+    rows = tables.marked_rows(built, str, "%s *")
     best_rows = [row for row, mark in enumerate(built.marks) if mark == "best"]
     say()
     table(built.header, rows[:MOST_ROWS], built.lead, best_rows)
@@ -160,6 +160,6 @@ def show_summary(summary: Summary) -> None:
     """Print a sweep's table and its findings."""
     show_table(summary)
     say()
-    for sentence in findings.findings(summary) + tuning.on_bounds(summary)[:MOST_RANGE_WARNINGS]:
+    for sentence in findings.findings(summary) + tuning.bound_warnings(summary)[:MOST_RANGE_WARNINGS]:
         say(f"- {sentence}", prose=True)
     say()

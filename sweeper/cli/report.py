@@ -8,7 +8,7 @@ from sweeper.cli.launch import show_summary
 from sweeper.cli.output import Outcome, near, say
 from sweeper.errors import Refusal
 from sweeper.finished import write_report
-from sweeper.report.layout import Wishes
+from sweeper.report.layout import TableOptions
 from sweeper.report.overall import overall
 from sweeper.report.status import read_status
 from sweeper.store.folder import find_sweep
@@ -21,7 +21,7 @@ def report_command(arguments: Namespace) -> Outcome:
     folder = find_sweep(arguments.sweep, arguments.out)
     if arguments.digits is not None and not 0 <= arguments.digits <= MOST_DIGITS:
         raise Refusal(f"--digits {arguments.digits}: give 0 to {MOST_DIGITS}.")
-    layout = Wishes(_names(arguments.rows), _names(arguments.columns), _names(arguments.scores), arguments.digits)
+    layout = TableOptions(_names(arguments.rows), _names(arguments.columns), _names(arguments.scores), arguments.digits)
     summary = write_report(folder, layout, _labels(arguments.label))
 
     show_summary(summary)

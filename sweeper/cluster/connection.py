@@ -13,7 +13,7 @@ from pathlib import Path
 from sweeper import catalog
 from sweeper.cluster import local
 from sweeper.errors import Refusal, cause, redact
-from sweeper.execution.process import environment, uncollected
+from sweeper.execution.process import environment, gc_paused
 from sweeper.execution.resources import Node
 
 PACKAGE = Path(__file__).parent.parent
@@ -116,7 +116,7 @@ def _shut_down_afterwards() -> Iterator[None]:
         yield
     finally:
         # Ray ends the whole process if another thread's garbage collection frees one of its references meanwhile.
-        with uncollected():
+        with gc_paused():
             ray.shutdown()
         logger.setLevel(level)
 

@@ -14,7 +14,7 @@ from sweeper.errors import Refusal, cause, redact
 from sweeper.execution import resources
 from sweeper.execution.process import versions
 from sweeper.execution.resources import Node
-from sweeper.store.remote import Remote
+from sweeper.store.remote import RemoteWorkspace
 from sweeper.tracking import backend
 from sweeper.tracking.client import check_connection
 from sweeper.tracking.process import MlflowError
@@ -76,7 +76,7 @@ def _check_workspace(out: str) -> Iterator[Finding]:
         return
     yield health_checks.check_disk(folder, "SWEEPER_CACHE")
     try:
-        Remote(out).try_out()
+        RemoteWorkspace(out).try_out()
     except Refusal as refusal:
         yield _failed("workspace", refusal)
     else:
@@ -103,7 +103,7 @@ def _mlflow(out: str) -> Finding:
 def _check_cluster(seconds: float) -> Iterator[Finding]:
     """Count the nodes of the connected Ray, check one of every type, and compare the versions on all."""
     version_differences: list[str] = []
-    nodes = inventory.Census(version_differences.append)
+    nodes = inventory.NodeInventory(version_differences.append)
     present = nodes.present()
     addable = nodes.addable()
     summary = f"{len(present)} node(s) with {sum(node.gpus for node in present):g} GPU(s)"
@@ -140,8 +140,8 @@ def _new_targets(addable: list[Node], running: list[_Target]) -> list[_Target]:
         if (node.cpus, node.gpus) in running_sizes:
             continue
         options: dict[str, Any] = {"num_cpus": node.cpus, "num_gpus": node.gpus}
-        if node.card:
-            options["resources"] = {f"{inventory.CARD}{node.card}": 0.001}
+        if node.gpu_type:
+            options["resources"] = {f"{inventory.GPU_TYPE_PREFIX}{node.gpu_type}": 0.001}
         by_type[_describe(node)] = _Target(f"a new node: {_describe(node)}", node, options)
     return list(by_type.values())
 
@@ -150,7 +150,7 @@ def _describe(node: Node) -> str:
     """Return a node's type in words, such as "16 CPUs, 4 × A100"."""
     if not node.gpus:
         return f"{node.cpus:g} CPUs"
-    return f"{node.cpus:g} CPUs, {node.gpus:g} × {node.card or 'GPU'}"
+    return f"{node.cpus:g} CPUs, {node.gpus:g} × {node.gpu_type or 'GPU'}"
 
 
 def _run_health_checks(targets: list[_Target], seconds: float) -> Iterator[Finding]:

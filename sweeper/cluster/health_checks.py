@@ -9,7 +9,7 @@ from typing import Literal
 
 from sweeper import storage
 from sweeper.errors import cause
-from sweeper.execution import cards
+from sweeper.execution import nvidia
 from sweeper.execution.process import environment
 from sweeper.execution.resources import Node
 from sweeper.execution.running import execute
@@ -35,7 +35,7 @@ class Finding:
 
 def check_node(node: Node) -> list[Finding]:
     """Run every check on the node that this process is on. `node` holds what Ray declares of it."""
-    with environment({} if node.gpus else cards.HIDDEN):
+    with environment({} if node.gpus else nvidia.HIDE_GPUS):
         return [
             _check_trial(node),
             _check_gpus(node),
@@ -80,21 +80,21 @@ def _second_derivative(params: Params, trial: Trial) -> dict[str, float]:
 
 def _check_gpus(node: Node) -> Finding:
     """Check that the NVIDIA driver lists the GPUs that Ray declares."""
-    names = cards.names()
+    names = nvidia.names()
     if len(names) < node.gpus:
         remedy = (
             "Install the NVIDIA driver, and in a container set NVIDIA_VISIBLE_DEVICES=all; or start Ray with fewer."
         )
-        return Finding("cards", "failed", f"Ray declares {node.gpus:g}, but nvidia-smi lists {len(names)}", remedy)
+        return Finding("gpus", "failed", f"Ray declares {node.gpus:g}, but nvidia-smi lists {len(names)}", remedy)
     if not names:
-        return Finding("cards", "ok", "none")
+        return Finding("gpus", "ok", "none")
     detail = f"{len(names)} × {' or '.join(dict.fromkeys(names))}"
-    if memory_gb := cards.smallest_gb():
+    if memory_gb := nvidia.smallest_gb():
         detail += f", at least {memory_gb:.0f} GB each"
     if not node.gpus:
         remedy = "See CUDA_VISIBLE_DEVICES and --num-gpus."
-        return Finding("cards", "warning", f"{detail}, of which Ray has none", remedy)
-    return Finding("cards", "ok", detail)
+        return Finding("gpus", "warning", f"{detail}, of which Ray has none", remedy)
+    return Finding("gpus", "ok", detail)
 
 
 def _check_model_hub() -> Finding:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweeper.cluster import autoscaler
-from sweeper.execution import cards
+from sweeper.execution import nvidia
 from sweeper.execution.process import versions
 from sweeper.execution.resources import Node
 
-CARD = "accelerator_type:"  # Ray declares a node's type of GPU as a resource with this prefix
+GPU_TYPE_PREFIX = "accelerator_type:"  # Ray declares a node's type of GPU as a resource with this prefix
 HEAD_RESOURCE = "node:__internal_head__"  # only the head node has it
 REPORT_WAIT_SECONDS = 60.0
 
@@ -31,7 +31,7 @@ class NodeReport:
     """The head node lists the resources of each node type that the autoscaler can add."""
 
 
-class Census:
+class NodeInventory:
     """The nodes that a cluster has, and those that it can add. Every new node is asked for its report once."""
 
     def __init__(self, note: Callable[[str], None], check: Callable[[], None] = lambda: None) -> None:
@@ -108,7 +108,7 @@ class Census:
 def _report_on_this_node(resources: Mapping[str, float]) -> NodeReport:
     """Return the report of the node that this runs on, given the resources that Ray lists for it."""
     return NodeReport(
-        gpu_memory_gb=cards.smallest_gb() if resources.get("GPU") else None,
+        gpu_memory_gb=nvidia.smallest_gb() if resources.get("GPU") else None,
         versions=versions(),
         autoscaler_node_types=autoscaler.node_types() if HEAD_RESOURCE in resources else [],
     )
@@ -116,7 +116,7 @@ def _report_on_this_node(resources: Mapping[str, float]) -> NodeReport:
 
 def node_with(resources: Mapping[str, float], gpu_memory_gb: float | None = None) -> Node:
     """Return the node that has these Ray resources."""
-    gpu_types = [name.removeprefix(CARD) for name in resources if name.startswith(CARD)]
+    gpu_types = [name.removeprefix(GPU_TYPE_PREFIX) for name in resources if name.startswith(GPU_TYPE_PREFIX)]
     gpu_type = gpu_types[0] if gpu_types else None
     memory_gb = resources.get("memory", math.inf) / 1e9
     return Node(resources.get("CPU", 0), resources.get("GPU", 0), memory_gb, gpu_type, gpu_memory_gb)

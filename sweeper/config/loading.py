@@ -42,12 +42,12 @@ def load_function(sources: Sources, preset: str | None, function: Function | Non
 def _import_function(named: Setting, is_tracked: bool) -> tuple[Source, Objective]:
     """Import the objective `file.py:function` or `module:function`, and take a snapshot of its code."""
     source = Source.of(str(named.value), named.origin, snapshot.current())
-    with own_mlflow.during_import(source.users_own and is_tracked):
+    with own_mlflow.during_import(source.is_user_code and is_tracked):
         objective = source.load()
     # Importing it may have put more of the user's folders on the path, whose files belong in its key.
     source = Source.of(str(named.value), named.origin, snapshot.current())
     for file in source.code.files:
-        source.code.unforeseen.pop(str(file), None)
+        source.code.unkeyed_imports.pop(str(file), None)
     return source, objective
 
 

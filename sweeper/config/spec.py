@@ -323,7 +323,7 @@ class Spec(Section):
     mlflow: Tracking = Tracking()
 
     @property
-    def looks(self) -> list[int]:
+    def interim_seeds(self) -> list[int]:
         """Return the numbers of seeds at which `seeds=auto` makes an interim analysis. Each is about half more."""
         if self.seeds != "auto":
             return []

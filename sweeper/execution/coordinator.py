@@ -11,12 +11,12 @@ from typing import Any, Protocol
 
 import ray
 
-from sweeper.execution import cards, resources
+from sweeper.execution import nvidia, resources
 from sweeper.execution.dispatch import Dispatcher
 from sweeper.execution.file_server import start_file_server
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.packing import Packing
-from sweeper.execution.resources import Node, Share
+from sweeper.execution.resources import Node, ResourceRequest
 from sweeper.execution.running import LESS_MEMORY, OUT_OF_MEMORY
 from sweeper.execution.settings import TrialSettings
 from sweeper.execution.worker import Assignment, Driver, Opaque
@@ -162,10 +162,10 @@ class Coordinator:
         """Record a trial's result, unless it ran out of memory and can be given more."""
         submitted = self._submitted.pop(trial_id)
         submitted.assignment.take()
-        peak_gb = result.environment.get(cards.PEAK)
+        peak_gb = result.environment.get(nvidia.PEAK_MEMORY_KEY)
         if self._packing.release(submitted.slot, peak_gb, out_of_memory=result.error.startswith(OUT_OF_MEMORY)):
             self._dispatcher.note("A trial ran out of memory. It is tried again with a larger share of a GPU.")
-            self._dispatcher.again(submitted.slot)
+            self._dispatcher.requeue(submitted.slot)
         else:
             self._dispatcher.finish(submitted.slot, result)
 
@@ -174,7 +174,7 @@ class Coordinator:
         submitted = self._submitted.pop(trial_id)
         submitted.assignment.take()
         self._packing.release(submitted.slot)
-        self._dispatcher.again(submitted.slot)
+        self._dispatcher.requeue(submitted.slot)
 
     def _free_actor_if_wanted(self, trial_id: str) -> bool:
         """Return whether a Tune trial whose work is done should stop, or else keep its actor for a later trial."""
@@ -212,7 +212,7 @@ class Coordinator:
         else:
             present = self._nodes.present()
             addable = self._nodes.addable()
-        self._packing.survey(present, addable)
+        self._packing.update_nodes(present, addable)
         # The autoscaler adds no node for a resource that the node's kind does not declare.
         self._reserves_memory = not self._is_local and all(math.isfinite(node.memory_gb) for node in addable)
         if must_fit:
@@ -220,13 +220,13 @@ class Coordinator:
         if reason := resources.shortfall(self._packing.whole, present):
             self._dispatcher.note(f"Waiting for the cluster to add a node: {reason}.")
 
-    def _bundle(self, request: Share) -> dict[str, float]:
+    def _bundle(self, request: ResourceRequest) -> dict[str, float]:
         """Translate a resource request into Ray's names."""
         bundle = {"CPU": request.cpus}
         if request.gpus:
             bundle["GPU"] = request.gpus
         if request.memory_gb and self._reserves_memory:
             bundle["memory"] = int(request.memory_gb * 1e9)
-        if request.card:
-            bundle[f"{GPU_TYPE_PREFIX}{request.card}"] = 0.001
+        if request.gpu_type:
+            bundle[f"{GPU_TYPE_PREFIX}{request.gpu_type}"] = 0.001
         return bundle

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from sweeper.errors import redact
-from sweeper.records import UNFORESEEN, Slot, TrialResult, TrialSpec
+from sweeper.records import UNKEYED_IMPORTS, Slot, TrialResult, TrialSpec
 from sweeper.search.schedule import Schedule
 from sweeper.store.weights import Weights
 
@@ -59,7 +59,7 @@ class Dispatcher:
             return None
         self._inputs_are_unchanged(planned)
         spec = replace(planned, files={name: self._inputs.current(path) for name, path in planned.files.items()})
-        spec.checkpoint = self._weights.find("checkpoints", spec.whole_key)
+        spec.checkpoint = self._weights.find("checkpoints", spec.checkpoint_key)
         spec.weights = None
         if spec.fit_key and not spec.pause_at:
             spec.weights = self._weights.find("weights", spec.fit_key)
@@ -78,7 +78,7 @@ class Dispatcher:
         if kind == "warning":
             self.note(payload)
         elif kind == "checkpoint":
-            self._store(spec, "checkpoints", spec.whole_key, payload)
+            self._store(spec, "checkpoints", spec.checkpoint_key, payload)
         elif kind == "weights":
             self._store(spec, "weights", str(spec.fit_key), payload)
             self.schedule.queue.release(spec.fit_key)
@@ -90,28 +90,28 @@ class Dispatcher:
             for listener in self.schedule.listeners:
                 listener.reported(slot, points)
 
-    def again(self, slot: Slot) -> None:
+    def requeue(self, slot: Slot) -> None:
         """Put a trial back into the queue, without counting an attempt."""
         del self._running[slot]
-        self.schedule.again(slot)
+        self.schedule.requeue(slot)
 
     def finish(self, slot: Slot, result: TrialResult) -> None:
         """Record a trial's result. If an input file changed while it ran, run it again on the file's copy."""
         if not self._inputs_are_unchanged(self._running[slot]):
-            self.again(slot)
+            self.requeue(slot)
             return
         spec = self._running.pop(slot)
         result.error = redact(result.error)
         result.log = redact(result.log)
         result.environment |= self._origin
-        for path in result.environment.get(UNFORESEEN, ()):
+        for path in result.environment.get(UNKEYED_IMPORTS, ()):
             self.note(
                 f"{path} is imported by a computed name, so it is not in the key or sent to other nodes. Results are "
                 "reused only while it is unchanged; a plain import statement would key it."
             )
         self.schedule.finish(slot, result)
         if result.state == "complete" or (result.state == "pruned" and not spec.pause_at):
-            self._weights.discard("checkpoints", spec.whole_key)
+            self._weights.discard("checkpoints", spec.checkpoint_key)
         while self.schedule.spare_checkpoints:
             self._weights.discard("checkpoints", self.schedule.spare_checkpoints.pop())
 

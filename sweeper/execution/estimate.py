@@ -18,7 +18,7 @@ from sweeper.errors import Refusal
 from sweeper.execution.inline import inline_runner, wait_for_result
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.isolation import TIMED_OUT, IsolatedRunner
-from sweeper.execution.resources import Share, this_machine
+from sweeper.execution.resources import ResourceRequest, this_machine
 from sweeper.plan.cells import Plan
 from sweeper.records import Slot
 from sweeper.search.schedule import Schedule
@@ -55,7 +55,7 @@ class _WaitingTrial(NamedTuple):
     """Pruning may cut it short, or another trial does its training."""
 
 
-def estimate(schedule: Schedule, request: Share, slots: int, most_timed: int = MOST_TIMED) -> Estimate:
+def estimate(schedule: Schedule, request: ResourceRequest, slots: int, most_timed: int = MOST_TIMED) -> Estimate:
     """Predict the time and memory of the trials that a schedule has left, if `slots` of them run at once here.
 
     At most `most_timed` cells are really timed, and the others are scaled by their `cost`. With 1, the cheapest is
@@ -172,7 +172,7 @@ def _estimating(objective: Objective) -> Objective:
 class _Timer:
     """Times cells in a trial process, and watches that process's memory."""
 
-    def __init__(self, plan: Plan, request: Share, runner: IsolatedRunner) -> None:
+    def __init__(self, plan: Plan, request: ResourceRequest, runner: IsolatedRunner) -> None:
         self.seconds: dict[int, tuple[float, float]] = {}
         """These are the least and the most seconds of one trial of each timed cell."""
         self.warm_up_seconds = 0.0

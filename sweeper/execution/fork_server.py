@@ -23,7 +23,7 @@ import psutil
 
 from sweeper.errors import Refusal
 from sweeper.execution import children
-from sweeper.execution.process import environment, thread_variables, uncollected
+from sweeper.execution.process import environment, gc_paused, thread_variables
 from sweeper.execution.settings import TrialSettings, apply_settings
 from sweeper.execution.trial_process import TrialProcess
 from sweeper.trial import Objective
@@ -68,7 +68,7 @@ def _serve_requests(lifeline: Connection, code_file: Path) -> None:
     settings, state, imports_objective = lifeline.recv()
     apply_settings(settings, state, code_file)
     objective = None
-    with environment(thread_variables(1)), uncollected():  # a pool of threads does not survive a fork
+    with environment(thread_variables(1)), gc_paused():  # a pool of threads does not survive a fork
         for name in settings.libraries:
             with suppress(ImportError):  # the trial that needs it will say so
                 importlib.import_module(name)

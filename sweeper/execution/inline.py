@@ -9,7 +9,7 @@ from functools import partial
 from sweeper.execution.dispatch import Dispatcher
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.isolation import IsolatedRunner
-from sweeper.execution.resources import Share
+from sweeper.execution.resources import ResourceRequest
 from sweeper.execution.running import Send
 from sweeper.execution.settings import TrialSettings
 from sweeper.plan.cells import Plan
@@ -22,7 +22,7 @@ _warm_runners: dict[tuple[str, bool, str | None], IsolatedRunner] = {}
 
 
 @contextmanager
-def inline_runner(plan: Plan, request: Share, echoes: bool = True) -> Iterator[IsolatedRunner]:
+def inline_runner(plan: Plan, request: ResourceRequest, echoes: bool = True) -> Iterator[IsolatedRunner]:
     """Yield a runner for a plan's trials on this machine.
 
     A built-in objective that reuses its process keeps it afterwards, so that a program that launches again does not
@@ -38,7 +38,7 @@ def inline_runner(plan: Plan, request: Share, echoes: bool = True) -> Iterator[I
     except BaseException:
         runner.close()
         raise
-    is_built_in = not plan.source.users_own and plan.source.command is None
+    is_built_in = not plan.source.is_user_code and plan.source.command is None
     if settings.reuses_process and is_built_in:
         _warm_runners[key] = runner
     else:
@@ -74,7 +74,7 @@ def _read_line() -> str:
         return ""
 
 
-def run_inline(dispatcher: Dispatcher, request: Share, interrupts: Interrupts) -> None:
+def run_inline(dispatcher: Dispatcher, request: ResourceRequest, interrupts: Interrupts) -> None:
     """Run the dispatcher's trials until none is left."""
     with inline_runner(dispatcher.plan, request) as runner:
         while spec := dispatcher.next():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from sweeper.execution import resources
-from sweeper.execution.resources import ROUNDING, Node, Share
+from sweeper.execution.resources import ROUNDING, Node, ResourceRequest
 from sweeper.plan.cells import Plan
 from sweeper.records import Slot, TrialSpec
 
@@ -31,7 +31,7 @@ class _Pool:
     addable: list[Node]
     least_fraction: float
     """A smaller fraction would crowd some GPUs while others stay idle."""
-    slots: dict[tuple[Share, bool], int] = field(default_factory=dict)
+    slots: dict[tuple[ResourceRequest, bool], int] = field(default_factory=dict)
     """This caches `Packing._slots`."""
 
 
@@ -40,7 +40,7 @@ class Packing:
 
     def __init__(self, plan: Plan, trials: int, local: bool) -> None:
         """`trials` is the number that are still to run, and `local` says that this machine is the only node."""
-        self.whole = Share(1, 0, 0)
+        self.whole = ResourceRequest(1, 0, 0)
         """This is a trial's request before GPUs are divided."""
         self._plan = plan
         self._local = local
@@ -49,28 +49,28 @@ class Packing:
         self._expected_parallel = max(1, min(trials, self._most_parallel))
         self._pools: dict[GpuType, _Pool] = {}
         self._waiting: deque[TrialSpec] = deque()
-        self._placed: dict[Slot, Share] = {}
-        self._placed_counts: Counter[Share] = Counter()
+        self._placed: dict[Slot, ResourceRequest] = {}
+        self._placed_counts: Counter[ResourceRequest] = Counter()
         self._given_gb: dict[Slot, float] = {}
         self._needed_gb = {index: cell.base.checked.memory_gb for index, cell in enumerate(plan.cells)}
         """This is each cell's GPU memory, as estimated or measured, and 0 while it is unknown."""
         self._too_little_gb: dict[int, float] = {}
         """This is the most GPU memory with which a cell's trial has run out."""
 
-    def survey(self, present: Sequence[Node], addable: Sequence[Node] = ()) -> None:
+    def update_nodes(self, present: Sequence[Node], addable: Sequence[Node] = ()) -> None:
         """Take note of the nodes that are up, and of the kinds that the autoscaler may add."""
-        whole = resources.share_for(self._plan, [*present, *addable], self._local)
+        whole = resources.request_for(self._plan, [*present, *addable], self._local)
         if whole.gpus >= self.whole.gpus:  # a sweep that has once had GPUs waits for them, and does not go on without
             self.whole = whole
         present = [node for node in present if self.whole.slots(node)]
         addable = [node for node in addable if self.whole.slots(node)]
-        gpu_types = {node.card for node in (*present, *addable)}
+        gpu_types = {node.gpu_type for node in (*present, *addable)}
         if not self.whole.gpus or len(gpu_types) <= 1 or None in gpu_types:
             gpu_types = {None}
         pools = {gpu_type: self._make_pool(gpu_type, present, addable) for gpu_type in gpu_types}
         self._pools = dict(sorted(pools.items(), key=lambda item: (item[1].gpu_gb, str(item[0]))))
 
-    def shares(self, cell: int) -> list[Share]:
+    def requests(self, cell: int) -> list[ResourceRequest]:
         """Return a cell's request on each type of GPU that is large enough, smallest first, or else on the largest."""
         needed_gb = self._too_little_gb.get(cell, 0) * JUST_ABOVE
         if self._needed_gb[cell]:
@@ -83,7 +83,7 @@ class Packing:
         """Return whether any trial is ready to start, with or without room for it."""
         return self._waiting_trial(0, next_ready) is not None
 
-    def next(self, next_ready: Callable[[], TrialSpec | None]) -> tuple[TrialSpec, Share] | None:
+    def next(self, next_ready: Callable[[], TrialSpec | None]) -> tuple[TrialSpec, ResourceRequest] | None:
         """Place the first ready trial for which there is room, and return it with its request.
 
         A trial that finds no room waits, and keeps later ones off the GPUs that it needs.
@@ -95,17 +95,17 @@ class Packing:
             spec = self._waiting_trial(position, next_ready) if open_types else None
             if spec is None:
                 break
-            requests = [request for request in self.shares(spec.slot.cell) if request.card in open_types]
+            requests = [request for request in self.requests(spec.slot.cell) if request.gpu_type in open_types]
             if request := self._first_with_room(requests):
                 del self._waiting[position]
                 self._place(spec.slot, request)
                 return replace(spec, threads=request.threads, gpus=request.gpus), request
-            open_types -= {request.card for request in requests}
+            open_types -= {request.gpu_type for request in requests}
         return None
 
     def outdated(self, slot: Slot) -> bool:
         """Return whether the nodes have changed so that a placed trial would now ask for something else."""
-        return self._placed[slot] not in self.shares(slot.cell)
+        return self._placed[slot] not in self.requests(slot.cell)
 
     def release(self, slot: Slot, peak_gb: float | None = None, out_of_memory: bool = False) -> bool:
         """Free a trial's room and learn from its use of memory. Return whether it ran out and can be given more."""
@@ -121,10 +121,10 @@ class Packing:
 
     def _make_pool(self, gpu_type: GpuType, present: Sequence[Node], addable: Sequence[Node]) -> _Pool:
         """Return the pool of those nodes that have a type of GPU."""
-        own_present = [node for node in present if gpu_type in (None, node.card)]
-        own_addable = [node for node in addable if gpu_type in (None, node.card)]
+        own_present = [node for node in present if gpu_type in (None, node.gpu_type)]
+        own_addable = [node for node in addable if gpu_type in (None, node.gpu_type)]
         gpu_gb = self._pools[gpu_type].gpu_gb if gpu_type in self._pools else ASSUMED_GPU_GB
-        gpu_gb = min((node.card_gb for node in own_present if node.card_gb), default=gpu_gb)
+        gpu_gb = min((node.gpu_gb for node in own_present if node.gpu_gb), default=gpu_gb)
         # With 4 GPUs, and 8 cores or 8 trials, no more than 8 trials run at once: each may as well have half a GPU.
         cpus = self._asked.cpus or 1
         by_cores = min((node.gpus * cpus / node.cpus for node in (*own_present, *own_addable)), default=0)
@@ -132,9 +132,9 @@ class Packing:
         affordable = [fraction for fraction in FRACTIONS if fraction <= max(by_cores, by_trials) + ROUNDING]
         return _Pool(gpu_gb, own_present, own_addable, least_fraction=max(affordable, default=0))
 
-    def _request(self, gpu_type: GpuType, cell: int, needed_gb: float) -> Share:
+    def _request(self, gpu_type: GpuType, cell: int, needed_gb: float) -> ResourceRequest:
         """Return a cell's request on one type of GPU, with cores and memory in proportion to its fraction."""
-        whole = replace(self.whole, card=gpu_type)
+        whole = replace(self.whole, gpu_type=gpu_type)
         pool = self._pools[gpu_type]
         fraction = self._fraction(pool, cell, needed_gb)
         if fraction is None:
@@ -143,7 +143,7 @@ class Packing:
         memory_gb = whole.memory_gb
         if self._asked.memory_gb is None:
             memory_gb = min(memory_gb, fraction * pool.gpu_gb)
-        return Share(cpus, fraction, memory_gb, gpu_type)
+        return ResourceRequest(cpus, fraction, memory_gb, gpu_type)
 
     def _fraction(self, pool: _Pool, cell: int, needed_gb: float) -> float | None:
         """Return the fraction of a GPU that a cell's trial gets, or None if it gets the undivided request."""
@@ -168,18 +168,18 @@ class Packing:
             self._waiting.append(spec)
         return self._waiting[position]
 
-    def _place(self, slot: Slot, request: Share) -> None:
+    def _place(self, slot: Slot, request: ResourceRequest) -> None:
         """Count a trial as holding its request."""
         self._placed[slot] = request
         self._placed_counts[request] += 1
-        self._given_gb[slot] = min(1, request.gpus) * self._pools[request.card].gpu_gb
+        self._given_gb[slot] = min(1, request.gpus) * self._pools[request.gpu_type].gpu_gb
 
-    def _first_with_room(self, requests: Sequence[Share]) -> Share | None:
+    def _first_with_room(self, requests: Sequence[ResourceRequest]) -> ResourceRequest | None:
         """Return the first request that fits on the present nodes, or else on those that are awaited."""
         for awaited in (False, True):
             for request in requests:
                 slots = self._slots(request, awaited)
-                if slots and self._load(request.card, awaited) + 1 / slots <= 1 + ROUNDING:
+                if slots and self._load(request.gpu_type, awaited) + 1 / slots <= 1 + ROUNDING:
                     return request
         return None
 
@@ -187,16 +187,16 @@ class Packing:
         """Return the part of a pool, from 0 to 1, that placed trials take up."""
         load = 0.0
         for request, count in self._placed_counts.items():
-            if gpu_type in (None, request.card):
+            if gpu_type in (None, request.gpu_type):
                 load += count / max(1, self._slots(request, awaited))
         return load
 
-    def _slots(self, request: Share, awaited: bool) -> int:
+    def _slots(self, request: ResourceRequest, awaited: bool) -> int:
         """Return how many such requests fit into their pool.
 
         With `awaited`, add those that a growing cluster is asked for: as many again, and at least one node's.
         """
-        pool = self._pools.get(request.card)
+        pool = self._pools.get(request.gpu_type)
         if pool is None:
             return 0
         if (request, awaited) not in pool.slots:

@@ -59,7 +59,7 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Turn garbage collection off for a while. Importing a large library sets off several full collections."""
     was_enabled = gc.isenabled()
     gc.disable()

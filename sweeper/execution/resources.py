@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from sweeper.errors import Refusal
-from sweeper.execution import cards
+from sweeper.execution import nvidia
 from sweeper.plan.cells import Plan
 
 USABLE_MEMORY = 0.85  # of a machine's; the rest is left to the system, Ray and the driver
@@ -26,20 +26,20 @@ class Node:
     gpus: float
     memory_gb: float
     """This is infinite for a node that is yet to be added, if its kind does not declare its memory."""
-    card: str | None = None
+    gpu_type: str | None = None
     """This is Ray's name for its type of GPU, such as "T4"."""
-    card_gb: float | None = None
+    gpu_gb: float | None = None
     """This is the memory of its smallest GPU."""
 
 
 @dataclass(frozen=True)
-class Share:
+class ResourceRequest:
     """The resources that one trial asks for."""
 
     cpus: float
     gpus: float
     memory_gb: float
-    card: str | None = None
+    gpu_type: str | None = None
     """If set, the trial must get this type of GPU."""
 
     @property
@@ -49,7 +49,7 @@ class Share:
 
     def slots(self, node: Node) -> int:
         """Return how many such trials fit on a node at once."""
-        if self.card not in (None, node.card):
+        if self.gpu_type not in (None, node.gpu_type):
             return 0
         limits = [node.cpus / self.cpus]
         if self.gpus >= 1:
@@ -79,11 +79,11 @@ def this_machine() -> Node:
         quota, period = limit
         cpus = max(1, min(cpus, quota // period))
     memory = min([psutil.virtual_memory().total, *_container_limit("memory.max")])
-    gpus = cards.count()
-    return Node(cpus, gpus, USABLE_MEMORY * memory / 1e9, card_gb=cards.smallest_gb() if gpus else None)
+    gpus = nvidia.count()
+    return Node(cpus, gpus, USABLE_MEMORY * memory / 1e9, gpu_gb=nvidia.smallest_gb() if gpus else None)
 
 
-def described(request: Share) -> str:
+def describe(request: ResourceRequest) -> str:
     """Describe a trial's part of this machine, as in "2 cores (AMD EPYC 7B13) each"."""
     processor = platform.machine()
     with suppress(OSError, IndexError):
@@ -91,12 +91,12 @@ def described(request: Share) -> str:
     cores = "1 core" if request.threads == 1 else f"{request.threads} cores"
     text = f"{cores} ({processor})"
     if request.gpus:
-        models = " or ".join(dict.fromkeys(cards.names()))
+        models = " or ".join(dict.fromkeys(nvidia.names()))
         text += f" and at most {request.gpus:g} {models}"
     return f"{text} each"
 
 
-def share_for(plan: Plan, nodes: Sequence[Node], local: bool) -> Share:
+def request_for(plan: Plan, nodes: Sequence[Node], local: bool) -> ResourceRequest:
     """Return what each of a plan's trials asks for, before `Packing` divides the GPUs.
 
     Unless the spec says, that is one GPU where there are any, and one core. On a `local` machine it is more cores if
@@ -116,12 +116,12 @@ def share_for(plan: Plan, nodes: Sequence[Node], local: bool) -> Share:
         memory_gb = min(estimated, largest)
     cpus = asked.cpus or 1.0
     if local and asked.cpus is None:
-        at_once = min(Share(1, gpus, memory_gb).slots(nodes[0]), plan.manifest.planned)
+        at_once = min(ResourceRequest(1, gpus, memory_gb).slots(nodes[0]), plan.manifest.planned)
         cpus = nodes[0].cpus // max(1, at_once)
-    return Share(cpus, gpus, memory_gb)
+    return ResourceRequest(cpus, gpus, memory_gb)
 
 
-def shortfall(request: Share, nodes: Sequence[Node]) -> str | None:
+def shortfall(request: ResourceRequest, nodes: Sequence[Node]) -> str | None:
     """Return why no node can run a trial, or None if one can."""
     if any(request.slots(node) for node in nodes):
         return None
@@ -134,7 +134,7 @@ def shortfall(request: Share, nodes: Sequence[Node]) -> str | None:
     return f"No node has {request.cpus:g} CPUs, {request.gpus:g} GPUs and {request.memory_gb:.3g} GB together"
 
 
-def check(request: Share, nodes: Sequence[Node], on_cluster: bool = False) -> None:
+def check(request: ResourceRequest, nodes: Sequence[Node], on_cluster: bool = False) -> None:
     """Refuse a request that no node can meet."""
     reason = shortfall(request, nodes)
     if reason is None:

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import codec
-from sweeper.execution import cards
+from sweeper.execution import nvidia
 from sweeper.execution.process import reseed, versions
-from sweeper.records import UNFORESEEN, Point, TrialResult, TrialSpec
+from sweeper.records import UNKEYED_IMPORTS, Point, TrialResult, TrialSpec
 from sweeper.trial import Metrics, Objective, Params, Stop, Trial
 
 OUT_OF_MEMORY = "Out of memory"  # how such errors begin
@@ -62,7 +62,7 @@ def _read_bundle(path: Path | None) -> Any:
         return None
 
 
-class Running(Trial):
+class RunningTrial(Trial):
     """The `Trial` that an objective holds while it runs."""
 
     def __init__(self, spec: TrialSpec, send: Send = send_nowhere) -> None:
@@ -191,33 +191,33 @@ class Running(Trial):
         return bundle["state"]
 
 
-def execute(objective: Objective, spec: TrialSpec, send: Send, unforeseen: Mapping[str, str]) -> TrialResult:
+def execute(objective: Objective, spec: TrialSpec, send: Send, unkeyed_imports: Mapping[str, str]) -> TrialResult:
     """Run one trial in this process and return its result, also if the objective raises.
 
-    `unforeseen` fills as the trial imports files that its key lacks. From then on it stores no weights or checkpoints,
+    `unkeyed_imports` fills as the trial imports files that its key lacks. It then stores no weights or checkpoints,
     because other trials would take them for those of the key.
     """
 
     def send_unless_unkeyed(kind: str, payload: Any) -> None:
-        if not (unforeseen and kind in ("weights", "checkpoint")):
+        if not (unkeyed_imports and kind in ("weights", "checkpoint")):
             send(kind, payload)
 
-    trial = Running(spec, send_unless_unkeyed)
+    trial = RunningTrial(spec, send_unless_unkeyed)
     environment = {**versions(), "threads": spec.threads, "gpus": spec.gpus}
     result = TrialResult("complete", curve=trial.curve, started=time.time(), environment=environment)
-    if not (spec.gpus and cards.unusable(ask_driver=False)):
+    if not (spec.gpus and nvidia.why_unusable(ask_driver=False)):
         _call_objective(objective, trial, result)
     if spec.gpus:
         _record_gpu_use(result)
     result.seconds = time.time() - result.started
     if result.state == "complete":
         result.attached = trial.attachments
-    if unforeseen:
-        result.environment[UNFORESEEN] = dict(unforeseen)
+    if unkeyed_imports:
+        result.environment[UNKEYED_IMPORTS] = dict(unkeyed_imports)
     return result
 
 
-def _call_objective(objective: Objective, trial: Running, result: TrialResult) -> None:
+def _call_objective(objective: Objective, trial: RunningTrial, result: TrialResult) -> None:
     """Call the objective, and put its metrics or its error into the result."""
     try:
         result.metrics = _as_floats(trial.run(objective), "What the objective returns")
@@ -244,9 +244,9 @@ def _describe_error(error: BaseException) -> str:
 
 def _record_gpu_use(result: TrialResult) -> None:
     """Note which GPU a trial used. Fail the trial if torch could not use the GPU that it was given."""
-    if reason := cards.unusable(ask_driver=True):
+    if reason := nvidia.why_unusable(ask_driver=True):
         result.state = "failed"
         result.error = reason
         result.metrics = {}
     elif result.state != "failed":
-        result.environment |= cards.used()
+        result.environment |= nvidia.used()

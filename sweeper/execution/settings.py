@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sweeper.execution import cards, children
+from sweeper.execution import children, nvidia
 from sweeper.execution.process import thread_variables
 from sweeper.objectives import own_mlflow
 from sweeper.objectives.source import Source
@@ -36,7 +36,7 @@ class TrialSettings:
             libraries = ["optuna", *libraries]
         return cls(
             source=replace(plan.source, given=None),  # a function given in Python travels as `source.pickled`
-            captures_mlflow=plan.spec.mlflow.enabled and plan.source.users_own,
+            captures_mlflow=plan.spec.mlflow.enabled and plan.source.is_user_code,
             reuses_process=plan.objective.reuses_process,
             libraries=libraries,
         )
@@ -56,7 +56,7 @@ class ProcessState:
         """Return the state of this process, with the variables that the settings call for."""
         variables = os.environ | thread_variables(settings.threads) | own_mlflow.variables(settings.captures_mlflow)
         if settings.hides_gpus:
-            variables |= cards.HIDDEN
+            variables |= nvidia.HIDE_GPUS
         return cls(Path.cwd(), variables, list(sys.path), list(sys.argv))
 
 

@@ -84,7 +84,7 @@ class TrialProcess:
         objective = request.wrap(self._objective) if request.wrap else self._objective
         self._send("started", os.getpid())
         with source.as_script():
-            return execute(objective, request.spec, self._send, source.code.unforeseen)
+            return execute(objective, request.spec, self._send, source.code.unkeyed_imports)
 
     def _send(self, kind: str, payload: Any) -> None:
         """Send a message to the caller. Any of the trial's threads may do so."""

@@ -135,7 +135,7 @@ def _prepare_data(config: Config, given: dict[str, Any], context: Context, resol
     if kind_of(config.episode).has_training_classes:
         data = prepare.prepare(config.data, config.episode, *_largest_episode(config, context))
     else:
-        data = prepare.for_classifying(config.data, config.episode.shots, chosen="episode.shots" in given)
+        data = prepare.prepare_classification(config.data, config.episode.shots, chosen="episode.shots" in given)
         resolved.params["episode.shots"] = data.shots
         if config.data.test:
             resolved.files["data.test"] = data.path

@@ -8,7 +8,7 @@ from sweeper.fewshot.config import Config
 from sweeper.fewshot.data import hub, sentence_modules
 from sweeper.fewshot.defaults import chosen_learner
 from sweeper.fewshot.families import family_of
-from sweeper.fewshot.models.blocks import remembered
+from sweeper.fewshot.models.blocks import cached_on_disk
 from sweeper.fewshot.resolved import Resolved
 from sweeper.trial import Context
 
@@ -98,7 +98,7 @@ def fetch_and_try(config: Config, given: dict[str, Any], resolved: Resolved) -> 
         return probe(model, masked, cut)
 
     key = storage.digest([2, hub.identity(folder, model.revision), model.layers, masked, cut])
-    facts = remembered(storage.cache_dir() / "checked" / key, try_out)
+    facts = cached_on_disk(storage.cache_dir() / "checked" / key, try_out)
     if facts["lacks_pooler"] and family.uses_pooler:
         resolved.notes.append(f"The encoder of model={model.name} comes without a pooler, which starts at random.")
 

@@ -235,7 +235,7 @@ class Config(Section):
     precision: Precision = "fp32"
     """Compute at this precision, which is part of a trial's key."""
     deterministic: bool | None = None
-    """Make a [GPU repeatable](clusters.md#cards). This is part of a trial's key."""
+    """Make a [GPU repeatable](clusters.md#gpus). This is part of a trial's key."""
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> "Config":

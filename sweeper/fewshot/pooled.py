@@ -60,7 +60,7 @@ def pooled_convolution(x: Tensor, kernel: Tensor, layout: Layout) -> Tensor:
 
     A window starts at every word, and reads zeros past the end of its sequence.
     """
-    if not compiled.serves(x):
+    if not compiled.supports(x):
         return dense_pooled_convolution(x, kernel, layout)
     from sweeper.fewshot.compiled import convolution  # other models need not pay for importing Numba
 

@@ -38,7 +38,7 @@ Work = Any
 
 
 @contextmanager
-def stepping(
+def distributed_step(
     trainer: Trainer, texts: Texts, seed: int, devices: Sequence[str]
 ) -> Iterator[Callable[[Episodes], Tensor]]:
     """Yield a function that does what `trainer.step` does, on all the devices. The trainer must be on the first."""

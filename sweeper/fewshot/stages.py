@@ -114,7 +114,7 @@ def fit(params: Params, trial: Trial) -> State:
     if isinstance(trainer.model, Baseline):
         fit_baseline(trainer.model, corpus)
         return {"model": trainer.model.snapshot(), "epochs": 0}
-    with ranks.stepping(trainer, texts_of(corpus), trial.seed, devices(trial)[: config.train.tasks]) as step:
+    with ranks.distributed_step(trainer, texts_of(corpus), trial.seed, devices(trial)[: config.train.tasks]) as step:
         return _train(trainer, corpus, trial, step)
 
 

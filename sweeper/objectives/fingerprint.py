@@ -39,7 +39,7 @@ class Fingerprint:
         """These are the user's files that the code uses or imports."""
         self.modules: list[types.ModuleType] = []
         """These are the user's modules that the code uses, other than `home`."""
-        self.doubt = ""
+        self.why_not_reusable = ""
         """This says why equal hashes may not mean equal results, if there is a reason."""
         self._seen: dict[int, tuple[int, Any]] = {}
         """This maps the id of each described object to its number, and to the object, so that the id stays taken."""
@@ -149,7 +149,7 @@ class Fingerprint:
             if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and instruction.argval in scope:
                 global_values.append(self._describe(scope[instruction.argval]))
             elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in ("globals", "eval", "exec"):
-                self.doubt = f"{code.co_name} calls {instruction.argval}(), so what it uses cannot be told"
+                self.why_not_reusable = f"{code.co_name} calls {instruction.argval}(), so what it uses cannot be told"
         constants = []
         for constant in code.co_consts:
             if isinstance(constant, types.CodeType):  # an inner function
@@ -197,7 +197,7 @@ class Fingerprint:
             return self._describe((type(item), vars(item)))
         content = _serialized(item)
         if content is None:
-            self.doubt = f"it uses a {type(item).__qualname__}, whose value cannot be told"
+            self.why_not_reusable = f"it uses a {type(item).__qualname__}, whose value cannot be told"
             return type(item).__qualname__
         if type(item).__name__ == "Parameter" and getattr(item, "requires_grad", True) is False:
             content += b"frozen"

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from sweeper import storage
 
-MOST_COPIED = 2e9  # bytes
+MAX_COPIED_BYTES = 2e9  # bytes
 MAX_SHARE_OF_FREE_DISK = 0.25
 
 
-class Changed(Exception):
+class InputChanged(Exception):
     """The content that was keyed is no longer to be had, and the sweep must stop."""
 
 
@@ -61,18 +61,18 @@ class Inputs:
 
     def copy_into(self, folder: Path) -> None:
         """Copy the inputs into a folder, the smallest first, for as long as there is room."""
-        room = min(MOST_COPIED, shutil.disk_usage(folder.parent).free * MAX_SHARE_OF_FREE_DISK)
+        room = min(MAX_COPIED_BYTES, shutil.disk_usage(folder.parent).free * MAX_SHARE_OF_FREE_DISK)
         for path in sorted(self._stamps, key=self._size):
             room -= self._size(path)
             if room >= 0 and not self._is_modified(path):
                 self._copy(path, folder / str(len(self._copies)) / path.name)
             if self._is_modified(path):
-                raise Changed(f"{path} changed while the sweep was being planned. Launch again.")
+                raise InputChanged(f"{path} changed while the sweep was being planned. Launch again.")
 
     def changed(self, paths: Iterable[Path] | None = None) -> list[Path]:
         """Return the inputs that have been edited, among `paths` or all in use, and switch them to their copies.
 
-        Raises `Changed` for an edited input that has no copy, and for a copy that has been edited itself.
+        Raises `InputChanged` for an edited input that has no copy, and for a copy that has been edited itself.
         """
         edited = []
         for path in self._in_use() if paths is None else paths:
@@ -81,7 +81,7 @@ class Inputs:
                     self.edited[path] = self._copies[path]
                     edited.append(path)
             elif path in self._stamps and self._is_modified(path):
-                raise Changed(self._why_lost(path))
+                raise InputChanged(self._why_lost(path))
         return edited
 
     def _in_use(self) -> list[Path]:

@@ -37,7 +37,7 @@ class _Forwarder(io.RawIOBase):
 
 
 @contextmanager
-def captured() -> Iterator[None]:
+def sent_to_stderr() -> Iterator[None]:
     """Send all that is printed to standard error."""
     stream = io.TextIOWrapper(_Forwarder(sys.stderr), "utf-8", "backslashreplace", write_through=True)
     with redirect_stdout(stream), redirect_stderr(stream):

@@ -43,7 +43,7 @@ class Snapshot:
     contents: dict[Path, bytes] = field(default_factory=dict)
     in_memory: Collection[str] = ()
     """These modules were hashed as they are in this process, and so are never imported again."""
-    unforeseen: dict[str, str] = field(default_factory=dict)
+    unkeyed_imports: dict[str, str] = field(default_factory=dict)
     """This holds the hash of each of the user's files that was imported though no import statement names it."""
     _file_of_module: dict[str, Path] = field(default_factory=dict)
 
@@ -143,7 +143,7 @@ class Snapshot:
             return None
         file = Path(spec.origin)
         if file not in self.files:
-            self.unforeseen[str(file)] = self.digest(file)
+            self.unkeyed_imports[str(file)] = self.digest(file)
         return file
 
     def _is_users_own(self, file: Path) -> bool:

@@ -47,7 +47,7 @@ class Source:
     """A function in memory travels to workers as these bytes, which are never stored."""
     given: Any = None
     """This is the function in memory itself."""
-    doubt: str = ""
+    why_not_reusable: str = ""
     """This says why the objective's results cannot be reused, if they cannot."""
     command: Command | None = None
 
@@ -104,10 +104,10 @@ class Source:
 
         files = code.take(fingerprint.files, roots)
         hashed = [fingerprint.digest, sorted(code.digest(path) for path in files)]
-        if fingerprint.doubt:
+        if fingerprint.why_not_reusable:
             hashed.append(uuid.uuid4().hex)  # so that no result is ever reused
         version = storage.digest(hashed)
-        return cls(f"{IN_PYTHON}:{name}", "", name, version, code, file, pickled, given, fingerprint.doubt)
+        return cls(f"{IN_PYTHON}:{name}", "", name, version, code, file, pickled, given, fingerprint.why_not_reusable)
 
     @classmethod
     def of_command(cls, command: Command) -> "Source":
@@ -121,7 +121,7 @@ class Source:
         return self.reference.rpartition("/")[2]
 
     @property
-    def users_own(self) -> bool:
+    def is_user_code(self) -> bool:
         """Return whether this is the user's Python code, rather than a built-in objective or a command."""
         return bool(self.version) and self.command is None
 
@@ -160,7 +160,7 @@ class Source:
 
     def late_imports(self) -> list[str]:
         """Return the large libraries that the user's functions import inside themselves, to be imported ahead."""
-        if not self.users_own:
+        if not self.is_user_code:
             return []
         code = b"\n".join(self.texts().values())
         if re.search(rb"environ|putenv", code):  # it may mean to set variables before they are imported
@@ -176,7 +176,7 @@ class Source:
     def as_script(self) -> Iterator[None]:
         """Hide sweeper's command line for the length of the block, since the user's code may parse `sys.argv`."""
         before = sys.argv
-        if self.users_own and self.given is None:
+        if self.is_user_code and self.given is None:
             sys.argv = [str(self.path or self.reference)]
         try:
             yield
@@ -186,7 +186,7 @@ class Source:
     def load(self) -> Objective:
         """Import the objective and return it. A plain function is wrapped in an `Objective`."""
         try:
-            with self.code.active(), self.as_script(), output.captured():
+            with self.code.active(), self.as_script(), output.sent_to_stderr():
                 loaded = self._import()
         except Refusal:
             raise

@@ -187,7 +187,7 @@ def _assign_studies(spec: Spec, cells: list[Cell], objective_pauses: bool) -> li
     Cells whose studies would be identical share one. Under `search.scope=shared`, so do all cells with one condition
     and one space. A shared study runs on the baseline, or else on the first of them.
     """
-    searched = [index for index, cell in enumerate(cells) if cell.fitted.dimensions]
+    searched = [index for index, cell in enumerate(cells) if cell.space.dimensions]
     if searched:
         _check_search_metric(spec)
     studies: dict[str, StudyPlan] = {}
@@ -195,10 +195,10 @@ def _assign_studies(spec: Spec, cells: list[Cell], objective_pauses: bool) -> li
     baselines_first = sorted(searched, key=lambda index: not cells[index].baseline)
     for index in baselines_first:
         cell = cells[index]
-        study = StudyPlan.of(index, cell.given, cell.fitted, spec, objective_pauses)
+        study = StudyPlan.of(index, cell.given, cell.space, spec, objective_pauses)
         group = study.key
         if spec.search.scope == "shared":
-            space = {name: dimension.model_dump() for name, dimension in cell.fitted.dimensions.items()}
+            space = {name: dimension.model_dump() for name, dimension in cell.space.dimensions.items()}
             group = storage.digest([cell.condition, space])
         assigned[index] = replace(cell, study=studies.setdefault(group, study))
     return assigned

@@ -12,7 +12,7 @@ from sweeper.objectives.source import Source
 from sweeper.plan.keys import Configuration, Resolver
 from sweeper.plan.manifest import build_manifest
 from sweeper.plan.scoring import Scoring
-from sweeper.plan.space import Fitted, StudyPlan
+from sweeper.plan.space import CellSpace, StudyPlan
 from sweeper.records import Manifest
 from sweeper.trial import Objective
 
@@ -25,7 +25,7 @@ class Cell:
     """These are its values on the axes that apply to it."""
     given: dict[str, Any]
     """These are all the parameters that the spec sets for it, before the objective adds its defaults."""
-    fitted: Fitted
+    space: CellSpace
     """This is the search space as it applies to this cell."""
     condition: dict[str, Any]
     """It is compared only with cells that have the same condition."""
@@ -35,7 +35,7 @@ class Cell:
     @property
     def base(self) -> Configuration:
         """Return the cell's configuration before any search changes it."""
-        return self.fitted.base
+        return self.space.base
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from sweeper.config.values import as_list
 from sweeper.errors import Refusal, explain
 from sweeper.plan.grid import matches
 from sweeper.plan.keys import Configuration, Resolver
-from sweeper.plan.space import Fitted
+from sweeper.plan.space import CellSpace
 
 
 def fit_space(
@@ -21,7 +21,7 @@ def fit_space(
     resolve: Resolver,
     sweep_axes: Mapping[str, Any],
     not_searched: Collection[str],
-) -> Fitted:
+) -> CellSpace:
     """Return the part of `space` that has an effect on the cell with the `given` parameters.
 
     `sweep_axes` are the cell's values of `search` and `row`, which a dimension's `when` may name.
@@ -57,7 +57,7 @@ def fit_space(
     if needless:
         base = resolve({name: value for name, value in start.items() if name not in needless})
     configured = {name: base.params[name] for name in dimensions if name in base.params and name not in placeholders}
-    return Fitted(base, dict(sorted(dimensions.items())), configured, probes, frozenset(after_fit), branches)
+    return CellSpace(base, dict(sorted(dimensions.items())), configured, probes, frozenset(after_fit), branches)
 
 
 def _placeholders(space: Space, given: Mapping[str, Any], has_default: Collection[str]) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Configuration:
             seed=seed,
             values=values,
             key=key,
-            whole_key=key,
+            checkpoint_key=key,
             fit_key=storage.digest([self.fit_identity, seed]) if self.fit_identity else None,
             params=self.params,
             fit_params=self.fit_params,

@@ -24,8 +24,8 @@ def build_manifest(plan: "Plan") -> Manifest:
     caption = [sentence for cell in plan.cells for sentence in cell.base.checked.caption]
     notes = [note for cell in plan.cells for note in cell.base.checked.notes]
     warnings = [*plan.warnings, *plan.scoring.warnings]
-    if plan.source.doubt:
-        warnings.append(f"Nothing is reused, now or later: {plan.source.doubt}.")
+    if plan.source.why_not_reusable:
+        warnings.append(f"Nothing is reused, now or later: {plan.source.why_not_reusable}.")
 
     return Manifest(
         id=_sweep_id(plan, budget, search_trials),
@@ -52,7 +52,7 @@ def build_manifest(plan: "Plan") -> Manifest:
         command=spec.command,
         warnings=warnings,
         budget=budget,
-        looks=spec.looks,
+        interim_seeds=spec.interim_seeds,
         margin=spec.seeds_margin,
         checks_luck=len(plan.studies) > 1 and spec.search.check is not False,
     )
@@ -75,8 +75,8 @@ def _sweep_id(plan: "Plan", budget: int | None, search_trials: int) -> str:
         del metric["modes"]
     search_size = ["budget", budget] if budget else search_trials
     parts = [spec.name, plan.preview, metric, cells, list(plan.seeds), search_size]
-    if spec.looks or spec.seeds_margin is not None:
-        parts.append([spec.looks, spec.seeds_margin])
+    if spec.interim_seeds or spec.seeds_margin is not None:
+        parts.append([spec.interim_seeds, spec.seeds_margin])
     return storage.digest(parts)
 
 
@@ -84,7 +84,7 @@ def _describe_cell(cell: "Cell", written_paths: Mapping[str, str]) -> CellInfo:
     """Return a cell as plain data, with its paths as the user wrote them."""
     space = {
         name: dimension.model_dump(exclude_defaults=True, exclude={"when"})
-        for name, dimension in cell.fitted.dimensions.items()
+        for name, dimension in cell.space.dimensions.items()
     }
     return CellInfo(
         axes=_replace_paths(cell.axes, written_paths),

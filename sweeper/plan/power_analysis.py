@@ -22,7 +22,7 @@ class Power:
     sentence: str
 
 
-def power_of(manifest: Manifest) -> Power | None:
+def analyse_power(manifest: Manifest) -> Power | None:
     """Return the power within the condition that has the most cells, or None if nothing is compared."""
     cells_by_condition = Counter(label(cell.condition) for cell in manifest.cells)
     compared_sizes = [size for size in cells_by_condition.values() if size > 1]
@@ -32,10 +32,10 @@ def power_of(manifest: Manifest) -> Power | None:
     seeds = len(manifest.seeds)
     against_best = not any(cell.baseline for cell in manifest.cells)
     families = len(compared_sizes) * max(1, len(manifest.compared))
-    detectable = power.detectable(cells, manifest.looks or [seeds], against_best, families)
+    detectable = power.detectable(cells, manifest.interim_seeds or [seeds], against_best, families)
 
     seed_count = "1 seed" if seeds == 1 else f"{seeds} seeds"
-    if manifest.looks:
+    if manifest.interim_seeds:
         seed_count = f"up to {seed_count}"
     design = f"With {cells} cells on {seed_count}"
     difference = f"a difference of {detectable:.1f} times the noise of a per-seed difference"
@@ -43,7 +43,7 @@ def power_of(manifest: Manifest) -> Power | None:
         return Power(detectable, False, f"{design}, {difference} is found four times in five.")
 
     reason = "one seed gives no test" if seeds == 1 else f"it would take {difference}"
-    if manifest.looks:
+    if manifest.interim_seeds:
         remedy = "a higher seeds.max"
     else:
         enough = power.seeds_for(USEFUL_DIFFERENCE, cells, against_best, families)

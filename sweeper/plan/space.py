@@ -19,7 +19,7 @@ USUAL_REPORTS = 27
 
 
 @dataclass(frozen=True)
-class Fitted:
+class CellSpace:
     """The part of a search space that has an effect on one cell."""
 
     base: Configuration
@@ -80,7 +80,7 @@ class StudyPlan:
     cell: int
     """The study's trials run on the cell with this index."""
     given: dict[str, Any]
-    fitted: Fitted
+    space: CellSpace
     search: Search
     metric: str
     direction: Direction
@@ -88,7 +88,7 @@ class StudyPlan:
     """Hyperband's brackets span this many reports. None takes that from the first trial that completes."""
 
     @classmethod
-    def of(cls, cell: int, given: dict[str, Any], fitted: Fitted, spec: Spec, pauses: bool) -> "StudyPlan":
+    def of(cls, cell: int, given: dict[str, Any], fitted: CellSpace, spec: Spec, pauses: bool) -> "StudyPlan":
         """Plan the study of one cell. `pauses` says that the objective can evaluate a paused training."""
         search = spec.search
         if not _may_prune(search, fitted, pauses):
@@ -116,7 +116,7 @@ class StudyPlan:
     @property
     def likely_length(self) -> int:
         """Return the number of reports to expect of a training, until one has been seen."""
-        reports = self.fitted.base.checked.reports
+        reports = self.space.base.checked.reports
         return USUAL_REPORTS if reports is None else reports
 
     @property
@@ -131,7 +131,7 @@ class StudyPlan:
         return trials
 
 
-def _may_prune(search: Search, fitted: Fitted, pauses: bool) -> bool:
+def _may_prune(search: Search, fitted: CellSpace, pauses: bool) -> bool:
     """Return whether an unfinished trial can be judged fairly, or the spec asks for pruning regardless."""
     curve_predicts_score = fitted.base.checked.curve_is_score and not fitted.after_fit
     if curve_predicts_score:
@@ -142,7 +142,7 @@ def _may_prune(search: Search, fitted: Fitted, pauses: bool) -> bool:
     return pauses and fitted.after_fit != fitted.dimensions.keys()
 
 
-def _study_key(fitted: Fitted, search: Search, pruning: Any, metric: str, direction: Direction) -> str:
+def _study_key(fitted: CellSpace, search: Search, pruning: Any, metric: str, direction: Direction) -> str:
     """Return the hash of all that decides which values a study suggests."""
     space = {name: dimension.identity() for name, dimension in fitted.dimensions.items()}
     parts: list[Any] = [fitted.base.identity, sorted(fitted.probes), space, fitted.configured]

@@ -88,7 +88,7 @@ def _used_names(spec: Spec, cells: list[Cell]) -> set[str]:
 
 def _searched_names(cells: list[Cell]) -> set[str]:
     """Return the parameters that some cell searches."""
-    return {name for cell in cells for name in cell.fitted.dimensions}
+    return {name for cell in cells for name in cell.space.dimensions}
 
 
 def _searched_part(space: Space, searched: set[str]) -> Space:

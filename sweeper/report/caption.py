@@ -101,7 +101,7 @@ def _about_design(summary: Summary, format_score: Callable[[float], str]) -> lis
         if manifest.score(summary.metric).percent:
             margin += " points"
         sentences.append(f"Differences under {margin} count as none (seeds.margin).")
-    if manifest.looks:
+    if manifest.interim_seeds:
         sentences.append(f"Seeds were added, up to {len(manifest.seeds)}, until each cell was settled.")
     return sentences
 

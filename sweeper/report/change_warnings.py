@@ -12,7 +12,7 @@ def change_warnings(before: Summary, after: Summary, changes: Changes) -> list[s
         warnings.append("No score moves with the seed, so no significance is claimed.")
     if any(cell.before.chosen != cell.after.chosen for cell in changes.cells):
         warnings.append("The sweeps were tuned apart, so a change may be luck of the tuning.")
-    if before.manifest.looks or after.manifest.looks:
+    if before.manifest.interim_seeds or after.manifest.interim_seeds:
         warnings.append("seeds=auto chose how many seeds there are, which these intervals take no account of.")
     for summary in (before, after):
         if not summary.complete:

@@ -74,7 +74,7 @@ def _lines(summary: Summary, cells: list[CellSummary], x_axis: str, series_axes:
     axes = plots.panel()
     handles = plots.lines(axes, series, summary.scale(summary.metric))
     plots.legend(axes.figure, handles, list(series), title=short("".join(map(names.key, series_axes))))
-    axes.set(xlabel=short(names.key(x_axis)), ylabel=short(summary.titled(summary.metric)))
+    axes.set(xlabel=short(names.key(x_axis)), ylabel=short(summary.score_heading(summary.metric)))
     axis_names = " and ".join(names.key(axis) for axis in [x_axis, *series_axes])
     return Plot("lines", f"{names.key(summary.metric)} by {axis_names}. {ABOUT_BARS}", axes.figure)
 
@@ -103,7 +103,7 @@ def _heat_map(summary: Summary, cells: list[CellSummary], row_axis: str, column_
     _label_axis(axes.yaxis, summary.names.key(row_axis), row_labels)
     _label_axis(axes.xaxis, summary.names.key(column_axis), column_labels)
     axes.grid(False)
-    canvas.colorbar(image, label=short(summary.titled(summary.metric)))
+    canvas.colorbar(image, label=short(summary.score_heading(summary.metric)))
     return Plot("heat_map", f"{caption}.", canvas)
 
 
@@ -152,7 +152,7 @@ def _dots(summary: Summary, cells: list[CellSummary]) -> Plot:
     labels = [summary.names.cell(cell.info.axes) for cell in shown]
     estimates = [estimate(summary, cell) for cell in shown]
     axes = _dot_plot(labels, estimates, filled=[True] * len(shown), scale=scale)
-    axes.set_xlabel(short(summary.titled(metric)))
+    axes.set_xlabel(short(summary.score_heading(metric)))
 
     published_rows = [row for row, cell in enumerate(shown) if metric in cell.info.published]
     if published_rows:
@@ -187,7 +187,9 @@ def _differences(summary: Summary, comparisons: list[Comparison]) -> Plot:
     if margin:
         axes.axvspan(-margin, margin, color="#dddddd", zorder=0)
         caption += " The grey band is the margin."
-    axes.set_xlabel(f"{short(summary.titled(summary.metric), 22)}, minus that of\n{_subtracted_name(summary, shown)}")
+    axes.set_xlabel(
+        f"{short(summary.score_heading(summary.metric), 22)}, minus that of\n{_subtracted_name(summary, shown)}"
+    )
     return Plot("differences", caption, axes.figure)
 
 

@@ -146,7 +146,7 @@ def _about_nearest_unresolved(summary: Summary) -> list[str]:
 
 def _about_seed_limit(summary: Summary) -> list[str]:
     """Name the cells that `seeds=auto` left unsettled when it reached its limit."""
-    if not summary.manifest.looks or not summary.complete:
+    if not summary.manifest.interim_seeds or not summary.complete:
         return []
     unsettled = [one for one in summary.comparisons if one.verdict == "open" and one.difference.low is not None]
     if not unsettled:

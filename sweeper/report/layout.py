@@ -17,7 +17,7 @@ MIN_FILLED_SHARE = 0.7
 
 
 @dataclass(frozen=True)
-class Wishes:
+class TableOptions:
     """The options of `sweeper report` that shape the paper's table. Whatever is None is chosen automatically."""
 
     rows: Sequence[str] | None = None
@@ -58,9 +58,9 @@ class Layout:
     caption: str
 
 
-def build(summary: Summary, options: Wishes | None = None) -> Layout:
+def build(summary: Summary, options: TableOptions | None = None) -> Layout:
     """Lay a sweep's cells out as the paper's table."""
-    options = options or Wishes()
+    options = options or TableOptions()
     side, across = _choose_axes(summary, options)
     scores = _choose_scores(summary, options, has_groups=bool(across))
     formats = {name: _number_format(summary, name, options.digits) for name in scores}
@@ -70,7 +70,7 @@ def build(summary: Summary, options: Wishes | None = None) -> Layout:
 
     headings = []
     for name in scores:
-        headings.append(summary.titled(name))
+        headings.append(summary.score_heading(name))
         if deltas and name == summary.metric:
             headings.append("Δ")
 
@@ -131,7 +131,7 @@ def _cells_by_values(summary: Summary, axes: Sequence[str]) -> dict[tuple[str, .
     return cells
 
 
-def _choose_axes(summary: Summary, options: Wishes) -> tuple[list[str], list[str]]:
+def _choose_axes(summary: Summary, options: TableOptions) -> tuple[list[str], list[str]]:
     """Return the axes that go down the side and those that go across the top."""
     if options.rows is None and options.columns is None:
         return _default_axes(summary)
@@ -169,7 +169,7 @@ def _is_compact(summary: Summary, side: list[str], across: list[str]) -> bool:
     return width <= MAX_COLUMN_GROUPS and len(summary.cells) >= MIN_FILLED_SHARE * width * height
 
 
-def _choose_scores(summary: Summary, options: Wishes, has_groups: bool) -> list[str]:
+def _choose_scores(summary: Summary, options: TableOptions, has_groups: bool) -> list[str]:
     """Return the scores that were asked for. The default is three, or only the leading one under column groups."""
     if options.scores:
         for name in options.scores:

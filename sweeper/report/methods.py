@@ -90,9 +90,9 @@ def _about_statistics(summary: Summary) -> list[str]:
     if len(manifest.seeds) == 1:
         return ["Each configuration ran on one seed, so no difference was tested."]
     sentences = []
-    if manifest.looks:
+    if manifest.interim_seeds:
         format_score = formatter(summary, summary.metric)
-        seed_counts = joined_with_and([str(count) for count in manifest.looks])
+        seed_counts = joined_with_and([str(count) for count in manifest.interim_seeds])
         margins = joined_with_and([format_score(margin) for margin in summary.margins])
         sentences.append(
             f"Seeds were added, looking after {seed_counts} and sharing the error rate "

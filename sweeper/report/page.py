@@ -40,7 +40,10 @@ class Cost(NamedTuple):
 
 
 def write(
-    summary: Summary, own_figures: OwnFigures | None, problems: Sequence[str] = (), wishes: layout.Wishes | None = None
+    summary: Summary,
+    own_figures: OwnFigures | None,
+    problems: Sequence[str] = (),
+    table_options: layout.TableOptions | None = None,
 ) -> None:
     """Write the whole report.
 
@@ -48,10 +51,10 @@ def write(
         summary: The sweep to report on.
         own_figures: The objective's function that draws figures of its own, if it has one.
         problems: Warnings for the top of the page. A report that has any does not count as current.
-        wishes: How to shape the paper's table.
+        table_options: How to shape the paper's table.
     """
     folder = summary.recorded.folder
-    paper_table = layout.build(summary, wishes)
+    paper_table = layout.build(summary, table_options)
     _write_tables(summary, paper_table)
 
     searched = [cell for cell in summary.cells if cell.search_trials]
@@ -97,7 +100,7 @@ def is_current(summary: Summary) -> bool:
     return all(path.exists() for path in files(folder))
 
 
-def warm() -> None:
+def preload_libraries() -> None:
     """Import the libraries that writing a report takes, for a caller that has time to spare."""
     for name in (
         "jinja2",
@@ -165,7 +168,7 @@ def _template_values(summary: Summary) -> dict[str, Any]:
         "overall": overall.overall(summary),
         "table": tables.build(summary),
         "cells_with_shared_search": [cell for cell in summary.cells if cell.uses_shared_search],
-        "bound_warnings": tuning.on_bounds(summary),
+        "bound_warnings": tuning.bound_warnings(summary),
         "common_settings": details.common_settings(summary),
         "details": details.of_cells(summary),
         "methods": methods.paragraph(summary),

@@ -15,7 +15,7 @@ from sweeper.errors import failure_kind, printable
 from sweeper.records import FOLDER_LINE, Listener, Manifest, Point, Slot, TrialResult, TrialRow
 from sweeper.report.caption import PREVIEW
 from sweeper.report.tables import duration
-from sweeper.report.time_left import Pace
+from sweeper.report.time_left import TimeEstimator
 from sweeper.report.wording import counted
 
 MIN_SECONDS_BETWEEN_LINES = 5.0
@@ -61,10 +61,10 @@ class Progress(Listener):
         """Print what the sweep will run, and where its results go."""
         self._manifest = manifest
         self._total = manifest.planned
-        self._time_estimator = Pace(manifest)
+        self._time_estimator = TimeEstimator(manifest)
         self.note(f"{manifest.name}: {describe(manifest)}")
         self.note(f"{FOLDER_LINE}{folder}")
-        for message in preface(manifest):
+        for message in plan_notes(manifest):
             self.note(message)
 
     def replanned(self, trials: int) -> None:
@@ -191,7 +191,7 @@ class Progress(Listener):
         return ", ".join(parts)
 
 
-def preface(manifest: Manifest) -> list[str]:
+def plan_notes(manifest: Manifest) -> list[str]:
     """Return the notes and warnings that a person should read before a plan runs."""
     messages = []
     if manifest.preview:
@@ -205,7 +205,7 @@ def preface(manifest: Manifest) -> list[str]:
     if directions:
         messages.append("; ".join(f"{name}: {direction.words}" for name, direction in directions.items()) + ".")
 
-    if manifest.looks and manifest.margin is None:
+    if manifest.interim_seeds and manifest.margin is None:
         margin = "1 point" if manifest.score(str(manifest.compare)).percent else "1% of the best mean"
         messages.append(f"A difference under {margin} counts as none; seeds.margin sets another margin.")
     return messages + manifest.warnings
@@ -222,7 +222,7 @@ def describe(manifest: Manifest) -> str:
     text += f" = {counted(manifest.planned, 'trial')}"
 
     later = []
-    if manifest.looks:
+    if manifest.interim_seeds:
         later.append(f"up to {len(manifest.seeds)} seeds where needed")
     if manifest.checks_luck:
         later.append("a check of each lead for tuning luck")

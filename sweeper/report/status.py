@@ -9,7 +9,7 @@ from typing import Any
 
 from sweeper.direction import Direction
 from sweeper.records import TrialRow
-from sweeper.report.time_left import Pace
+from sweeper.report.time_left import TimeEstimator
 from sweeper.storage import local_workspace
 from sweeper.store.folder import Recorded, find_sweep
 from sweeper.store.formats import MANIFEST, log_name
@@ -101,7 +101,7 @@ def read_log(recorded: Recorded, trial: TrialRow) -> str:
 
 def _seconds_left(recorded: Recorded, elapsed: float, running: int) -> float | None:
     """Estimate how long a running sweep has left, or return None if no trial has ended yet."""
-    estimate = Pace(recorded.manifest)
+    estimate = TimeEstimator(recorded.manifest)
     for trial in recorded.trials:
         estimate.add(trial)
     return estimate.seconds_left(elapsed, running)

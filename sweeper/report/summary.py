@@ -249,7 +249,7 @@ class Summary:
         """Return the factor by which a score is multiplied for display: 100 for a percentage, and otherwise 1."""
         return 100.0 if self.manifest.score(name).percent else 1.0
 
-    def titled(self, name: str, readable: bool = True) -> str:
+    def score_heading(self, name: str, readable: bool = True) -> str:
         """Return a score's heading, with "(%)" for a percentage. With `readable`, its label replaces its name."""
         title = self.names.key(name) if readable else name
         if self.manifest.score(name).percent:

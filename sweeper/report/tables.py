@@ -41,9 +41,9 @@ class Table:
     caption: str
 
 
-def build(summary: Summary, most_metrics: int = 8) -> Table:
+def build(summary: Summary, max_metrics: int = 8) -> Table:
     """Return the table with a row for each cell. Its headings are the keys as they are typed, not their labels."""
-    names = tabled_scores(summary, most_metrics)
+    names = tabled_scores(summary, max_metrics)
     settings = [*_axis_columns(summary), *_tuned_columns(summary)]
     scores = [_score_column(summary, name) for name in names]
     deltas = _delta_columns(summary)
@@ -97,7 +97,7 @@ def _score_column(summary: Summary, name: str) -> Column:
     """Return the column of one score's means and intervals."""
     format_score = formatter(summary, name)
     texts = [score_text(summary, cell, name, format_score) for cell in summary.cells]
-    return Column(summary.titled(name, readable=False), texts)
+    return Column(summary.score_heading(name, readable=False), texts)
 
 
 def _delta_columns(summary: Summary) -> list[Column]:
@@ -215,7 +215,7 @@ def duration(seconds: float) -> str:
     return f"{hours / 24:.0f} days"
 
 
-def marked(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+def marked_rows(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
     """Return the escaped rows with the best and the tied scores marked. `bold` is a template such as `"**%s**"`."""
     rows = []
     for texts, mark in zip(table.rows, table.marks):
@@ -239,6 +239,6 @@ def markdown(table: Table) -> str:
     """Render a table and its caption as Markdown, with the scores aligned to the right."""
     header = [markdown_text(heading) for heading in table.header]
     alignments = ["---"] * table.lead + ["---:"] * (len(header) - table.lead)
-    rows = [header, alignments, *marked(table, markdown_text, "**%s**")]
+    rows = [header, alignments, *marked_rows(table, markdown_text, "**%s**")]
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join([*lines, "", markdown_text(table.caption), ""])

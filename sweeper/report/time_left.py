@@ -14,7 +14,7 @@ class _Timing:
     cost: float = 0.0
 
 
-class Pace:
+class TimeEstimator:
     """Estimate the time left from the trials that have ended.
 
     A trial is weighted by its cell's relative cost, since the most expensive ones start first. Pruned trials are short,

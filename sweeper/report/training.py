@@ -57,7 +57,7 @@ def _learning_curves(summary: Summary, cells: list[CellSummary], metric: str, to
         highs = np.array([interval.high for interval in curve.values()], dtype=float)
         handles += axes.plot(steps, means, markevery=max(1, len(steps) // 6), **plots.series_style(index))
         axes.fill_between(steps, lows, highs, color=COLOURS[index], alpha=0.15, linewidth=0)
-    axes.set(xlabel="step", ylabel=short(summary.titled(metric)))
+    axes.set(xlabel="step", ylabel=short(summary.score_heading(metric)))
     axes.xaxis.get_major_locator().set_params(integer=True)
     if len(cells) > 1:
         plots.legend(axes.figure, handles, [summary.names.cell(cell.info.axes) for cell in cells])
@@ -104,7 +104,7 @@ def _score_against_time(summary: Summary, ranked: list[CellSummary], seconds: li
             textcoords="offset points",
             ha="right" if on_right_half else "left",
         )
-    axes.set(xlabel="seconds a trial", ylabel=short(summary.titled(summary.metric)))
+    axes.set(xlabel="seconds a trial", ylabel=short(summary.score_heading(summary.metric)))
     spans_widely = min(seconds) > 0 and max(seconds) > 20 * min(seconds)
     axes.set_xscale("log" if spans_widely else "linear")
     caption = (
@@ -126,7 +126,7 @@ def _search_history(summary: Summary, searched: list[CellSummary]) -> Plot:
     for axes in panels[len(cells) :]:
         axes.remove()
     canvas.supxlabel("full trainings spent", fontsize=8)
-    canvas.supylabel(short(summary.titled(metric)), fontsize=8)
+    canvas.supylabel(short(summary.score_heading(metric)), fontsize=8)
     plots.legend(canvas, handles, ["completed", "cut short", "best so far"])
     caption = f"Each study's trials on {metric}; one that was cut short, where it stopped."
     if len(searched) > len(cells):

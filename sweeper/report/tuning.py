@@ -43,7 +43,7 @@ def best_so_far(summary: Summary, cell: CellSummary) -> list[BestSoFar]:
     return history
 
 
-def on_bounds(summary: Summary) -> list[str]:
+def bound_warnings(summary: Summary) -> list[str]:
     """Return a warning for each chosen value at the end of its range, which hints that the best lies beyond."""
     warnings = []
     for cell in summary.cells:

@@ -123,8 +123,8 @@ class StudyByRounds(Study):
         if pause_at:
             spec.pause_at = pause_at
             spec.shares_fit = False
-            spec.key = storage.digest([spec.whole_key, spec.metric, pause_at])
-            self._round.checkpoints.append(spec.whole_key)
+            spec.key = storage.digest([spec.checkpoint_key, spec.metric, pause_at])
+            self._round.checkpoints.append(spec.checkpoint_key)
 
     def spent(self, number: int, result: TrialResult) -> float | None:
         """Return the share of a full training that a trial reached.
@@ -226,7 +226,7 @@ class StudyByRounds(Study):
 
     def _candidates_in(self, entry: Mapping[str, Any]) -> list[Values]:
         """Return the candidates of a journal entry."""
-        return [self.plan.fitted.restored(values) for values in entry["candidates"]]
+        return [self.plan.space.restored(values) for values in entry["candidates"]]
 
     def _fallback_values(self) -> Values:
         """Return the values to run when a round has no candidate: the best so far, or else the configured ones."""
@@ -235,7 +235,7 @@ class StudyByRounds(Study):
     def _suggest_candidates(self) -> list[Values]:
         """Return the study's own candidates for this round. A small space may give fewer than there are places."""
         if self._round.number == 0:
-            return [self.plan.fitted.completed()]
+            return [self.plan.space.completed()]
         study = self._optuna_study_so_far()
         places = self._rungs_of(self._round.number, self._longest_training)[0].trials
         candidates: list[Values] = []
@@ -294,7 +294,7 @@ class StudyByRounds(Study):
         values_of: dict[str, Values] = {}
         votes: Counter[str] = Counter()
         for study_key, winner in winners.items():
-            values = self.plan.fitted.completed(winner or {}, own_best)
+            values = self.plan.space.completed(winner or {}, own_best)
             candidate = storage.digest(values)
             if study_key != self.plan.key and candidate not in tried:
                 values_of[candidate] = values

@@ -110,7 +110,7 @@ class StudyByTrials(Study):
 
     def _restore(self, number: int, entry: dict[str, Any]) -> None:
         """Take a trial's values from its journal entry, and its result too if it has one."""
-        self.values[number] = self.plan.fitted.restored(entry["values"])
+        self.values[number] = self.plan.space.restored(entry["values"])
         if entry["outcome"]:
             self._journalled_results[number] = decode(TrialResult, entry["outcome"])
             self._rungs[number] = entry["rungs"]
@@ -126,7 +126,7 @@ class StudyByTrials(Study):
         use_tpe = self.search.sampler == "tpe"
         values = self._sample(self._optuna_study, number, use_tpe, STARTUP_TRIALS)
         if number == 0:
-            return self.plan.fitted.completed(self.plan.fitted.configured, values)
+            return self.plan.space.completed(self.plan.space.configured, values)
         return values
 
     def _pruner(self, number: int) -> Pruner | None:

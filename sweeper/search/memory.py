@@ -22,7 +22,7 @@ class Ledger(Protocol):
         """Write an entry to a study's journal, and return it. With `once`, an existing entry is kept and returned."""
 
 
-class InMemory:
+class InMemoryLedger:
     """A `Ledger` that writes only to memory, for simulations and dry runs.
 
     What it does not hold itself it reads from `fallback`, which for a dry run is the ledger on disk.

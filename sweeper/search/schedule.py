@@ -87,7 +87,7 @@ class Schedule:
             self._end(spec.slot, known, reused=True)
         return None
 
-    def again(self, slot: Slot) -> None:
+    def requeue(self, slot: Slot) -> None:
         """Put a running trial back into the queue."""
         spec = self.running.pop(slot)
         self.queue.release(spec.fit_key)
@@ -100,7 +100,7 @@ class Schedule:
             spec.attempts += 1
             if spec.attempts <= self.plan.spec.trial.retries:
                 self.note(f"{result.error} The trial is tried again.")
-                self.again(slot)
+                self.requeue(slot)
                 return
             result.error += f" It was tried {spec.attempts} times."
         paused = result.state == "pruned" and spec.pause_at is not None
@@ -108,7 +108,7 @@ class Schedule:
             result = self.ledger.record(spec, result)
         if result.state == "complete" and spec.pause_at is not None:
             # It ended by itself before the pause, so this is also the result of running it to its end.
-            self.ledger.record(replace(spec, key=spec.whole_key), result)
+            self.ledger.record(replace(spec, key=spec.checkpoint_key), result)
         self._end(slot, result, reused=False)
 
     def note(self, message: str) -> None:
@@ -123,7 +123,7 @@ class Schedule:
         """Return the keys of the weights and checkpoints that running and queued trials would use."""
         keys = set()
         for spec in [*self.queue, *self.running.values()]:
-            keys.add(spec.whole_key)
+            keys.add(spec.checkpoint_key)
             if spec.fit_key:
                 keys.add(spec.fit_key)
         return keys
@@ -175,7 +175,7 @@ class Schedule:
     def _propose_follow_ups(self) -> bool:
         """Once no trial is open, propose the seeds and checks that the results call for. Return whether any were."""
         manifest = self.plan.manifest
-        if self._duplicates or not (manifest.looks or manifest.checks_luck):
+        if self._duplicates or not (manifest.interim_seeds or manifest.checks_luck):
             return False
         needed = Verdicts(manifest, self._final_and_check_rows).needed_trials()
         self._change_planned(by=len(needed))

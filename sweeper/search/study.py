@@ -87,7 +87,7 @@ class Study(ABC):
         params = {}
         param_distributions = {}
         for name, value in values.items():
-            dimension = self.plan.fitted.active(name, values)
+            dimension = self.plan.space.active(name, values)
             if dimension:
                 optuna_name = self._optuna_name(name, dimension)
                 params[optuna_name] = distributions.to_optuna(dimension, value)
@@ -115,7 +115,7 @@ class Study(ABC):
             study.sampler = optuna.samplers.RandomSampler(seed)
 
         # Conditional dimensions come last, since whether they apply depends on the other values.
-        space = self.plan.fitted
+        space = self.plan.space
         unconditional = {name: one for name, one in space.dimensions.items() if name not in space.branches}
         trial = study.ask({name: distributions.distribution(one) for name, one in unconditional.items()})
         values = {name: distributions.from_optuna(unconditional[name], value) for name, value in trial.params.items()}
@@ -130,7 +130,7 @@ class Study(ABC):
 
     def _optuna_name(self, name: str, dimension: Dimension) -> str:
         """Return a parameter's name in Optuna. One with several conditional ranges is a parameter for each."""
-        alternatives = self.plan.fitted.branches.get(name, ())
+        alternatives = self.plan.space.branches.get(name, ())
         if len(alternatives) > 1:
             return f"{name} ({alternatives.index(dimension) + 1})"
         return name

@@ -85,9 +85,11 @@ class Verdicts:
         self._checks: dict[tuple[str, int, int], luck.LuckCheck] = {}
 
         conditions = _conditions_of(manifest)
-        self._analyses = InterimAnalyses(manifest.looks or [len(manifest.seeds)], self._count_families(conditions))
+        self._analyses = InterimAnalyses(
+            manifest.interim_seeds or [len(manifest.seeds)], self._count_families(conditions)
+        )
         self.seeds_due = [manifest.first_seeds] * len(manifest.cells)
-        if manifest.looks:
+        if manifest.interim_seeds:
             for condition in conditions:
                 condition.sequential_test = self._sequential_test(condition.cells)
                 for cell, seeds_due in zip(condition.cells, condition.sequential_test.seeds_due):
@@ -155,7 +157,7 @@ class Verdicts:
         families = 0
         for name in self.compared:
             for condition in conditions:
-                cells = condition.cells if self.manifest.looks else self._cells_with(name, condition)
+                cells = condition.cells if self.manifest.interim_seeds else self._cells_with(name, condition)
                 if len(cells) > 1:
                     families += 1
         return max(1, families)

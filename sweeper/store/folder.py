@@ -10,6 +10,7 @@ from sweeper.errors import Refusal, redact
 from sweeper.records import Manifest, Slot, TrialRow, decode
 from sweeper.storage import expanded, is_address
 from sweeper.store.formats import MANIFEST, ROWS, STATUS, read_or_empty, read_versioned
+from sweeper.store.migration import upgrade_manifest
 from sweeper.store.remote import fetched
 
 _ROLE_ORDER = ("search", "final", "check")
@@ -50,7 +51,7 @@ class Recorded:
 def _read_manifest(folder: Path) -> Manifest:
     """Return the manifest in a sweep's folder."""
     try:
-        return decode(Manifest, read_versioned(folder / MANIFEST))
+        return decode(Manifest, upgrade_manifest(read_versioned(folder / MANIFEST)))
     except (FileNotFoundError, NotADirectoryError):
         raise Refusal(f"{folder} is not a sweep's folder: it has no {MANIFEST}.") from None
     except ValueError:

@@ -8,7 +8,7 @@ from typing import Any
 from filelock import BaseFileLock
 
 from sweeper import storage
-from sweeper.records import UNFORESEEN, TrialResult, TrialSpec, decode
+from sweeper.records import UNKEYED_IMPORTS, TrialResult, TrialSpec, decode
 from sweeper.store.formats import read_versioned, write_versioned
 
 
@@ -102,7 +102,7 @@ def _read_checked(path: Path) -> dict[str, Any]:
 
 def _is_outdated(result: Mapping[str, Any]) -> bool:
     """Return whether a trial imported a file that is not in its key, and that file has changed since."""
-    for name, digest in result["environment"].get(UNFORESEEN, {}).items():
+    for name, digest in result["environment"].get(UNKEYED_IMPORTS, {}).items():
         if not Path(name).is_file() or storage.content_digest(Path(name)) != digest:
             return True
     return False

@@ -32,14 +32,15 @@ def upgrade_workspace(root: Path) -> None:
     A kill at any point is safe: each file is replaced atomically, and means the same before and after. The marker
     goes last, so the next launch finishes the job.
     """
-    if _read_if_old(root / MARKER) is None:
+    marker = _read_if_old(root / MARKER)
+    if marker is None:
         return
     for manifest in sorted(root.glob(f"*/{MANIFEST}")):
         # A sweep that cannot be upgraded stays as it is, and says why when it is opened.
         with suppress(Refusal, PermissionError):
             _upgrade_spec_file(manifest.with_name(SPEC))
-            _upgrade_json_file(manifest)
-    _upgrade_json_file(root / MARKER)
+            _upgrade_manifest_file(manifest)
+    _replace(root / MARKER, json.dumps(marker | {"format": FORMAT}))
 
 
 def _upgrade_spec_file(path: Path) -> None:
@@ -49,11 +50,16 @@ def _upgrade_spec_file(path: Path) -> None:
         _replace(path, catalog.dump_yaml(upgrade_spec(content, path)))
 
 
-def _upgrade_json_file(path: Path) -> None:
-    """Give an old JSON file the current format number."""
+def _upgrade_manifest_file(path: Path) -> None:
+    """Rewrite a sweep's manifest, if it is old."""
     content = _read_if_old(path)
     if content is not None:
-        _replace(path, json.dumps(content | {"format": FORMAT}))
+        _replace(path, json.dumps(upgrade_manifest(content) | {"format": FORMAT}))
+
+
+def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return a manifest's fields under their current names."""
+    return {"interim_seeds" if name == "looks" else name: value for name, value in fields.items()}
 
 
 def _read_if_old(path: Path) -> dict[str, Any] | None:

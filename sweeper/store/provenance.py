@@ -20,7 +20,7 @@ def launches(folder: Path) -> list[dict[str, Any]]:
     return list(read_or_empty(folder / FILE).get("launches", []))
 
 
-def keep(
+def record_launch(
     folder: Path, code: Mapping[str, bytes], project: Path, inputs: Mapping[Path, str], hardware: str
 ) -> dict[str, str]:
     """Copy the code into a sweep's folder, and record the launch unless it is like the one before.

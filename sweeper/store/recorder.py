@@ -23,7 +23,7 @@ class Recorder(Listener):
         self.plan = plan
         self.folder = plan.folder
         self.began = time.time()
-        self.cut: str | None = None
+        self.time_limit_hit: str | None = None
         """This is the `time=` limit that ended the launch, if one did."""
         self.has_begun = False
         """This is true once a trial has started."""
@@ -62,7 +62,7 @@ class Recorder(Listener):
         """Note how many trials are now planned."""
         self._planned = trials
 
-    def tracked_in(self, experiment: str) -> None:
+    def set_experiment(self, experiment: str) -> None:
         """Note the id of the MLflow experiment. The tracker's thread calls this, perhaps after the sweep has ended."""
         self.experiment = experiment
         self.status()
@@ -97,7 +97,7 @@ class Recorder(Listener):
                 "running": self._running_in_status,
                 "experiment": self.experiment,
                 "planned": self._planned,
-                "cut": self.cut,
+                "cut": self.time_limit_hit,
             }
             write_versioned(self.folder / STATUS, content, durable=False)
 

@@ -42,7 +42,7 @@ class Stamps(NamedTuple):
     remote: str | None = None
 
 
-class Remote:
+class RemoteWorkspace:
     """A workspace at an address, with its local copy. Files are named by their path within the workspace."""
 
     def __init__(self, address: str) -> None:
@@ -89,7 +89,7 @@ class Remote:
             self._save_stamps()
 
     @contextmanager
-    def kept_current(self, note: Callable[[str], None]) -> Iterator[None]:
+    def syncing(self, note: Callable[[str], None]) -> Iterator[None]:
         """Push before the block, every few seconds during it, and after it.
 
         If the first push fails, that is a refusal. If the last one fails, `note` is told.
@@ -214,11 +214,11 @@ def _transfer(copy: Callable[[str], None], names: list[str]) -> None:
 def fetched(address: str) -> Path:
     """Update the local copy of the workspace or sweep at an address, and return its folder."""
     address = address.rstrip("/")
-    remote = Remote(address)
+    remote = RemoteWorkspace(address)
     folder = remote.local
     if remote.is_sweep():
         workspace_address, _, sweep_name = address.rpartition("/")
-        remote = Remote(workspace_address)
+        remote = RemoteWorkspace(workspace_address)
         folder = remote.local / sweep_name
     remote.local.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(remote.local.with_suffix(".lock")):

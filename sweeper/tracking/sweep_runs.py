@@ -128,7 +128,7 @@ class SweepRuns:
             params = {
                 "preset": self.manifest.preset,
                 "cells": len(self.manifest.cells),
-                "seeds": "auto" if self.manifest.looks else len(self.manifest.seeds),
+                "seeds": "auto" if self.manifest.interim_seeds else len(self.manifest.seeds),
             }
             self.client.log(run, params=params, tags={STAMP: stamp, "mlflow.note.content": note})
         self.client.set_status(run, "FINISHED" if complete else "FAILED")

@@ -158,7 +158,7 @@ def test_a_group_is_nested_and_still_has_dotted_names():
 def test_a_typed_value_that_ends_a_search_of_it_is_said():
     space = {name: {"low": 0.0, "high": 1.0} for name in "xy"}
     plan = plan_sweep([OBJECTIVE, "x=0.5"], {"metric": "score", "search": {"space": space}})
-    assert list(plan.cells[0].fitted.dimensions) == ["y"]
+    assert list(plan.cells[0].space.dimensions) == ["y"]
     assert [warning.split(".")[0] for warning in plan.manifest.warnings] == ["x is fixed as typed, and not searched"]
 
 

@@ -44,7 +44,7 @@ def test_ranges():
         "e: {distribution: q_uniform, min: 0, max: 1, q: 0.5}",
     ]
     plan = plan_with(", ".join(parameters), "bayes", "run_cap: 7\nearly_terminate: {type: hyperband}")
-    found = {name: (dimension.ends, dimension.log) for name, dimension in plan.cells[0].fitted.dimensions.items()}
+    found = {name: (dimension.ends, dimension.log) for name, dimension in plan.cells[0].space.dimensions.items()}
     expected = {
         "a": ([1, 4], False),
         "b": ([0.0, 1.0], False),
@@ -64,7 +64,7 @@ def test_values_given_to_log_uniform_are_refused(low, high):
 
 def test_log_uniform_takes_exponents_and_warns_of_those_that_may_be_values():
     plan = plan_with("a: {distribution: log_uniform, min: -9.2103, max: 0}")
-    assert plan.cells[0].fitted.dimensions["a"].ends == pytest.approx([1e-4, 1], rel=1e-3)
+    assert plan.cells[0].space.dimensions["a"].ends == pytest.approx([1e-4, 1], rel=1e-3)
     assert plan.manifest.warnings == []
     (warning,) = plan_with("a: {distribution: log_uniform, min: 1, max: 10}").manifest.warnings
     assert "2.718 to 2.203e+04" in warning

@@ -3,7 +3,7 @@
 import pytest
 
 from sweeper.execution.estimate import estimate
-from sweeper.execution.resources import Node, Share
+from sweeper.execution.resources import Node, ResourceRequest
 from sweeper.planning import dry_schedule, plan_sweep
 from tests.conftest import calls, write
 
@@ -52,7 +52,7 @@ def test_cells_that_are_not_timed_are_scaled_by_their_cost(most_timed, timed, se
     write("squares.py", SQUARES)
     plan = plan_sweep(["objective=squares.py:objective", "x=2,3,4", "seeds=1", "runner=inline"])
     with plan.source.code.active():
-        found = estimate(dry_schedule(plan, fresh=False), Share(1, 0, 0), 1, most_timed=most_timed)
+        found = estimate(dry_schedule(plan, fresh=False), ResourceRequest(1, 0, 0), 1, most_timed=most_timed)
     assert calls() == timed
     assert [found.cells[cell][0] for cell in range(3)] == seconds
 

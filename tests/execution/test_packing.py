@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sweeper.execution import cards
+from sweeper.execution import nvidia
 from sweeper.execution.packing import Packing
-from sweeper.execution.resources import Node, Share, share_for, shortfall
+from sweeper.execution.resources import Node, ResourceRequest, request_for, shortfall
 from sweeper.planning import plan_sweep
 from sweeper.records import Slot
 from sweeper.trial import Checked, Objective
@@ -25,7 +25,7 @@ class Trials:
         objective = Objective(lambda *_: 0, check=lambda params, _: Checked(params, memory_gb=params["gb"]))
         self.plan = plan_sweep(words, {"grid": {"gb": sizes}, "metric": "score"}, objective)
         self.packing = Packing(self.plan, left, local)
-        self.packing.survey(present, addable)
+        self.packing.update_nodes(present, addable)
         cells = iter(order) if order else itertools.cycle(range(len(sizes)))
         self.specs = (self.plan.cells[c].base.trial(Slot(c, "final", n), n, {}) for n, c in enumerate(cells))
 
@@ -33,29 +33,29 @@ class Trials:
         """Place trials until there is no room, and return them with their requests."""
         return list(iter(lambda: self.packing.next(lambda: next(self.specs, None)), None))
 
-    def shares(self):
+    def requests(self):
         """Fill the GPUs, and return the type and the fraction of a GPU that each new trial got."""
-        return [(share.card, share.gpus) for _, share in self.fill()]
+        return [(share.gpu_type, share.gpus) for _, share in self.fill()]
 
 
 def test_trials_at_once_respect_cores_memory_and_gpus(toy):
-    assert Share(1, 0, 4).slots(Node(16, 0, 13)) == 3
-    assert Share(1, 0.4, 0).slots(Node(16, 2, 64)) == 4
-    assert Share(2, 0.25, 0).slots(Node(6, 2, 64)) == 3
-    assert shortfall(Share(1, 4, 0), [Node(8, 2, 9)] * 2) == "resources.gpus=4, but no node has more than 2"
-    assert share_for(plan_sweep([toy]), [Node(16, 0, 64)], local=True) == Share(4, 0, 0)
-    assert share_for(plan_sweep([toy, "seeds=50"]), [Node(16, 2, 64)], local=True) == Share(8, 1, 0)
+    assert ResourceRequest(1, 0, 4).slots(Node(16, 0, 13)) == 3
+    assert ResourceRequest(1, 0.4, 0).slots(Node(16, 2, 64)) == 4
+    assert ResourceRequest(2, 0.25, 0).slots(Node(6, 2, 64)) == 3
+    assert shortfall(ResourceRequest(1, 4, 0), [Node(8, 2, 9)] * 2) == "resources.gpus=4, but no node has more than 2"
+    assert request_for(plan_sweep([toy]), [Node(16, 0, 64)], local=True) == ResourceRequest(4, 0, 0)
+    assert request_for(plan_sweep([toy, "seeds=50"]), [Node(16, 2, 64)], local=True) == ResourceRequest(8, 1, 0)
 
 
 @pytest.mark.parametrize(("gb", "part", "count"), [(0.7, 0.125, 16), (2, 0.25, 8), (5, 0.5, 4), (9, 1, 2), (99, 1, 2)])
 def test_gpus_are_divided_by_what_a_trial_needs(gb, part, count):
-    assert Trials([gb]).shares() == [(None, part)] * count
+    assert Trials([gb]).requests() == [(None, part)] * count
 
 
 def test_no_gpu_idles_while_another_is_shared():
-    assert Trials([0.7], left=2).shares() == [(None, 1)] * 2
-    assert Trials([0.7], "resources.parallel=4").shares() == [(None, 0.5)] * 4
-    assert Trials([0.7], present=[Node(8, 4, 99, None, 16)]).shares() == [(None, 0.5)] * 8
+    assert Trials([0.7], left=2).requests() == [(None, 1)] * 2
+    assert Trials([0.7], "resources.parallel=4").requests() == [(None, 0.5)] * 4
+    assert Trials([0.7], present=[Node(8, 4, 99, None, 16)]).requests() == [(None, 0.5)] * 8
 
 
 def test_on_one_machine_the_cores_follow_the_share():
@@ -63,7 +63,7 @@ def test_on_one_machine_the_cores_follow_the_share():
 
 
 def test_mixed_sizes_on_mixed_gpus():
-    shares = Trials([0.7, 20], present=[SMALL, LARGE], order=[1] * 3 + [0] * 40).shares()
+    shares = Trials([0.7, 20], present=[SMALL, LARGE], order=[1] * 3 + [0] * 40).requests()
     assert shares == [("A100", 0.5)] * 2 + [("T4", 0.125)] * 16
 
 
@@ -75,11 +75,11 @@ def test_a_large_trial_is_not_starved_by_small_ones():
         trials.packing.release(spec.slot)
         assert not trials.fill()
     trials.packing.release(running[3][0].slot)
-    assert trials.shares() == [(None, 1)]
+    assert trials.requests() == [(None, 1)]
 
 
 def test_gpus_without_a_kind_count_as_the_smallest():
-    assert set(Trials([5], present=[Node(32, 1, 99, None, 80), SMALL]).shares()) == {(None, 0.5)}
+    assert set(Trials([5], present=[Node(32, 1, 99, None, 80), SMALL]).requests()) == {(None, 0.5)}
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_running_out_of_memory_earns_a_larger_share_while_there_is_one(words, ex
     again = True
     while again:
         spec, share = trials.packing.next(lambda: next(trials.specs))
-        given.append((share.card, share.gpus))
+        given.append((share.gpu_type, share.gpus))
         again = trials.packing.release(spec.slot, out_of_memory=True)
     assert given == expected
 
@@ -107,14 +107,14 @@ def test_without_an_estimate_a_trial_has_a_gpu_until_its_cell_is_measured():
     running = trials.fill()
     assert [share.gpus for _, share in running] == [1, 1]
     trials.packing.release(running[0][0].slot, peak_gb=2.0)
-    assert trials.shares() == [(None, 0.25)] * 4
+    assert trials.requests() == [(None, 0.25)] * 4
 
 
 def test_trials_are_sized_from_what_the_cluster_can_have():
     head, kind = Node(4, 0, 8), Node(48, 4, math.inf)
     trials = Trials([0.7], present=[head], addable=[kind])
-    assert trials.shares() == [(None, 0.125)] * 32  # one node's worth, as a request
-    trials.packing.survey([head, Node(48, 4, 190, "A10G", 24)], [kind])
+    assert trials.requests() == [(None, 0.125)] * 32  # one node's worth, as a request
+    trials.packing.update_nodes([head, Node(48, 4, 190, "A10G", 24)], [kind])
     assert len(trials.fill()) == 32
 
 
@@ -122,10 +122,10 @@ def test_a_trial_that_waits_for_what_is_gone_or_outdone_asks_again():
     trials = Trials([0.7], "ray.wait=true", present=[Node(0, 0, 8)], order=[0] * 2)
     ((spec, share), _) = trials.fill()
     assert (share.gpus, trials.packing.outdated(spec.slot)) == (0, False)
-    trials.packing.survey([Node(0, 0, 8), SMALL])
+    trials.packing.update_nodes([Node(0, 0, 8), SMALL])
     assert trials.packing.outdated(spec.slot)
-    trials.packing.survey([Node(4, 0, 8)])
-    assert trials.packing.shares(0)[0].gpus > 0
+    trials.packing.update_nodes([Node(4, 0, 8)])
+    assert trials.packing.requests(0)[0].gpus > 0
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -137,8 +137,8 @@ def test_gpus_are_never_overbooked_and_every_trial_runs(seed):
     ended = 0
     while running:
         for node in (SMALL, LARGE):
-            assert sum(share.gpus for _, share in running if share.card == node.card) <= node.gpus
-        assert all(share.card == "A100" for spec, share in running if spec.slot.cell == 3)
+            assert sum(share.gpus for _, share in running if share.gpu_type == node.gpu_type) <= node.gpus
+        assert all(share.gpu_type == "A100" for spec, share in running if spec.slot.cell == 3)
         trials.packing.release(running.pop(rng.randrange(len(running)))[0].slot)
         running += trials.fill()
         ended += 1
@@ -155,7 +155,7 @@ def declared_gpu(here, monkeypatch):
 
 
 def test_a_gpu_that_torch_cannot_use_fails_the_trial_and_is_not_recorded(declared_gpu, launch, tiny):
-    assert (cards.names(), round(cards.smallest_gb(), 1)) == (["Tesla T4"], 16.1)
+    assert (nvidia.names(), round(nvidia.smallest_gb(), 1)) == (["Tesla T4"], 16.1)
     words = ("model=tfidf", f"data={tiny / 'topics.csv'}", "eval.batches=1", "seeds=1")
     assert "given a GPU that it cannot use" in launch(*words, expect=1).text
     assert launch(*words, "resources.gpus=0").counts == (1, 0)
@@ -163,9 +163,9 @@ def test_a_gpu_that_torch_cannot_use_fails_the_trial_and_is_not_recorded(declare
 
 def test_a_driver_that_is_too_old_is_named(monkeypatch):
     torch = SimpleNamespace(version=SimpleNamespace(cuda="13.0"), cuda=SimpleNamespace(is_available=lambda: False))
-    monkeypatch.setattr(cards, "sys", SimpleNamespace(modules={"torch": torch}))
-    assert cards.unusable(ask_driver=False) is None
-    assert "too old for CUDA 13.0" in cards.unusable(ask_driver=True)
+    monkeypatch.setattr(nvidia, "sys", SimpleNamespace(modules={"torch": torch}))
+    assert nvidia.why_unusable(ask_driver=False) is None
+    assert "too old for CUDA 13.0" in nvidia.why_unusable(ask_driver=True)
 
 
 def test_no_gpus_hides_the_gpus_inline(declared_gpu, launch):

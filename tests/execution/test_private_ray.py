@@ -80,7 +80,7 @@ def test_run_twice_from_a_script_on_ray():
 
 def test_the_doctor_passes_this_machine_and_names_what_it_cannot_reach(shared_ray, cli, here, monkeypatch):
     checks = {check["check"]: check for check in cli("doctor").json["checks"]}
-    assert checks.keys() == {"disk", "mlflow", "ray", "trial", "cards", "hub", "versions"}
+    assert checks.keys() == {"disk", "mlflow", "ray", "trial", "gpus", "hub", "versions"}
     assert checks["trial"]["status"] == "ok"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://someone:hunter2@127.0.0.1:1")
     monkeypatch.setattr("ray.is_initialized", lambda: False)

@@ -54,7 +54,7 @@ def with_three_derivatives(output, inputs):
 @pytest.mark.parametrize(("width", "kernels"), [(1, 2), (3, 1), (16, 2), (35, 2), (300, 1)])
 def test_the_output_and_its_derivatives_equal_conv1ds(convolution, width, kernels):
     inputs = random_inputs(width, kernels)
-    assert compiled.serves(inputs[0])
+    assert compiled.supports(inputs[0])
     found = with_three_derivatives(convolution(*inputs, LAYOUT), inputs)
     torch.testing.assert_close(found, with_three_derivatives(by_conv1d(*inputs), inputs))
 
@@ -87,6 +87,6 @@ from sweeper.fewshot import compiled, stages
 from sweeper.fewshot.models import compare_aggregate
 assert "numba" not in sys.modules
 sys.modules["numba"] = None
-assert not compiled.serves(torch.zeros(1))
+assert not compiled.supports(torch.zeros(1))
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,7 +6,7 @@ import pytest
 
 from sweeper.errors import Refusal
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import own
+from sweeper.fewshot.data import user_data
 from sweeper.fewshot.data.describe import describe
 
 REFUND = "возврат"
@@ -36,20 +36,20 @@ def save(name, text, encoding):
 def test_another_encoding_is_refused_until_it_is_named(name, encoding):
     path = save(name, FILES[name], encoding)
     with pytest.raises(Refusal, match=r"is not text in UTF-8.*data\.encoding="):
-        own.read(path, DataConfig())
-    assert own.read(path, DataConfig(encoding=encoding)).members == MEMBERS
+        user_data.read(path, DataConfig())
+    assert user_data.read(path, DataConfig(encoding=encoding)).members == MEMBERS
 
 
 @pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize("encoding", [None, "utf-8"])
 def test_a_byte_order_mark_of_utf8_is_dropped(name, encoding):
-    assert own.read(save(name, FILES[name], "utf-8-sig"), DataConfig(encoding=encoding)).members == MEMBERS
+    assert user_data.read(save(name, FILES[name], "utf-8-sig"), DataConfig(encoding=encoding)).members == MEMBERS
 
 
 def test_one_line_in_another_encoding_is_refused_with_its_number():
     Path("mixed.csv").write_bytes(CSV.encode() + b"caf\xe9,other\r\n")
     with pytest.raises(Refusal, match="line 26"):
-        own.read(Path("mixed.csv"), DataConfig())
+        user_data.read(Path("mixed.csv"), DataConfig())
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_one_line_in_another_encoding_is_refused_with_its_number():
 )
 def test_an_encoding_that_cannot_be_right_is_refused(encoding, message):
     with pytest.raises(Refusal, match=message):
-        own.read(save("tickets.csv", CSV, "cp1251"), DataConfig(encoding=encoding))
+        user_data.read(save("tickets.csv", CSV, "cp1251"), DataConfig(encoding=encoding))
 
 
 def test_the_encoding_holds_for_folders_of_splits_and_of_classes():
@@ -71,8 +71,8 @@ def test_the_encoding_holds_for_folders_of_splits_and_of_classes():
         save(f"classes/{label}/{number}.txt", text, "cp1251")
     for folder in (Path("splits"), Path("classes")):
         with pytest.raises(Refusal, match=r"data\.encoding="):
-            own.read(folder, DataConfig())
-        assert own.read(folder, DataConfig(encoding="cp1251")).members == MEMBERS
+            user_data.read(folder, DataConfig())
+        assert user_data.read(folder, DataConfig(encoding="cp1251")).members == MEMBERS
 
 
 @pytest.mark.parametrize("encoding", ["cp1251", "utf-16"])

@@ -91,9 +91,9 @@ def test_its_defaults_lie_in_its_search_ranges_and_each_range_has_an_effect(tiny
     expected = {name for name in ranges if kind != "classify" or not name.startswith("train.")}
     if expected:
         (cell,) = plan_sweep([*(f"{key}={value}" for key, value in params.items()), "search=lr_steps"]).cells
-        assert cell.fitted.dimensions.keys() == expected
+        assert cell.space.dimensions.keys() == expected
         assert all(
-            ranges[name]["low"] <= value <= ranges[name]["high"] for name, value in cell.fitted.configured.items()
+            ranges[name]["low"] <= value <= ranges[name]["high"] for name, value in cell.space.configured.items()
         )
     else:
         assert (kind, learner) in (("classify", "proto"), ("classify", OWN))

@@ -35,7 +35,7 @@ def test_steps_equal_those_of_a_single_process_in_float64(tiny, model, settings,
     alone.model.double()
     leader.model.double()
     episodes = draw(corpus, config.episode, "train", 11, 0)
-    with ranks.stepping(leader, texts, 0, ["cpu"] * gpus) as step:
+    with ranks.distributed_step(leader, texts, 0, ["cpu"] * gpus) as step:
         for batch in episodes.batches(5):  # the shards are unequal, and the last batch leaves ranks without a task
             assert float(step(batch)) == pytest.approx(float(alone.step(batch)), rel=1e-10)
             expected = weights_and_gradients(alone)

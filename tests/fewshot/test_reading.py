@@ -11,7 +11,7 @@ import pytest
 
 from sweeper.errors import Refusal
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import files, own, tables
+from sweeper.fewshot.data import files, tables, user_data
 from sweeper.fewshot.data.words import split_words
 from tests.conftest import topic_rows, write
 from tests.fewshot.conftest import configured
@@ -89,7 +89,7 @@ SETTINGS = {
 def read(name, content, **settings):
     """Save the content under a name, and read it with these `data.*` settings."""
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return own.read(Path(name), DataConfig(**settings))
+    return user_data.read(Path(name), DataConfig(**settings))
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -105,7 +105,7 @@ def test_a_new_reader_needs_only_its_entry(monkeypatch):
     monkeypatch.setitem(tables.READERS, ".arrows", read_arrows)
     write("folder/train.arrows", "one text -> a\nanother text -> b\n")
     for path in (Path("folder/train.arrows"), Path("folder")):
-        assert own.read(path, DataConfig()).members == {"a": {"one text"}, "b": {"another text"}}
+        assert user_data.read(path, DataConfig()).members == {"a": {"one text"}, "b": {"another text"}}
 
 
 def test_columns_are_found_by_their_contents():
@@ -173,8 +173,8 @@ def test_labels_that_differ_in_case_are_pointed_out():
 def test_no_row_is_taken_for_a_header():
     rows = [(text, label.replace("topic0", "question")) for text, label in topic_rows(2)]
     assert [len(texts) for texts in read("f.csv", delimited(rows[0], rows[1:])).members.values()] == [30, 30]
-    assert own.read_texts(write("a.csv", "help me\nrefund\n"), DataConfig()) == ["help me", "refund"]
-    assert own.read_texts(write("b.csv", "text\nhelp; fast, now\n"), DataConfig()) == ["help; fast, now"]
+    assert user_data.read_texts(write("a.csv", "help me\nrefund\n"), DataConfig()) == ["help me", "refund"]
+    assert user_data.read_texts(write("b.csv", "text\nhelp; fast, now\n"), DataConfig()) == ["help; fast, now"]
 
 
 def test_too_few_classes_says_how_many_are_needed(cli):

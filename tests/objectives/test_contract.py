@@ -61,7 +61,7 @@ def test_what_was_keyed_is_what_runs(run, capfd):
 
 
 def test_an_input_too_large_to_copy_stops_the_sweep_when_it_changes(run, monkeypatch, capfd):
-    monkeypatch.setattr("sweeper.objectives.inputs.MOST_COPIED", 1)
+    monkeypatch.setattr("sweeper.objectives.inputs.MAX_COPIED_BYTES", 1)
     write("meddle", "")
     assert not run().complete
     assert "table.txt changed while the sweep ran" in capfd.readouterr().err

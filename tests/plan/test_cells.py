@@ -26,7 +26,7 @@ def axes(*arguments):
 
 
 def dimensions(*arguments):
-    return [list(cell.fitted.dimensions) for cell in plan_sweep(arguments).cells]
+    return [list(cell.space.dimensions) for cell in plan_sweep(arguments).cells]
 
 
 def test_zipped_axes_and_exclusions(toy):
@@ -62,7 +62,7 @@ def test_typing_over_a_files_search(toy):
 
     def bounds(*arguments):
         cells = plan_sweep(["ablation=s.yaml", "grid.depth=[1]", *arguments]).cells
-        return repr([{name: dimension.ends for name, dimension in cell.fitted.dimensions.items()} for cell in cells])
+        return repr([{name: dimension.ends for name, dimension in cell.space.dimensions.items()} for cell in cells])
 
     assert bounds("search=none,wide") == "[{}, {'lr': [10, 20]}]"
     assert bounds("steps=interval(1,8)", "search.space.lr.high=0.1") == "[{'lr': [0.001, 0.1], 'steps': [1, 8]}]"
@@ -145,13 +145,13 @@ def test_the_named_space_fits_each_cell():
         ["train.inner_lr", "train.inner_steps", "train.lr"],
     ]
     plan = plan_sweep(["model=bica,distilbert", "search=lr_steps"])
-    assert [cell.fitted.configured["train.lr"] for cell in plan.cells] == [1e-3, 2e-5 * 5]
-    assert [cell.fitted.dimensions["train.lr"].high for cell in plan.cells] == [1e-2, 2e-4]
+    assert [cell.space.configured["train.lr"] for cell in plan.cells] == [1e-3, 2e-5 * 5]
+    assert [cell.space.dimensions["train.lr"].high for cell in plan.cells] == [1e-2, 2e-4]
     tied = [plan.resolve(cell.given | {"train.inner_lr": 0.5}).params["eval.lr"] for cell in plan.cells]
     assert tied == [0.5, 1e-4]
     assert dimensions("model=matching", "search=matching") == [["model.scale", "model.temperature", "train.lr"]]
     (cell,) = plan_sweep(["model=bica", "train.inner_steps=interval(1,3)"]).cells
-    assert cell.fitted.dimensions["train.inner_steps"].integer
+    assert cell.space.dimensions["train.inner_steps"].integer
 
 
 def test_cells_that_differ_at_test_time_share_a_fit():

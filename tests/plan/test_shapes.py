@@ -60,7 +60,7 @@ def test_a_row_holds_over_an_axis_and_a_search():
         (0.2, 0),
     ]
     cells = plan_sweep(["ablation=s.yaml", "dropout=interval(0,1)", "seeds=auto"]).cells
-    assert [list(cell.fitted.dimensions) for cell in cells] == [["dropout"], [], ["dropout"]]
+    assert [list(cell.space.dimensions) for cell in cells] == [["dropout"], [], ["dropout"]]
     assert [axes["row"] for axes, _ in given(text="without: [attention]")] == ["full", "no attention"]
 
 
@@ -157,7 +157,7 @@ def test_a_row_that_an_axis_does_not_reach_is_compared_in_each_condition_and_run
 @pytest.mark.parametrize("typed", ["momentum=interval(0,1)", "momentum=tag(search,choice(0,1))"])
 def test_a_range_typed_over_a_conditional_axis_keeps_its_condition(typed):
     write("s.yaml", SYSTEM + "grid: {opt: [adam, sgd], momentum: {values: [0, 0.9], when: {opt: sgd}}}")
-    assert [list(cell.fitted.dimensions) for cell in plan_sweep(["ablation=s.yaml", typed]).cells] == [[], ["momentum"]]
+    assert [list(cell.space.dimensions) for cell in plan_sweep(["ablation=s.yaml", typed]).cells] == [[], ["momentum"]]
 
 
 def test_two_conditions_that_resolve_alike_share_a_search(sweep):
@@ -169,7 +169,7 @@ def test_two_conditions_that_resolve_alike_share_a_search(sweep):
 def test_sweeps_inside_other_expressions(launch):
     assert [axes["opt"] for axes, _ in given("opt=sort(shuffle(range(0,10,3)))", text="")] == [0, 3, 6, 9]
     (cell,) = plan_sweep(["ablation=s.yaml", "search.space.dropout=interval(0,0.5)"]).cells
-    assert cell.fitted.dimensions["dropout"].high == 0.5
+    assert cell.space.dimensions["dropout"].high == 0.5
     assert "List the values" in launch("ablation=s.yaml", "opt=range(1,4),10", expect=2).text
 
 
@@ -182,4 +182,4 @@ def test_a_parameter_is_unset_in_the_cells_that_match_its_rule():
         {"opt": "sgd"},
     ]
     cells = plan_sweep(["ablation=s.yaml", "dropout=interval(0,1)"]).cells
-    assert [list(cell.fitted.dimensions) for cell in cells] == [["dropout"], []]
+    assert [list(cell.space.dimensions) for cell in cells] == [["dropout"], []]

@@ -59,7 +59,7 @@ def test_tables_of_any_shape_fit_a_two_column_article(sweep):
         {"seeds": 1},
     ]
     layouts = [layout.build(sweep(noisy, **({"seeds": 3} | design))) for design in designs]
-    layouts.append(layout.build(sweep(noisy, **wide), layout.Wishes(scores=["score", "other"], digits=5)))
+    layouts.append(layout.build(sweep(noisy, **wide), layout.TableOptions(scores=["score", "other"], digits=5)))
     body = "\\clearpage\n".join(latex.table(table, f"t{number}") for number, table in enumerate(layouts))
     preamble = r"\documentclass[twocolumn]{article}\usepackage{booktabs}"
     write("paper.tex", preamble + r"\begin{document}" + body + r"\end{document}")
@@ -69,7 +69,7 @@ def test_tables_of_any_shape_fit_a_two_column_article(sweep):
     assert pdflatex.returncode == 0, pdflatex.stdout[-1500:]
     assert re.findall(r"Overfull.*|Float too large.*", pdflatex.stdout) == []
 
-    one_column = layout.build(sweep(noisy, **small), layout.Wishes(scores=["score"]))
+    one_column = layout.build(sweep(noisy, **small), layout.TableOptions(scores=["score"]))
     assert r"\begin{table}" in latex.table(one_column, "small")
 
 

@@ -9,7 +9,7 @@ from sweeper.planning import plan_sweep
 from sweeper.records import Slot, TrialRow
 from sweeper.report.progress import Progress
 from sweeper.report.tables import duration
-from sweeper.report.time_left import Pace
+from sweeper.report.time_left import TimeEstimator
 from tests.conftest import write
 
 
@@ -21,7 +21,7 @@ def ended_trial(role, state, seconds, reused=False, cell=0):
 def estimator_after(trials):
     """Return the time estimator of one cell with 3 seeds and 6 search trials, after `trials` have ended."""
     manifest = SimpleNamespace(cells=[SimpleNamespace(cost=7.0, tuned_on=0)], first_seeds=3, planned=9)
-    estimator = Pace(manifest)
+    estimator = TimeEstimator(manifest)
     for trial in trials:
         estimator.add(trial)
     return estimator
@@ -59,7 +59,7 @@ def test_cheap_cells_are_not_expected_to_take_as_long_as_the_costly_ones_before_
         deep = Objective(lambda params, trial: {"score": 1}, check=check)
         """,
     )
-    estimator = Pace(plan_sweep(["objective=deep.py:deep", "layers=1,3", "seeds=3"]).manifest)
+    estimator = TimeEstimator(plan_sweep(["objective=deep.py:deep", "layers=1,3", "seeds=3"]).manifest)
     estimator.add(ended_trial("final", "complete", 30, cell=1))
     assert estimator.seconds_left(elapsed=30, running=1) == pytest.approx(2 * 30 + 3 * 10)
 

@@ -11,7 +11,7 @@ import sweeper
 from sweeper import Checked, Objective
 from sweeper.planning import plan_sweep
 from sweeper.records import Slot, TrialResult
-from sweeper.search.memory import InMemory
+from sweeper.search.memory import InMemoryLedger
 from sweeper.search.schedule import Schedule
 from sweeper.trial import Stop
 from tests.conftest import calls, write
@@ -79,7 +79,7 @@ def test_a_cell_tries_what_is_best_in_another(sweep, length, trials_in_last_roun
 
 
 def test_only_the_borrowed_candidate_waits_for_a_slow_cell():
-    schedule = Schedule(plan_sweep([], design(budget=6) | {"metric": "score"}, lambda *_: None), InMemory())
+    schedule = Schedule(plan_sweep([], design(budget=6) | {"metric": "score"}, lambda *_: None), InMemoryLedger())
     held = []
     ran = Counter()
     while spec := schedule.next():
@@ -121,14 +121,14 @@ def test_trainings_of_unlike_lengths_and_failures(sweep):
 def test_timing_and_interruptions_change_nothing(sweep):
     whole = sweep(bowl(9), **design(budget=8, cells=3)).history
     assert sweep(bowl(9), workers=7, **design(budget=8, cells=3)).history == whole
-    ledger = InMemory()
+    ledger = InMemoryLedger()
     for workers in (2, 3, 4):
         sweep(bowl(9), ledger=ledger, workers=workers, at_most=17, **design(budget=8, cells=3))
     assert sweep(bowl(9), ledger=ledger, **design(budget=8, cells=3)).history == whole
 
 
 def test_a_higher_budget_or_another_cell_pays_for_the_addition_alone(sweep):
-    ledger = InMemory()
+    ledger = InMemoryLedger()
     reports = Counter()
     sweep(bowl(9), ledger=ledger, **design(budget=6))
     raised = sweep(bowl(9, reports), ledger=ledger, **design(budget=10))

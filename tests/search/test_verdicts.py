@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from sweeper.report import findings, tables
-from sweeper.search.memory import InMemory
+from sweeper.search.memory import InMemoryLedger
 
 SEARCH = {"trials": 2, "sampler": "random", "pruner": "none", "space": {"x": {"low": 0.0, "high": 1.0}}}
 
@@ -94,7 +94,7 @@ def test_adding_seeds_resumes_and_timing_changes_nothing(sweep):
     settings = {"seeds": "auto", "grid": cells(4)}
     whole = sweep(train, **settings)
     assert whole.complete
-    ledger = InMemory()
+    ledger = InMemoryLedger()
     interrupted = sweep(train, ledger=ledger, at_most=19, workers=3, **settings)
     assert not interrupted.complete
     resumed = sweep(train, ledger=ledger, workers=5, **settings)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 
-def serves(x: Tensor) -> bool:
+def supports(x: Tensor) -> bool:
     """Return whether the compiled loops can take this tensor."""
     on_cpu = x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
     return on_cpu and x.dtype in (torch.float32, torch.float64) and _numba_is_installed()

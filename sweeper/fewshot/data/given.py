@@ -6,7 +6,7 @@ from typing import Any
 
 from sweeper.errors import Refusal
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import own
+from sweeper.fewshot.data import user_data
 from sweeper.fewshot.data.columns import clean, label_column, labels_of, text_column, texts_of
 from sweeper.fewshot.data.names import LABEL_NAMES, Columns, canonical
 from sweeper.storage import expanded
@@ -19,7 +19,7 @@ def read_examples(support: Any, config: DataConfig) -> tuple[dict[str, set[str]]
     """Return the texts of each label, and the name of the column that held the labels if there was one."""
     column = None
     if isinstance(support, str | Path):
-        data = own.read(expanded(support), config)
+        data = user_data.read(expanded(support), config)
         members = data.members
         column = data.columns["label"]
     elif _is_frame(support):
@@ -64,7 +64,7 @@ def read_queries(given: Any, config: DataConfig, support_label: str | None) -> t
     """
     if isinstance(given, str | Path):
         path = expanded(given)
-        columns = own.read_columns(path, config)
+        columns = user_data.read_columns(path, config)
         text = text_column(columns, config.text, path)
         texts = texts_of(columns[text], path)
     elif _is_frame(given):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sweeper.errors import Refusal
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import download, files, own
+from sweeper.fewshot.data import download, files, user_data
 from sweeper.fewshot.data.corpus import SPLITS, Labelled
 from sweeper.fewshot.defaults import entries
 
@@ -31,7 +31,7 @@ def read(config: DataConfig, paths: list[Path]) -> Labelled:
     """Return the labelled texts in the files that `fetch` gave."""
     reader = {"acd": _read_acd, "huffpost": _read_huffpost}.get(config.name)
     if reader is None:
-        return own.read(paths[0], config)
+        return user_data.read(paths[0], config)
     try:
         return reader(config, paths)
     except (ValueError, KeyError, TypeError, IndexError, AttributeError):
@@ -43,7 +43,7 @@ def read(config: DataConfig, paths: list[Path]) -> Labelled:
 def _read_huffpost(config: DataConfig, paths: list[Path]) -> Labelled:
     """Read HuffPost's headlines, name their numbered classes, and split those as Bao et al. do."""
     names = entries("data")["huffpost"]["classes"]
-    data = own.read(paths[0], replace(config, encoding=None))
+    data = user_data.read(paths[0], replace(config, encoding=None))
     data.members = {names[int(label)]: texts for label, texts in data.members.items()}
     data.splits = {"train": names[:20], "val": names[20:25], "test": names[25:]}
     return data

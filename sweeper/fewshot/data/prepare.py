@@ -10,7 +10,7 @@ from typing import Any
 from sweeper import codec, storage
 from sweeper.errors import Refusal
 from sweeper.fewshot.config import DataConfig, EpisodeConfig
-from sweeper.fewshot.data import classify, named, own, sources, splitting
+from sweeper.fewshot.data import classify, named, sources, splitting, user_data
 from sweeper.fewshot.data.corpus import Corpus
 from sweeper.fewshot.episodes import EpisodeKind, kind_of
 
@@ -69,7 +69,7 @@ def _check_class_size(config: DataConfig, kind: EpisodeKind, name: str, size: in
     )
 
 
-def for_classifying(config: DataConfig, shots: int, chosen: bool) -> Prepared:
+def prepare_classification(config: DataConfig, shots: int, chosen: bool) -> Prepared:
     """Return a corpus whose splits have the same classes.
 
     Unless the user has `chosen` the number of shots, it is cut down to the size of the smallest class.
@@ -115,7 +115,7 @@ def classification_corpus(config: DataConfig) -> tuple[Corpus, list[str]]:
     notes = [*reading.understood, *reading.notes]
     test_rows = None
     if config.test:
-        test = own.read_rows(sources.test_path(config), config)
+        test = user_data.read_rows(sources.test_path(config), config)
         test_rows = test.rows
         notes += [f"data.test: {note}" for note in (*test.understood, *test.notes)]
     corpus, split_notes = classify.arrange(reading.rows, test_rows, config)

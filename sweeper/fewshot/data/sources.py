@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sweeper.errors import Refusal, nearest
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import docstrings, files, missing_words, named, own
+from sweeper.fewshot.data import docstrings, files, missing_words, named, user_data
 from sweeper.fewshot.data.corpus import Labelled, Row
 from sweeper.fewshot.defaults import entries, tasks_of
 from sweeper.storage import expanded
@@ -50,16 +50,16 @@ def read(config: DataConfig) -> Labelled:
         return docstrings.read(found[0])
     if named.is_named(config):
         return named.read(config, found)
-    return own.read(found[0], config)
+    return user_data.read(found[0], config)
 
 
-def read_rows(config: DataConfig) -> own.Reading:
+def read_rows(config: DataConfig) -> user_data.Reading:
     """Return labelled data row by row. Only the rows of a user's own data say which split they are in."""
     if not named.is_named(config):
-        return own.read_rows(paths(config)[0], config)
+        return user_data.read_rows(paths(config)[0], config)
     data = read(config)
     rows = [Row(text, [name], None) for name, texts in data.members.items() for text in texts]
-    return own.Reading(rows, data.columns, data.understood, data.notes)
+    return user_data.Reading(rows, data.columns, data.understood, data.notes)
 
 
 def _read_missing_words(config: DataConfig, found: list[Path]) -> Labelled:
@@ -83,4 +83,4 @@ def _lines_of(config: DataConfig, found: list[Path]) -> list[str]:
         return [line for path in found for line in files.read_text(path).splitlines()]
     if tasks_of(config.name, config.encoding)[0] == "missing_word":
         return files.read_text(found[0], config.encoding).splitlines()
-    return own.read_texts(found[0], config)
+    return user_data.read_texts(found[0], config)

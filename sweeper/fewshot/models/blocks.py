@@ -23,7 +23,7 @@ Encode = Callable[[list[str]], Any]
 """A function that returns an array for each text."""
 
 
-def remembered(path: Path, compute: Callable[[], Any], wait: bool = True) -> Any:
+def cached_on_disk(path: Path, compute: Callable[[], Any], wait: bool = True) -> Any:
     """Return the value stored at `path`, or compute and store it.
 
     If another worker is computing it, this waits for the result, or raises `filelock.Timeout` when `wait` is false.
@@ -63,7 +63,7 @@ class Blocks:
     def cached(self, texts: list[str], encode: Encode, wait: bool = True) -> Any:
         """Return `encode(texts)`, from the cache folder if it is there."""
         path = storage.cache_dir() / "encoded" / storage.digest([*self.identity, texts])
-        return remembered(path, lambda: encode(texts), wait)
+        return cached_on_disk(path, lambda: encode(texts), wait)
 
     def fill(self, texts: Ints, encode: Encode, notify: Callable[[str], None]) -> None:
         """Load or encode every block that holds one of the texts, and tell `notify` how a long encoding is going."""

@@ -17,7 +17,7 @@ from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.episodes import Episodes
 from sweeper.fewshot.models import distances, pretrained
 from sweeper.fewshot.models.frozen import Encodings
-from sweeper.fewshot.models.word_table import SCRATCH_WIDTH, HasWords
+from sweeper.fewshot.models.word_table import SCRATCH_WIDTH, WordTableModel
 
 WIDTH = SCRATCH_WIDTH
 
@@ -31,7 +31,7 @@ class Matched(NamedTuple):
     support: Tensor  # [E, S, 64]
 
 
-class MatchingNetwork(HasWords):
+class MatchingNetwork(WordTableModel):
     """Lets each query attend over the support set. A class's probability is the attention on its examples.
 
     A text's vector is pooled from word vectors, or comes from a frozen `model.encoder`. With `model.fce`, two LSTMs

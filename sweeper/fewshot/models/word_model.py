@@ -13,10 +13,10 @@ from sweeper.fewshot.config import Config
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.models.base import WORDS, PairModel, Pairs, Scored, Weights, renumber
-from sweeper.fewshot.models.word_table import TABLE, HasWords
+from sweeper.fewshot.models.word_table import TABLE, WordTableModel
 
 
-class WordModel(HasWords, PairModel):
+class WordModel(WordTableModel, PairModel):
     """Judges whether a candidate is of its reference's class, from the word vectors of both.
 
     Write `build` and `forward` as for any torch module. Every learner then works on it.

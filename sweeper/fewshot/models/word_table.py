@@ -27,7 +27,7 @@ def _pretrained_rows(path: str, texts: Texts, max_tokens: int) -> np.ndarray:
     return vectors.load(path).lookup(vocabulary)
 
 
-class HasWords(Model):
+class WordTableModel(Model):
     """A model with a word table. Its snapshots name the rows by word, so that it can be built again for other texts."""
 
     def add_words(self, config: Config, texts: Texts) -> int:

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from typing import Any
 
-HIDDEN = {"CUDA_VISIBLE_DEVICES": ""}
-PEAK = "gpu_gb"  # the key of a trial's peak GPU memory in its result's environment
+HIDE_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
+PEAK_MEMORY_KEY = "gpu_gb"  # the key of a trial's peak GPU memory in its result's environment
 _OTHER_FRAMEWORKS = ("jax", "tensorflow", "cupy")
 
 
@@ -40,7 +40,7 @@ def smallest_gb() -> float | None:
     return min(mebibytes) * 2**20 / 1e9 if mebibytes else None
 
 
-def unusable(ask_driver: bool) -> str | None:
+def why_unusable(ask_driver: bool) -> str | None:
     """Return why the torch that this process has imported cannot use a GPU, or None if no reason is known.
 
     With `ask_driver` the check is complete, but processes that are forked afterwards cannot use a GPU.
@@ -65,4 +65,4 @@ def used() -> dict[str, Any]:
     torch = sys.modules.get("torch")
     if torch is None or not torch.cuda.is_initialized():
         return {}
-    return {"card": torch.cuda.get_device_name(), PEAK: round(torch.cuda.max_memory_reserved() / 1e9, 3)}
+    return {"card": torch.cuda.get_device_name(), PEAK_MEMORY_KEY: round(torch.cuda.max_memory_reserved() / 1e9, 3)}

@@ -4,12 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from sweeper import storage
-from sweeper.tracking import backend, dashboard
+from sweeper.tracking import backend, optuna_db
 
-VIEWS = (backend.DATABASE, dashboard.DATABASE, backend.ARTIFACTS)
+VIEWS = (backend.DATABASE, optuna_db.DATABASE, backend.ARTIFACTS)
 
 
-class Current:
+class UpToDateMarker:
     """Remember that the workspace's own MLflow and Optuna files show a sweep as it stands."""
 
     def __init__(self, folder: Path, shown: object) -> None:

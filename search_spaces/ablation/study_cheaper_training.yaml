@@ -1,0 +1,17 @@
+description: DistilBERT+MAML on HuffPost, training everything, the top layer alone, or low-rank updates
+preset: paper
+seeds: 1
+params:
+  model: distilbert
+  learner: maml
+  model.layers: 2
+  train.lr: 1e-4
+  train.batches: 100
+  train.epochs: 12
+  select.batches: 20
+  eval.batches: 60
+rows:
+  full: {}
+  top layer: {model.train_layers: 1}
+  low rank: {model.lora_rank: 8}
+baseline: {row: full}
