@@ -150,7 +150,7 @@ def show_table(summary: Summary) -> None:
     rows = tables.marked_rows(built, str, "%s *")
     best_rows = [row for row, mark in enumerate(built.marks) if mark == "best"]
     say()
-    table(built.header, rows[:MOST_ROWS], built.lead, best_rows)
+    table(built.header, rows[:MOST_ROWS], built.score_column, best_rows)
     if len(rows) > MOST_ROWS:
         say(f"… and {len(rows) - MOST_ROWS:,} more cells, in results.csv.")
     say(built.caption.replace("Bold:", "*:"), prose=True)

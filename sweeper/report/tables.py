@@ -36,7 +36,7 @@ class Table:
     rows: list[list[str]]
     marks: Sequence[str]
     """Each row is marked `best`, `tied` or not at all."""
-    lead: int
+    score_column: int
     """This is the index of the leading score's column. The columns before it hold settings."""
     caption: str
 
@@ -59,7 +59,7 @@ def build(summary: Summary, max_metrics: int = 8) -> Table:
         header=[column.heading for column in columns],
         rows=[[column.texts[cell.index] for column in columns] for cell in summary.cells],
         marks=[cell.mark for cell in summary.cells],
-        lead=len(settings),
+        score_column=len(settings),
         caption=caption(summary, names, formatter(summary, summary.metric), TIED, has_deltas=bool(deltas)),
     )
 
@@ -221,9 +221,9 @@ def marked_rows(table: Table, escape: Callable[[str], str], bold: str) -> list[l
     for texts, mark in zip(table.rows, table.marks):
         row = [escape(text) for text in texts]
         if mark == "best":
-            row[table.lead] = bold % row[table.lead]
+            row[table.score_column] = bold % row[table.score_column]
         elif mark == "tied":
-            row[table.lead] += f" {escape(TIED)}"
+            row[table.score_column] += f" {escape(TIED)}"
         rows.append(row)
     return rows
 
@@ -238,7 +238,7 @@ def markdown_text(text: str) -> str:
 def markdown(table: Table) -> str:
     """Render a table and its caption as Markdown, with the scores aligned to the right."""
     header = [markdown_text(heading) for heading in table.header]
-    alignments = ["---"] * table.lead + ["---:"] * (len(header) - table.lead)
+    alignments = ["---"] * table.score_column + ["---:"] * (len(header) - table.score_column)
     rows = [header, alignments, *marked_rows(table, markdown_text, "**%s**")]
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join([*lines, "", markdown_text(table.caption), ""])
