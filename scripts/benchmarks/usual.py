@@ -1,4 +1,4 @@
-"""The trainers as people write them: a loop over tasks with `higher`, a model copy a test task, and fixed padding.
+"""These are the trainers as people write them: a loop with `higher`, a model copy a test task, fixed padding.
 
 They are given every fair advantage: texts are tokenised beforehand, frozen word vectors are never copied, each
 task's graph is freed before the next, and Adam is fused.
@@ -87,7 +87,7 @@ class TransformerMaml(Maml):
         for row, text in zip(ids, candidates):
             joined = [tokenizer.cls_token_id, *tokens[reference], tokenizer.sep_token_id, *tokens[text]][:WORD_PIECES]
             row[: len(joined)] = joined
-        return network(self.source.send(ids), self.source.send((ids > 0) * 1))
+        return network(self.source.send(ids), self.source.send((ids > 0).astype(np.int64)))
 
 
 class Matching:

@@ -44,7 +44,7 @@ def examine(address: str | None, out: str, seconds: float) -> Iterator[Finding]:
         return
     address = connection.address_of(address)
     yield from _check_workspace(out)
-    yield _mlflow(out)
+    yield check_mlflow(out)
     try:
         with connection.connected(address, resources.this_machine()):
             yield from _check_cluster(seconds)
@@ -83,7 +83,7 @@ def _check_workspace(out: str) -> Iterator[Finding]:
         yield Finding("workspace", "ok", f"{redact(out)} can be written to")
 
 
-def _mlflow(out: str) -> Finding:
+def check_mlflow(out: str) -> Finding:
     """Check that MLflow's database or server answers, without creating a database."""
     workspace = storage.local_workspace(out).resolve()
     uri = backend.tracking_uri(workspace)

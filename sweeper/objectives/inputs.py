@@ -75,7 +75,9 @@ class Inputs:
         Raises `InputChanged` for an edited input that has no copy, and for a copy that has been edited itself.
         """
         edited = []
-        for path in self._in_use() if paths is None else paths:
+        if paths is None:
+            paths = self._in_use()
+        for path in paths:
             if path in self._copies:
                 if path in self.edited or _stamps(_files_of(path)) != self._stamps[path]:
                     self.edited[path] = self._copies[path]

@@ -63,9 +63,8 @@ def test_gradients_equal_the_plain_version(build, model, learner, double):
     trainer, episodes = build(model, double, learner=learner, train__inner_steps=2, train__inner_lr=0.05, **words)
     trainable = [p for p in trainer.model.parameters() if p.requires_grad]
     expected = torch.autograd.grad(plain_training_loss(trainer, episodes), trainable)
-    torch.testing.assert_close(
-        gradients(trainer, episodes), list(expected), atol=1e-9 if double else 2e-5, rtol=1e-3 * (not double)
-    )
+    tolerance = {"atol": 1e-9, "rtol": 0} if double else {"atol": 2e-5, "rtol": 1e-3}
+    torch.testing.assert_close(gradients(trainer, episodes), list(expected), **tolerance)
 
 
 @pytest.mark.parametrize("model", ["bica", "owp", "distilbert", "bert_prompt"])

@@ -31,7 +31,8 @@ class Runs:
         return [run for run in self.all if run.data.tags["sweeper.level"] == level]
 
     def statuses(self, level=None):
-        return [run.info.status for run in (self.at(level) if level else self.all)]
+        runs = self.at(level) if level else self.all
+        return [run.info.status for run in runs]
 
     def artifacts(self, run):
         return {item.path for item in self.client.list_artifacts(run.info.run_id)}

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from sweeper.cluster.doctor import _mlflow
+from sweeper.cluster.doctor import check_mlflow
 from tests.conftest import write
 from tests.processes import alive, wait_for
 from tests.tracking.runs import ADMIN, BEHIND, USER, local_runs, log_in, server_runs
@@ -24,13 +24,13 @@ def launch_to_server(launch, proxy):
 
 def test_a_wrong_password_is_reported_and_the_next_launch_fills_in(toy, launch_to_server, proxy, monkeypatch):
     log_in(monkeypatch, USER[0], "wrong-password")
-    assert _mlflow("sweeps").status == "failed"
+    assert check_mlflow("sweeps").status == "failed"
     refused = launch_to_server(toy)
     assert BEHIND in refused.text
     assert "wrong-password" not in refused.text
 
     log_in(monkeypatch, *USER)
-    assert _mlflow("sweeps").status == "ok"
+    assert check_mlflow("sweeps").status == "ok"
     calls = []
     proxy.before = calls.append
     answer = launch_to_server(toy)

@@ -39,7 +39,7 @@ class Labelled:
     carriers: dict[str, set[str]] | None = None
     """Further texts that carry each label. They are never drawn as negatives for it."""
     sources: dict[str, int] | None = None
-    """For missing words, the number of the sentence that each blanked text was made from."""
+    """Each blanked text of a missing word was made from the sentence with this number."""
     notes: list[str] = field(default_factory=list)
     """Sentences for the user on what was dropped or decided in reading."""
     columns: dict[str, str] = field(default_factory=dict)

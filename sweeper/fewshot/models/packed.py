@@ -107,10 +107,12 @@ class PackedEncoder:
 
     @property
     def _is_distilbert(self) -> bool:
+        """Return whether this is DistilBERT, which has no segments and one dropout less than BERT."""
         return bool(self.config.model_type == "distilbert")
 
     @property
     def _names(self) -> ModuleNames:
+        """Return the architecture's names for the parts of a layer."""
         return _DISTILBERT if self._is_distilbert else _BERT
 
     def embed(self) -> Tensor:
@@ -180,6 +182,7 @@ class PackedEncoder:
         return self._norm(x + narrowed, layer + names.output_norm)
 
     def _layer_prefix(self, index: int) -> str:
+        """Return how the names of a layer's weights start."""
         return f"{self.prefix}{self._names.layers}.{index}."
 
     def _pad(self, x: Tensor) -> Tensor:
@@ -188,11 +191,14 @@ class PackedEncoder:
         return x.index_select(0, places.view(-1)).view(*places.shape, -1)
 
     def _linear(self, x: Tensor, name: str) -> Tensor:
+        """Apply the linear layer of this name."""
         return lora.linear(x, self.weights, name)
 
     def _norm(self, x: Tensor, name: str) -> Tensor:
+        """Apply the layer normalisation of this name."""
         epsilon = getattr(self.config, "layer_norm_eps", 1e-12)
         return F.layer_norm(x, x.shape[-1:], self.weights[f"{name}.weight"], self.weights[f"{name}.bias"], epsilon)
 
     def _drop(self, x: Tensor) -> Tensor:
+        """Apply dropout, unless its rate is zero."""
         return kernels.dropout(x, self.dropout, training=True)
