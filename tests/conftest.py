@@ -159,9 +159,12 @@ def start():
                 member.kill()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_ray():
-    """Start one Ray with two CPUs for the rest of the session. The tests that use it run after all others."""
+    """Start one Ray with two CPUs for a file's tests.
+
+    It must end with the file: xdist hands out files in any order, and every launch from this process would join it.
+    """
     with connection.connected(None, Node(2, 0, 8)):
         yield
 

@@ -73,11 +73,13 @@ def connected(address: str | None, machine: Node) -> Iterator[Path]:
         if address is None:
             stack.enter_context(local.safeguards(scratch))
             stack.enter_context(_shut_down_afterwards())
-            local.start(scratch, machine)
+            with _own_debugger_kept():
+                local.start(scratch, machine)
         elif not _is_connected():
             _require_listener(address)
             stack.enter_context(_shut_down_afterwards())
-            _join(address, scratch)
+            with _own_debugger_kept():
+                _join(address, scratch)
         stack.enter_context(_ray_logs_hidden())
         yield scratch
 
@@ -88,6 +90,11 @@ def copy_package(folder: Path) -> Path:
     shutil.copytree(PACKAGE, target, ignore=shutil.ignore_patterns("__pycache__", ".*"))
     shutil.copytree(catalog.BUILT_IN, target / "search_spaces", dirs_exist_ok=True)
     return target
+
+
+def _own_debugger_kept() -> AbstractContextManager[None]:
+    """Return a context that undoes how `ray.init` points `breakpoint()` at Ray's remote debugger."""
+    return environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT")})
 
 
 def _is_connected() -> bool:

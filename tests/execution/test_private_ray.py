@@ -19,7 +19,7 @@ pytestmark = pytest.mark.integration
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_the_heads_ablation_runs_quietly_and_on_loopback_alone(start, cli):
     words = ["ablation=heads", "model.layers=1", "model.heads=2,12", "seeds=1", "train.epochs=1", "train.batches=1"]
-    words += ["train.tasks=1", "eval.batches=1", "eval.tasks=1"]
+    words += ["train.tasks=1", "eval.batches=1", "eval.tasks=1", "search.budget=1"]
     cli("launch", *words, "--dry-run")  # caches the model
     trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-o", "trace.txt"]
     trace += ["-e", "trace=connect,bind,sendto,sendmsg,sendmmsg"]
@@ -35,7 +35,7 @@ def test_the_heads_ablation_runs_quietly_and_on_loopback_alone(start, cli):
     assert [cell["axes"] for cell in answer.json["cells"]] == [{"model.heads": 2}, {"model.heads": 12}]
     assert all(cell["metrics"]["test/cov_score"]["mean"] > 0 for cell in answer.json["cells"])
     assert not re.search(r"\bray\b|Warning|INFO|pid=", answer.text.replace(str(answer.dir), ""), re.I)
-    assert local_runs().statuses() == ["FINISHED"] * 5
+    assert local_runs().statuses() == ["FINISHED"] * 7  # the sweep, and each cell with a search trial and a seed
     assert all(
         "review" in (answer.dir / name).read_text() for name in ("report.html", "table.md", "table.tex", "results.csv")
     )

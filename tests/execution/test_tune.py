@@ -1,5 +1,6 @@
 """Trials on Ray Tune: their results, their actors, and workers that are lost."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -106,3 +107,7 @@ def test_idle_actors_are_kept_while_a_study_waits_for_its_slowest_trial(on_ray):
     words = ["objective=uneven.py:train", "metric=score", "x=interval(0,1)", "search.trials=8", "search.width=2"]
     assert on_ray(*words, "seeds=4", "resources.cpus=1").counts == (12, 0)
     assert len(list(Path().glob("worker-*"))) == 2
+
+
+def test_starting_ray_leaves_breakpoint_to_the_programs_own_debugger(shared_ray):
+    assert "ray." not in os.environ.get("PYTHONBREAKPOINT", "")
