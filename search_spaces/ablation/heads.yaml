@@ -14,4 +14,4 @@ presets:
     params: {learner: protomaml, model.train_layers: 0}
     grid: {model.heads: [1, 4, 12]}
     search: {budget: 4}
-    seeds: 9
+    seeds: 8

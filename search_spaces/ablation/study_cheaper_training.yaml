@@ -7,7 +7,7 @@ params:
   model.layers: 2
   train.lr: 1e-4
   train.batches: 100
-  train.epochs: 12
+  train.epochs: 5
   select.batches: 20
   eval.batches: 60
 rows:

@@ -10,6 +10,6 @@ trainer:
     {model.layers: 1, train.epochs: 2, train.batches: 3, train.tasks: 2, train.lr: 1e-4,
      select.batches: 1, eval.batches: 4, eval.tasks: 3, eval.lr: 1e-4}
   transformer_head:
-    {train.shared_tasks: 30, train.epochs: 2, train.batches: 15, select.batches: 2, eval.tasks: 10, eval.batches: 1}
+    {train.shared_tasks: 20, train.epochs: 2, train.batches: 12, select.batches: 2, eval.tasks: 8, eval.batches: 1}
   matching: {train.epochs: 3, train.batches: 50}
   encoder: {train.epochs: 2, train.batches: 10, select.batches: 4, eval.batches: 10}

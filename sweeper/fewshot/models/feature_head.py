@@ -45,6 +45,12 @@ def _network(extractor: _Extractor) -> Adaptable:
     return network.to(extractor.device, extractor.dtype).eval()
 
 
+@functools.lru_cache(maxsize=256)
+def _size(extractor: _Extractor) -> int:
+    """Return the cross-encoder's number of parameters, without building it for every trial."""
+    return _network(extractor).size()
+
+
 @functools.lru_cache(maxsize=MOST_KEPT_SETS)
 def _features(extractor: _Extractor, reference: int, candidates: tuple[int, ...]) -> Tensor:
     """Return the features of one reference with each candidate, `[N, width]`, on the CPU."""
@@ -114,7 +120,7 @@ class FeatureHead(Adaptable):
         return Scored(features @ weights["last.weight"].mT + weights["last.bias"][:, None], features)
 
     def size(self) -> int:
-        return _network(self._extractor).size() + self.gain.numel()
+        return _size(self._extractor) + self.gain.numel()
 
     def changing(self) -> dict[str, Tensor]:
         self._measure_statistics()
