@@ -1,5 +1,13 @@
 """A launch from start to end: open the sweep, run what is missing, write the report, and let MLflow catch up."""
 
+# `python -m sweeper.launch` hands over to the command line before the imports below, so that --help answers at once.
+if __name__ == "__main__":
+    import sys
+
+    from sweeper.cli.main import main
+
+    sys.exit(main(["launch", *sys.argv[1:]]))
+
 import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -134,11 +142,3 @@ def _wait_for_mlflow(sweep: OpenSweep) -> None:
     """Wait for MLflow to catch up, unless the user has interrupted the launch or does so now."""
     with suppress(KeyboardInterrupt), sweep.interrupts.immediately():
         sweep.views.wait_for_mlflow()
-
-
-if __name__ == "__main__":
-    import sys
-
-    from sweeper.cli.main import main
-
-    sys.exit(main(["launch", *sys.argv[1:]]))
