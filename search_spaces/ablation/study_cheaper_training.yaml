@@ -13,5 +13,4 @@ params:
 rows:
   full: {}
   top layer: {model.train_layers: 1}
-  low rank: {model.lora_rank: 8, train.lr: 1e-3, eval.lr: 2e-4, train.epochs: 3}
-baseline: {row: full}
+  low rank: {model.lora_rank: 8}

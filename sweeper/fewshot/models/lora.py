@@ -14,7 +14,7 @@ class LowRankLinear(nn.Module):
     """A frozen linear layer to which the product of two thin, trained matrices is added.
 
     `up` starts at zero, so the layer starts as it was. `down` has entries of variance 1 / rank, so that a gradient step
-    on `up` equals, on average, the same step on the whole weight. The usual learning rates then suit it.
+    on `up` equals, on average, the same step on the whole weight. The usual inner rate then suits it.
     """
 
     def __init__(self, frozen: nn.Linear, rank: int) -> None:
