@@ -43,6 +43,7 @@ objective = Objective(
     check=check,
     keys=(*KEYS, "learner.*"),
     paths=_may_name_file,
+    conditions=("data", "data.*", "episode.*"),
     preset=_default_preset,
     labels=LABELS,
     reuses_process=True,
