@@ -1,4 +1,4 @@
-"""Whether a higher or a lower score is better."""
+"""What a score's name says: whether higher or lower is better, and whether it is measured on test data."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -59,3 +59,10 @@ class Direction(StrEnum):
         if says_higher or any(word.endswith("score") for word in words):
             return cls.MAX
         return None
+
+
+def is_test_score(name: str) -> bool:
+    """Return whether a score's name says that it is measured on test data, as `test_acc` and `accTest` do."""
+    return any(
+        re.fullmatch(r"te?st(ing|set|acc\w*|loss|err\w*|auc|f|score)?", word.lower()) for word in _WORD.findall(name)
+    )

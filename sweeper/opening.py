@@ -21,6 +21,7 @@ from sweeper.planning import lineage_of, local_resources
 from sweeper.records import Listener
 from sweeper.search.schedule import Schedule
 from sweeper.store import provenance
+from sweeper.store.folder import read_attachment
 from sweeper.store.recorder import Recorder
 from sweeper.store.remote import RemoteWorkspace
 from sweeper.store.weights import Weights
@@ -61,7 +62,9 @@ def open_sweep(plan: Plan, listener: Listener, fresh: bool, stack: ExitStack) ->
     note_once = functools.cache(listener.note)
     ledger = workspace.pinned_ledger(plan.folder, fresh)
     ledger.on_damage = lambda path: note_once(f"{path} is damaged; only that record will be redone.")
-    schedule = Schedule(plan, ledger, [recorder, listener, *views.listeners])
+    schedule = Schedule(
+        plan, ledger, [recorder, listener, *views.listeners], functools.partial(read_attachment, workspace.root)
+    )
 
     origin: dict[str, str] = {}
     if not schedule.done:

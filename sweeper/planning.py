@@ -1,5 +1,6 @@
 """Turns a launch's arguments into a plan, and says what that plan would do on this machine."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from sweeper.plan.cells import Plan
 from sweeper.search.memory import InMemoryLedger
 from sweeper.search.schedule import Schedule
 from sweeper.store import remote
+from sweeper.store.folder import read_attachment
 from sweeper.store.lineage import Lineage
 from sweeper.store.migration import upgrade_spec
 from sweeper.store.workspace import Workspace
@@ -89,4 +91,6 @@ def local_resources(plan: Plan) -> tuple[ResourceRequest, int] | None:
 def dry_schedule(plan: Plan, fresh: bool) -> Schedule:
     """Return the plan's schedule over what the workspace has recorded. It writes nothing."""
     ledger = Workspace(plan.folder.parent).ledger(plan.folder, fresh)
-    return Schedule(plan, InMemoryLedger(ledger))
+    return Schedule(
+        plan, InMemoryLedger(ledger), read_attachment=functools.partial(read_attachment, plan.folder.parent)
+    )

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -48,32 +48,22 @@ class Slot:
 
     cell: int
     role: Literal["search", "final", "check"]
-    """A check trial runs one cell with another's tuned values, to see whether a lead is only luck in tuning."""
+    """A final trial runs the winner of a cell's first search, and a check trial that of a repeated search."""
     number: int
     """For a search trial this is its position in its study. For any other it is the seed."""
-    lender: int | None = None
-    """A check trial runs with this cell's tuned values."""
+    repeat: int = 0
+    """This counts a cell's independent searches from 0."""
 
     @property
     def name(self) -> str:
-        """Return the trial's name within its cell, such as `search 3` or `seed 0`."""
-        if self.role == "search":
-            return f"search {self.number}"
-        if self.role == "check":
-            return f"check {self.lender} seed {self.number}"
-        return f"seed {self.number}"
+        """Return the trial's name within its cell, such as `search 3`, `seed 0` or `repeat 1 seed 0`."""
+        name = f"search {self.number}" if self.role == "search" else f"seed {self.number}"
+        return f"repeat {self.repeat} {name}" if self.repeat else name
 
     @property
     def id(self) -> str:
         """Return a name that is unique in the sweep and fit for a file, such as `cell2-seed0`."""
         return f"cell{self.cell}-{self.name.replace(' ', '')}"
-
-
-class Pruning(Protocol):
-    """The rule that decides whether one running trial is stopped for good."""
-
-    def prunes(self, point: Point) -> bool:
-        """Return whether to stop the trial at this point. It is called with each of the trial's points in turn."""
 
 
 @dataclass(slots=True)
@@ -97,7 +87,6 @@ class TrialSpec:
     """These parameters stand for a file or a folder."""
     cost: float = 1.0
     """This is the expected running time, relative to other trials'."""
-    pruner: Pruning | None = None
     metric: str = ""
     pause_at: int | None = None
     """The trial pauses after this many reports of `metric`."""
@@ -136,8 +125,8 @@ class TrialResult:
     """This names the versions, the device and the code that the trial ran with."""
     attachments: str | None = None
     """Once the attachments are stored, this is their folder, relative to the workspace."""
-    attached: dict[str, bytes] = field(default_factory=dict)
-    """Until the attachments are stored, this holds them by name."""
+    attached: dict[str, bytes | Path] = field(default_factory=dict)
+    """Until the attachments are stored, this holds them by name. A large one is a file, which is moved."""
     lost: bool = False
     """This is true if the trial failed for a cause outside the objective, and is worth another attempt."""
 
@@ -168,7 +157,7 @@ class TrialRow:
     fit: str | None = None
     """This is the trial's `TrialSpec.fit_key`."""
     spent: float | None = None
-    """A study by rounds was charged this many full trainings for the trial."""
+    """Its study was charged this many full trainings for the trial."""
 
     def line(self) -> str:
         """Return the row as a line of JSON."""
@@ -218,7 +207,7 @@ class Manifest:
     cells: list[CellInfo]
     seeds: list[int]
     search_trials: int
-    """Each study runs this many trials. For a search by rounds it is an estimate."""
+    """Each study is expected to run this many trials."""
     metric: str | None
     """A search selects on this score, in the direction `mode`."""
     mode: Direction
@@ -236,16 +225,18 @@ class Manifest:
     """These are shown to whoever launches the sweep."""
     labels: dict[str, str] = field(default_factory=dict)
     """These are readable names for keys, scores and values."""
-    sampler: str = "tpe"
+    sampler: str = "gp"
     command: str | None = None
     budget: int | None = None
-    """A study by rounds may spend this many full trainings."""
+    """A study may spend this many full trainings."""
     interim_seeds: list[int] = field(default_factory=list)
     """Under `seeds=auto`, an interim analysis follows each of these numbers of seeds. `seeds` lists all it may use."""
     margin: float | None = None
     """Cells that differ by less than this count as equivalent."""
-    checks_luck: bool = False
-    """This is true if leads are checked for luck in tuning."""
+    repeats: int = 1
+    """A claim about cells that were tuned apart must hold over this many searches of each."""
+    imported_from: str | None = None
+    """The runs were not made by a launch, but read from this file or experiment."""
 
     @property
     def first_seeds(self) -> int:
@@ -254,9 +245,18 @@ class Manifest:
 
     @property
     def planned(self) -> int:
-        """Return the number of trials, without the further seeds and the checks that results may call for."""
+        """Return the number of trials, without the further seeds and the repeats that results may call for."""
         studies = sum(cell.tuned_on == index for index, cell in enumerate(self.cells))
         return len(self.cells) * self.first_seeds + studies * self.search_trials
+
+    @property
+    def trainings(self) -> tuple[int, int]:
+        """Return the least and the most full trainings that the sweep can cost."""
+        searching = (self.budget or 0) * sum(cell.tuned_on == index for index, cell in enumerate(self.cells))
+        tuned = sum(cell.study is not None for cell in self.cells)
+        least = searching + len(self.cells) * self.first_seeds
+        most = self.repeats * (searching + tuned * len(self.seeds)) + (len(self.cells) - tuned) * len(self.seeds)
+        return least, most
 
     @property
     def compared(self) -> dict[str, Direction]:

@@ -3,12 +3,14 @@
 The simple form is one function, `train(params, trial) -> {"score": ...}`. `Objective` adds the optional parts.
 """
 
+import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import quote
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,13 +58,20 @@ class Params(dict[str, Any]):
             return default
 
 
-class Stop(BaseException):
-    """`Trial.report` raises this to end a trial that is pruned or paused. Let it pass, as `except Exception` does."""
+def items_attachment(name: str) -> str:
+    """Return the name under which `Trial.items` attaches the items of a score."""
+    return f"items/of-{quote(name, safe='')}"
 
-    def __init__(self, paused: bool = False) -> None:
-        self.paused = paused
-        """The search may go on with this trial later. Catch that to `save`, and to return the scores or the state so
-        far: the search then ranks it on what is returned or evaluated, not on its curve."""
+
+class Stop(BaseException):
+    """`Trial.report` raises this where the search pauses a trial. Let it pass, as `except Exception` does.
+
+    Or catch it to `save`, and to return the scores or the state so far. The search then ranks the trial on what is
+    returned or evaluated, not on its curve.
+    """
+
+    paused = True
+    """The search may go on with this trial later."""
 
 
 class Trial(ABC):
@@ -77,11 +86,31 @@ class Trial(ABC):
 
     @abstractmethod
     def report(self, step: int, metrics: Metrics) -> None:
-        """Add a point to the trial's curves. Raises `Stop` where the search prunes the trial."""
+        """Add a point to the trial's curves. Raises `Stop` where the search pauses the trial."""
 
     @abstractmethod
     def attach(self, name: str, value: Any) -> None:
         """Keep a file (a `Path`), or arrays and plain data, with the trial's record."""
+
+    def items(self, name: str, scores: Mapping[Any, float], groups: Mapping[Any, Any] | None = None) -> None:
+        """Give the score `name` of each test item by its id, so that intervals and verdicts also cover other items.
+
+        The score should be their mean. Items in one group, such as questions on one passage, count as one draw.
+        """
+        import numpy as np
+
+        try:
+            ids = list(scores.keys())
+            values = np.array([float(scores[item]) for item in ids])
+        except (AttributeError, TypeError, ValueError):
+            raise TypeError(f'trial.items: {name} must map each id to a number, as {{"q1": 1, "q2": 0}} does') from None
+        if not len(values) or not np.isfinite(values).all():
+            raise ValueError(f"trial.items: {name} needs one or more items, each with a finite score")
+        if groups is not None and (missing := [item for item in ids if item not in groups]):
+            raise ValueError(f"trial.items: the item {missing[0]!r} has no group")
+        group_names = None if groups is None else json.dumps([str(groups[item]) for item in ids])
+        content = {"ids": json.dumps([str(item) for item in ids]), "scores": values, "groups": group_names}
+        self.attach(items_attachment(name), content)
 
     @abstractmethod
     def warn(self, message: str) -> None:
@@ -89,7 +118,10 @@ class Trial(ABC):
 
     @abstractmethod
     def save(self, state: Any) -> None:
-        """Store a checkpoint: arrays, tensors, bytes, and plain data holding them."""
+        """Store a checkpoint: arrays, tensors, bytes, files and folders (as a `Path`), and plain data holding them.
+
+        Once this returns, the checkpoint survives the loss of the worker.
+        """
 
     @abstractmethod
     def restore(self) -> Any:
@@ -125,6 +157,8 @@ class Checked:
     cost: float = 1.0
     """This is the running time relative to other cells. Longer trials start first."""
     memory_gb: float = 0.0
+    uses_gpu: bool | None = None
+    """Set this to False if a trial has no use for a GPU, or to True if it has. By default the sweep finds out."""
     work_left: float = 1.0
     """A trial takes this share of its `estimate` once the costlier cells have filled a cache for it."""
 
@@ -132,7 +166,7 @@ class Checked:
     ranges: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """A dimension that says `suggested` takes its range from here, as `{low, high, log}` or `{choices}`."""
     reports: int | None = None
-    """A trial makes at most this many reports. Hyperband's brackets follow from it."""
+    """A trial makes at most this many reports. A plan counts its search trials by it."""
     curve_is_score: bool = True
     """Set this to False where the curve that `fit` reports is not what `evaluate` scores. Nothing is pruned on it."""
 
@@ -217,7 +251,7 @@ class Objective:
     """These parameters may be set without being declared in the spec. `group.*` stands for any name in that group."""
     paths: Sequence[str] | Callable[[str, str], bool] = ()
     """These parameters may name a file, which is looked for beside the spec. A function is asked by key and value."""
-    conditions: Sequence[str] = ("data", "data.*", "episode.*")
+    conditions: Sequence[str] = (DATA,)
     """Cells are compared within each value of these axes, and not across them."""
     preset: Callable[[Mapping[str, Sequence[Any]]], str | None] | None = None
     """This chooses the preset where none is named, from the values that each parameter is given."""

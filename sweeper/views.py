@@ -102,7 +102,7 @@ class Views:
     def _write_optuna_file(self, schedule: Schedule) -> None:
         """Copy the studies into the workspace's optuna.db, and set the time of the next copy."""
         began = time.monotonic()
-        studies = [(self._plan.manifest.cells[cell].label, study) for cell, study in schedule.studies.items()]
+        studies = [(self._plan.manifest.cells[cell].label, study) for (cell, _), study in schedule.studies.items()]
         try:
             if studies:
                 optuna_db.mirror(self._root, studies)

@@ -198,7 +198,7 @@ def sweep():
                 running.append(spec)
             spec = running.pop(rng.randrange(len(running)))
             schedule.finish(spec.slot, execute(objective, spec, send_nowhere, {}))
-        rows.sort(key=lambda row: (row.slot.cell, row.slot.role, row.slot.lender or 0, row.slot.number))
+        rows.sort(key=lambda row: (row.slot.cell, row.slot.repeat, row.slot.role, row.slot.number))
         summary = Summary(Recorded(plan.folder, plan.manifest, rows, {}))
         summary.counts, summary.planned = schedule.counts, schedule.planned
         summary.history = [(row.slot, row.values, row.state, row.metrics, row.steps) for row in rows]

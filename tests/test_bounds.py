@@ -76,7 +76,7 @@ def test_a_dry_run_says_when_a_design_can_resolve_almost_nothing(toy, launch, wo
         ("seeds=5 seeds.max=9", "exclude each other"),
         ("seeds.margin=-1", "seeds.margin=-1"),
         ("search.budget=5 search.trials=5", "exclude each other"),
-        ("search.budget=5 search.pruner=hyperband", "belongs to search.trials"),
+        ("search.pruner=median", "hyperband"),
         ("search.budget=0", "search.budget=0"),
     ],
 )

@@ -4,4 +4,4 @@ seeds: 3
 params: {model: bica, learner: maml, select.batches: 100}
 grid:
   search: [none, lr_steps]
-search: {trials: 16, width: 2}
+search: {budget: 16}

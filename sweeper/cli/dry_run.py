@@ -26,6 +26,9 @@ def dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
     for note in plan_notes(manifest):
         say(note)
     say(f"{describe(manifest)}: {_how_many_would_run(schedule)}")
+    least, most = manifest.trainings
+    if most > least:
+        say(f"In all it costs at least {least:,} full trainings, and at most {most:,}.")
     if power:
         say(power.sentence)
     if local:
@@ -33,6 +36,7 @@ def dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
         say(f"{slots} at a time, each with {request.threads} CPU thread(s) and {request.gpus:g} GPU(s).")
 
     answer = _plan_as_json(plan, schedule)
+    answer["trainings"] = {"least": least, "most": most}
     answer["detectable"] = power.detectable if power else None
     if power and power.weak:
         answer["warnings"].append(power.sentence)
@@ -78,11 +82,8 @@ def _how_many_would_run(schedule: Schedule) -> str:
     manifest, reused = schedule.plan.manifest, schedule.counts.reused
     to_run = schedule.planned - reused
     count = f"{to_run:,}"
-    if manifest.interim_seeds or manifest.checks_luck or manifest.budget:  # the results decide how many more there are
-        if to_run:
-            count = f"about {count}"
-    elif not all(study.finished for study in schedule.studies.values()):
-        count = f"up to {count}"
+    if to_run and (manifest.interim_seeds or manifest.budget):  # the results decide how many more there are
+        count = f"about {count}"
     return f"{count} would run, {reused:,} would be reused."
 
 

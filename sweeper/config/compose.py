@@ -21,9 +21,6 @@ from sweeper.errors import Refusal, explain
 from sweeper.objectives.source import Source
 from sweeper.trial import Objective
 
-DEFAULT_BUDGET = 10
-_KEYS_OF_A_SEARCH_BY_TRIALS = ("search.trials", "search.width", "search.pruner", "search.warmup")
-
 
 @dataclass(frozen=True)
 class Composed:
@@ -60,7 +57,6 @@ def compose(
     draft = merge(sources, preset)
     source, objective = loaded or load_command(draft)
     check_keys(draft, sources.typed, objective)
-    _settle_search(draft)
     _settle_rows(draft, sources.typed)
     settle_zip(draft)
 
@@ -88,18 +84,6 @@ def _preset_from_objective(sources: Sources, preset: str | None, objective: Obje
     if _named_preset(sources) or objective.preset is None:
         return preset
     return objective.preset(parameter_values([*sources.layers(preset), *sources.typed_steps]))
-
-
-def _settle_search(draft: Draft) -> None:
-    """Let a named search go by rounds, unless it was given a key that only the search by trials has."""
-    settings = draft.settings
-    if draft.has_named_search and not any(key in settings for key in _KEYS_OF_A_SEARCH_BY_TRIALS):
-        settings.setdefault("search.budget", DEFAULT_BUDGET)
-    if not settings.get("search.budget"):
-        return
-    for key in ("search.width", "search.pruner"):
-        if settings.get(key, "none") != "none":
-            raise Refusal(f"{key}={settings[key]} belongs to search.trials, not to search.budget. Remove it (~{key}).")
 
 
 def _settle_rows(draft: Draft, typed: Mapping[str, Override]) -> None:

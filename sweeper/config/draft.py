@@ -46,7 +46,6 @@ class Draft:
     built_in_dimensions: set[str] = field(default_factory=set)
     """These came from the package's named searches, so an objective need not have them."""
     retyped: dict[str, Retyped] = field(default_factory=dict)
-    has_named_search: bool = False
     rows_are_without: bool = False
     warnings: list[str] = field(default_factory=list)
 
@@ -116,6 +115,8 @@ class Draft:
 
     def _set(self, key: str, value: Any, origin: Path, where: str) -> None:
         """Set one of the sweep's own keys, or one entry of it, and remove its rival."""
+        if key == "search.trials":
+            key = "search.budget"
         if key == "labels" and isinstance(value, Mapping):
             value = self.settings.get(key, {}) | _flatten_labels(value)
         for prefix in _SET_ENTRY_BY_ENTRY:
@@ -181,7 +182,6 @@ class Draft:
         if not isinstance(content.get("space"), Mapping):
             raise Refusal(f"{path} must have a space that maps names to dimensions.")
         self.spaces[name] = _flatten_space(content.pop("space"))
-        self.has_named_search = True
         if path.is_relative_to(catalog.BUILT_IN):
             self.built_in_dimensions.update(self.spaces[name])
         content.pop("description", None)
@@ -198,7 +198,7 @@ class Draft:
             self.settings.pop("rows", None)
             self.grid.pop(ROW, None)
         elif key in OWN_KEYS:
-            self.settings.pop(key, None)
+            self.settings.pop("search.budget" if key == "search.trials" else key, None)
         elif key.startswith(_SET_ENTRY_BY_ENTRY) and not self.declares(key) and not override.adds:
             self._set(key, value, Path.cwd(), key)
         elif key.startswith("search.space."):
@@ -262,7 +262,7 @@ class Draft:
         rule = self.when.get(name) if name in self.grid else None
         if isinstance(earlier, Mapping):
             rule = earlier.get("when")
-            # Hydra's intervals are of floats, but new bounds for an integer dimension are meant as integers.
+            # Hydra's intervals are of floats, but new bounds for whole bounds are meant as those were.
             was_integer = isinstance(earlier.get("low"), int) and isinstance(earlier.get("high"), int)
             if was_integer and "low" in typed and typed["low"] % 1 == 0 and typed["high"] % 1 == 0:
                 dimension |= {"low": int(typed["low"]), "high": int(typed["high"])}

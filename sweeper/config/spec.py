@@ -87,6 +87,10 @@ class Dimension(Section):
     """The dimension applies only where these parameters have these values."""
     suggested: bool = False
     """The objective's own range takes the place of bounds and choices."""
+    integer: bool | None = None
+    """The range has only whole numbers. By default that follows from the parameter's value, or else the bounds."""
+    natural: bool = False
+    """Nothing lies beyond the range's ends, so a best value there casts no doubt on a verdict."""
 
     @model_validator(mode="after")
     def _require_one_form(self) -> Self:
@@ -107,10 +111,12 @@ class Dimension(Section):
             raise ValueError(f"low ({self.low}) must be below high ({self.high}), and both finite")
         elif self.log and self.low <= 0:
             raise ValueError(f"a log scale needs low above 0, not {self.low}")
+        elif self.integer and (self.low % 1 or self.high % 1):
+            raise ValueError(f"integer needs whole bounds, not {self.low} and {self.high}")
         return self
 
     @property
-    def integer(self) -> bool:
+    def is_whole(self) -> bool:
         """Return whether this is a range of integers, which it is if both bounds are."""
         return isinstance(self.low, int) and isinstance(self.high, int)
 
@@ -119,7 +125,7 @@ class Dimension(Section):
         """Return the two bounds of a range, or all of the choices."""
         if self.choices is not None:
             return self.choices
-        if self.integer:
+        if self.is_whole:
             return [self.low, self.high]
         return [float(self.low or 0), float(self.high or 0)]
 
@@ -127,7 +133,7 @@ class Dimension(Section):
         """Return whether the search could choose `value`."""
         if self.choices is not None:
             return any(same_value(value, choice, self.choices) for choice in self.choices)
-        if not is_number(value) or (self.integer and not isinstance(value, int)):
+        if not is_number(value) or (self.is_whole and not isinstance(value, int)):
             return False
         low, high = self.ends
         return bool(low <= value <= high)
@@ -145,11 +151,11 @@ class Dimension(Section):
             value = math.sqrt(low * high)
         else:
             value = (low + high) / 2
-        return round(value) if self.integer else float(value)
+        return round(value) if self.is_whole else float(value)
 
     def identity(self) -> dict[str, Any]:
         """Return the part of this dimension that goes into a study's key."""
-        return self.model_dump(exclude={"when", "suggested"})
+        return self.model_dump(include={"low", "high", "log", "choices"})
 
 
 # A space gives each parameter a list of alternatives, of which the first whose `when` holds is used.
@@ -159,29 +165,26 @@ Space = dict[str, Annotated[list[Dimension], BeforeValidator(as_list)]]
 class Search(Section):
     """How cells are tuned."""
 
-    trials: Positive = 20
-    """Run this many trials in each study, in place of a budget."""
-    budget: Annotated[Positive, Field(le=MAX_TRIALS)] | None = None
-    """[Search by rounds](search.md), with this many full trainings in each study. A named search gets 10."""
-    check: bool | None = None
-    """[Check leads for tuning luck](statistics.md#tuning-luck). It is on wherever cells are tuned separately."""
+    budget: Annotated[Positive, Field(le=MAX_TRIALS)] = 10
+    """Each [search](search.md) spends this many full trainings. `search.trials` is another name for it."""
+    repeats: Annotated[Positive, Field(le=100)] = 3
+    """Where seeds show a lead or equivalence, [search each cell this many times in all](statistics.md#tuning-luck)."""
+    check: bool = True
+    """With `false`, no search is repeated, and a verdict is only about the settings that the searches chose."""
     scope: Literal["cell", "shared"] = "cell"
     """Run a study for each cell, or one for each condition."""
-    sampler: Literal["tpe", "random"] = "tpe"
-    """This Optuna sampler suggests the values."""
-    pruner: Literal["median", "hyperband", "none"] = "median"
-    """This Optuna pruner stops poor trials. With a budget, only `none` can be chosen."""
+    sampler: Literal["gp", "tpe", "random"] = "gp"
+    """Values come from a Gaussian process, from Optuna's TPE, or at random."""
+    pruner: Literal["hyperband", "none"] = "hyperband"
+    """Poor trials are paused by successive halving. With `none`, every trial runs to its end."""
     warmup: Annotated[Whole, Field(ge=0)] = 0
-    """A trial is not pruned at its first N reports of the metric. The few-shot trainer reports once an epoch."""
-    always_prune: bool = False
-    """With `search.trials`, prune even where the training curve is not the score that is finally evaluated."""
-    max_resource: Literal["auto"] | None = None
-    """With `auto`, Hyperband sizes its brackets by the first trial that completes, not by the objective's reports."""
-    width: Positive = 4
-    """With `search.trials`, a study runs this many trials at once. Changing it changes the study."""
+    """A trial is not paused at its first N reports of the metric. The few-shot trainer reports once an epoch."""
+    width: Positive = 1
+    """A study runs this many trainings' worth of trials at once. It then learns a little less from each."""
     space: Space = {}
     """Give each parameter `{low, high, log}` or `{choices}`, or a list of alternatives. `when: {key: value}` ties one
-    to an axis, a fixed value or another dimension. `{suggested: true}` takes the objective's range."""
+    to an axis, a fixed value or another dimension. `{suggested: true}` takes the objective's range. For `integer`
+    and `natural`, see [Searches](search.md#ranges)."""
     spaces: dict[str, Space] = {}
     """These are the spaces that the names on a `search` axis stand for."""
 
@@ -197,6 +200,8 @@ class Metric(Section):
     """Cells are compared on these scores, by default the same one on test. The first leads the table."""
     modes: dict[str, Mode] = {}
     """Give the directions of other scores as `metric.modes.NAME=min`."""
+    tune_on_test: bool = False
+    """Allow a search to select on a test score. The table's caption then says so."""
 
     @property
     def compared(self) -> list[str]:
@@ -224,6 +229,19 @@ class Ray(Section):
     """Connect to a cluster's `host:port`, to `auto` or to `local`. By default a private Ray is started."""
     wait: bool = False
     """Wait for nodes that do not exist yet."""
+
+
+class Slurm(Section):
+    """Which jobs `cluster=slurm` asks the queue for."""
+
+    partition: str | None = None
+    """Worker jobs go to this partition."""
+    workers: Positive = 1
+    """At most this many worker jobs are queued or running at once."""
+    time: str | None = None
+    """Each worker job has this time limit."""
+    options: dict[str, Any] = {}
+    """These further options go to `sbatch`, as in `{account: lab, qos: normal}`."""
 
 
 class TrialLimits(Section):
@@ -314,6 +332,9 @@ class Spec(Section):
     """The workspace is this folder, or [an address](clusters.md#surviving-the-head)."""
     runner: Literal["ray", "inline"] = "ray"
     """`inline` runs trials one by one, without Ray."""
+    cluster: Literal["slurm"] | None = None
+    """With `slurm`, workers come from [a Slurm queue](clusters.md)."""
+    slurm: Slurm = Slurm()
     time: Annotated[str | None, BeforeValidator(_require_duration)] = None
     """[End this launch](ablations.md#a-bound-on-time) within a time such as `2h`, `1h30m` or `45s`."""
     resources: Resources = Resources()
@@ -349,7 +370,8 @@ def _dotted_keys(section: type[Section], prefix: str = "") -> list[str]:
     return keys
 
 
+_SHORT_FORMS = ("ablation", "search", "search.trials", "metric", "without")
 # These keys belong to the sweep. Any other key is a parameter of the objective.
-OWN_KEYS = (*(key for key in _dotted_keys(Spec) if key != "when"), "ablation", "search", "metric", "without")
+OWN_KEYS = (*(key for key in _dotted_keys(Spec) if key != "when"), *_SHORT_FORMS)
 # These are the first parts of the dotted ones, such as `search`.
 SECTIONS = frozenset(key.partition(".")[0] for key in OWN_KEYS if "." in key)

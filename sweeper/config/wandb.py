@@ -116,9 +116,9 @@ def _metric(given: Any) -> dict[str, Any]:
 
 def _search(content: Mapping[str, Any], space: dict[str, Any]) -> dict[str, Any]:
     """Return the `search` settings."""
-    search = {"space": space, "sampler": "tpe" if content["method"] == "bayes" else "random", "pruner": "none"}
+    search = {"space": space, "sampler": "gp" if content["method"] == "bayes" else "random", "pruner": "none"}
     if "run_cap" in content:
-        search["trials"] = content["run_cap"]
+        search["budget"] = content["run_cap"]
     if "early_terminate" not in content:
         return search
     stopping = content["early_terminate"]
@@ -171,7 +171,7 @@ def _dimension(name: str, given: Mapping[str, Any], warnings: list[str]) -> dict
     if distribution == "q_uniform":
         return {"choices": _multiples(name, low, high, given.get("q", 1))}
     if distribution == "int_uniform":
-        return {"low": int(low), "high": int(high), "log": False}
+        return {"low": int(low), "high": int(high), "log": False, "integer": True}
     if distribution == "log_uniform":
         warnings += _review_exponents(name, low, high)
         return {"low": math.exp(low), "high": math.exp(high), "log": True}

@@ -110,7 +110,7 @@ class Dispatcher:
                 "reused only while it is unchanged; a plain import statement would key it."
             )
         self.schedule.finish(slot, result)
-        if result.state == "complete" or (result.state == "pruned" and not spec.pause_at):
+        if result.state == "complete":
             self._weights.discard("checkpoints", spec.checkpoint_key)
         while self.schedule.spare_checkpoints:
             self._weights.discard("checkpoints", self.schedule.spare_checkpoints.pop())

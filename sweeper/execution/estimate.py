@@ -100,21 +100,26 @@ def _waiting_trials(schedule: Schedule) -> list[_WaitingTrial]:
     for index, cell in enumerate(plan.cells):
         if not cell.study:
             continue
-        study = schedule.studies[cell.study.cell]
+        study = schedule.studies[cell.study.cell, 0]
         if study.finished:
             continue
         if cell.study.cell == index:  # other cells may take their settings from this one's study
-            part_left = 1 - len(study.observed) / study.expected
-            searches = round(part_left * (study.search.budget or study.search.trials))
-            waiting += [_WaitingTrial(index, may_be_shorter=study.plan.prunes and not study.search.budget)] * searches
+            part_left = 1 - sum(trial.result is not None for trial in study.trials) / study.expected
+            waiting += [_WaitingTrial(index, may_be_shorter=False)] * round(part_left * study.plan.search.budget)
         waiting += [_WaitingTrial(index, may_be_shorter=False)] * plan.manifest.first_seeds
     return waiting
 
 
 def _cells_of_possible_trials(plan: Plan) -> list[int]:
-    """Return the cell of each trial that results may yet call for: every further seed, and a check of every seed."""
-    most_trials = 2 * len(plan.seeds) if plan.manifest.checks_luck else len(plan.seeds)
-    return list(range(len(plan.cells))) * (most_trials - plan.manifest.first_seeds)
+    """Return the cell of each training that results may yet call for: every further seed, and every repeat."""
+    cells = []
+    for index, cell in enumerate(plan.manifest.cells):
+        trainings = len(plan.seeds) - plan.manifest.first_seeds
+        if cell.study:
+            searching = plan.spec.search.budget if cell.tuned_on == index else 0
+            trainings += (plan.manifest.repeats - 1) * (searching + len(plan.seeds))
+        cells += [index] * trainings
+    return cells
 
 
 def _cost(plan: Plan, cell: int) -> float:

@@ -74,16 +74,15 @@ class RunningTrial(Trial):
         self.curve: list[Point] = []
         self.attachments: dict[str, bytes] = {}
         self.stopped = False
-        """This is true once the search has pruned or paused the trial."""
+        """This is true once the search has paused the trial."""
         self._send = send
-        self._pruner = copy.copy(spec.pruner)
         self._stage = "fit"
         self._just_restored = False
         self._evaluates_paused_fit = False
         self._steps_with_metric: set[int] = set()
 
     def report(self, step: int, metrics: Metrics) -> None:
-        """Add a point to the curve, and raise `Stop` if the search prunes or pauses the trial there."""
+        """Add a point to the curve, and raise `Stop` if the search pauses the trial there."""
         if not isinstance(step, numbers.Real) or step < 0 or step != int(step):
             raise TypeError(f"trial.report(step, metrics): step must be a whole number from 0, not {step!r:.80}")
         point = Point(int(step), _as_floats(metrics, "What trial.report is given"), time.time())
@@ -150,7 +149,7 @@ class RunningTrial(Trial):
         assert objective.evaluate is not None
         state = self.fitted(objective)
         self._stage = "evaluate"
-        self._evaluates_paused_fit = self.stopped and bool(self.spec.pause_at)
+        self._evaluates_paused_fit = self.stopped
         reseed(self.seed, self.threads)
         return objective.evaluate(self.params(self.spec.params), state, self)
 
@@ -163,10 +162,10 @@ class RunningTrial(Trial):
             self._send("point", point)
             if self.spec.metric in point.metrics:
                 self._steps_with_metric.add(point.step)
-            if self._pauses_after(len(self._steps_with_metric)) or (self._pruner and self._pruner.prunes(point)):
+            if self._pauses_after(len(self._steps_with_metric)):
                 self.stopped = True
         if self.stopped:
-            raise Stop(paused=bool(self.spec.pause_at))
+            raise Stop
 
     def _add_missed_points(self, before: int) -> None:
         """Add the earlier attempt's points that the checkpoint lacks, as it was saved before they were reported."""
@@ -230,8 +229,6 @@ def _call_objective(objective: Objective, trial: RunningTrial, result: TrialResu
     if trial.stopped:
         result.state = "pruned"
         result.error = ""
-        if not trial.spec.pause_at:
-            result.metrics = {}
 
 
 def _describe_error(error: BaseException) -> str:

@@ -31,14 +31,11 @@ class TrialSettings:
     @classmethod
     def of_plan(cls, plan: Plan) -> "TrialSettings":
         """Return the settings of a plan's trials, with one thread each."""
-        libraries = plan.source.late_imports()
-        if any(study.prunes for study in plan.studies):
-            libraries = ["optuna", *libraries]
         return cls(
             source=replace(plan.source, given=None),  # a function given in Python travels as `source.pickled`
             captures_mlflow=plan.spec.mlflow.enabled and plan.source.is_user_code,
             reuses_process=plan.objective.reuses_process,
-            libraries=libraries,
+            libraries=plan.source.late_imports(),
         )
 
 

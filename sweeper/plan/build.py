@@ -10,6 +10,7 @@ from sweeper import storage
 from sweeper.config.compose import Composed
 from sweeper.config.spec import NO_SEARCH, Space, Spec
 from sweeper.config.values import same_value
+from sweeper.direction import is_test_score
 from sweeper.errors import Refusal, nearest
 from sweeper.objectives.inputs import Inputs
 from sweeper.plan import grid, unused
@@ -48,7 +49,7 @@ def make_plan(composed: Composed, version: Any) -> Plan:
         written=composed.written,
         warnings=composed.warnings,
     )
-    search_trials = sum(study.expected_trials for study in plan.studies)
+    search_trials = sum(study.expected_trials() for study in plan.studies)
     grid.refuse_too_many(len(cells) * spec.most_seeds + search_trials)
     return plan
 
@@ -209,5 +210,9 @@ def _check_search_metric(spec: Spec) -> None:
     name = spec.metric.name
     if name is None or spec.metric.mode == "none":
         raise Refusal("A search needs something to select on: set metric.name, and metric.mode to max or min.")
-    if name.startswith("test/"):
-        raise Refusal(f"metric.name={name}: a search selects on validation. Compare on test with metric.compare.")
+    if is_test_score(name) and not spec.metric.tune_on_test:
+        raise Refusal(
+            f"metric={name}: a search that selects on a test score flatters it. Select on validation and compare on "
+            f"test, as in metric=val_acc metric.compare={name}. If there is no validation score, "
+            "metric.tune_on_test=true allows it, and the caption says so."
+        )

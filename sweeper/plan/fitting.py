@@ -42,7 +42,8 @@ def fit_space(
         at_ends: list[Configuration] = []
         for option in _applicable_options(space[name], fixed, dimensions):
             params = start | _values_that_enable(name, option, dimensions)
-            options.append(_as_integers_if_required(name, option, params, resolve))
+            value = None if name in placeholders else fixed.get(name)
+            options.append(_whole_or_real(name, option, value, params, resolve))
             at_ends += _resolve_ends(name, options[-1], params, resolve)
         if not _has_effect(name, at_ends):
             continue
@@ -128,24 +129,31 @@ def _values_that_enable(name: str, option: Dimension, dimensions: Mapping[str, D
     for other, wanted in option.when.items():
         dimension = dimensions[other]
         held = [value for value in (wanted, *as_list(wanted)) if dimension.holds(value)]
-        is_discrete = dimension.choices is not None or dimension.integer
+        is_discrete = dimension.choices is not None or dimension.is_whole
         if not held or not is_discrete:
             raise Refusal(f"search.space.{name}: when asks for {other}={wanted}, which the search never draws.")
         values[other] = held[0]
     return values
 
 
-def _as_integers_if_required(name: str, option: Dimension, params: Mapping[str, Any], resolve: Resolver) -> Dimension:
-    """Turn a range such as Hydra's `interval(1,5)`, which is of floats, into integers if the objective refuses 1.5."""
-    if option.choices is not None or option.integer:
+def _whole_or_real(name: str, option: Dimension, value: Any, params: Mapping[str, Any], resolve: Resolver) -> Dimension:
+    """Return a range with integers for bounds if it is whole, and with floats if it is not.
+
+    It is whole if it says so, or if the objective refuses a fraction. Otherwise integer bounds make it whole, unless
+    the parameter's `value` is a float, or the range is from 0 to 1.
+    """
+    if option.choices is not None or any(end % 1 for end in option.ends):
         return option
     low, high = option.ends
-    if low.is_integer() and high.is_integer():
+    is_whole = option.integer
+    if is_whole is None:
+        is_whole = option.is_whole and not isinstance(value, float) and (low, high) != (0, 1)
         try:
             resolve({**params, name: low + 0.5})
         except Refusal:
-            return option.model_copy(update={"low": int(low), "high": int(high)})
-    return option
+            is_whole = True
+    kind = int if is_whole else float
+    return option.model_copy(update={"low": kind(low), "high": kind(high), "integer": None})
 
 
 def _resolve_ends(name: str, option: Dimension, params: Mapping[str, Any], resolve: Resolver) -> list[Configuration]:

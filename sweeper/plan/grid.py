@@ -38,7 +38,7 @@ def refuse_too_many(trials: int) -> None:
     """Refuse a sweep with more trials than the limit."""
     if trials > MAX_TRIALS:
         raise Refusal(
-            f"This sweep has {trials:,} trials; the limit is {MAX_TRIALS:,}. Use fewer values, seeds or search.trials."
+            f"This sweep has {trials:,} trials; the limit is {MAX_TRIALS:,}. Use fewer values, seeds or search.budget."
         )
 
 

@@ -1,9 +1,11 @@
 """Describes a plan as the manifest that is stored with its results, and gives the sweep its id."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from sweeper import storage
+from sweeper.direction import is_test_score
 from sweeper.records import CellInfo, Manifest
 
 if TYPE_CHECKING:
@@ -15,20 +17,22 @@ def build_manifest(plan: "Plan") -> Manifest:
     spec = plan.spec
     cells = [_describe_cell(cell, plan.written) for cell in plan.cells]
     budget = spec.search.budget if plan.studies else None
-    search_trials = max((study.expected_trials for study in plan.studies), default=0)
+    search_trials = max((study.expected_trials() for study in plan.studies), default=0)
 
     other_scores = dict(plan.scoring.compared)
     leading_score = next(iter(other_scores), None)
     leading_direction = other_scores.pop(leading_score) if leading_score else plan.scoring.selecting
 
     caption = [sentence for cell in plan.cells for sentence in cell.base.checked.caption]
+    if plan.studies and is_test_score(str(spec.metric.name)):
+        caption.append("Settings were tuned on the test score, which flatters it.")
     notes = [note for cell in plan.cells for note in cell.base.checked.notes]
     warnings = [*plan.warnings, *plan.scoring.warnings]
     if plan.source.why_not_reusable:
         warnings.append(f"Nothing is reused, now or later: {plan.source.why_not_reusable}.")
 
     return Manifest(
-        id=_sweep_id(plan, budget, search_trials),
+        id=_sweep_id(plan, budget),
         name=spec.name,
         description=spec.description,
         objective=None if plan.source.pickled else plan.source.reference,
@@ -54,11 +58,19 @@ def build_manifest(plan: "Plan") -> Manifest:
         budget=budget,
         interim_seeds=spec.interim_seeds,
         margin=spec.seeds_margin,
-        checks_luck=len(plan.studies) > 1 and spec.search.check is not False,
+        repeats=spec.search.repeats if spec.search.check and _tunes_cells_apart(plan) else 1,
     )
 
 
-def _sweep_id(plan: "Plan", budget: int | None, search_trials: int) -> str:
+def _tunes_cells_apart(plan: "Plan") -> bool:
+    """Return whether some condition has cells whose settings do not all come from one search."""
+    studies = defaultdict(set)
+    for cell in plan.cells:
+        studies[storage.digest(cell.condition)].add(cell.study.key if cell.study else None)
+    return any(len(keys) > 1 for keys in studies.values())
+
+
+def _sweep_id(plan: "Plan", budget: int | None) -> str:
     """Return the hash that names the sweep's folder.
 
     A setting that is at its default adds nothing to the hash, so that a new key leaves stored sweeps their ids.
@@ -70,10 +82,8 @@ def _sweep_id(plan: "Plan", budget: int | None, search_trials: int) -> str:
         axes = _replace_paths(cell.axes, without_paths)
         study_key = cell.study.key if cell.study else None
         cells.append([axes, sorted(cell.condition), cell.baseline, cell.base.identity, study_key])
-    metric = spec.metric.model_dump()
-    if not spec.metric.modes:
-        del metric["modes"]
-    search_size = ["budget", budget] if budget else search_trials
+    metric = spec.metric.model_dump(include={"name", "mode", "compare"}) | spec.metric.model_dump(exclude_defaults=True)
+    search_size = ["budget", budget] if budget else 0
     parts = [spec.name, plan.preview, metric, cells, list(plan.seeds), search_size]
     if spec.interim_seeds or spec.seeds_margin is not None:
         parts.append([spec.interim_seeds, spec.seeds_margin])

@@ -2,18 +2,21 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from sweeper import storage
 from sweeper.config.spec import Dimension, Search, Spec
 from sweeper.direction import Direction
+from sweeper.plan import rounds
 from sweeper.plan.grid import matches
 from sweeper.plan.keys import Configuration
-from sweeper.plan.rounds import round_costs, rungs
+from sweeper.plan.rounds import Round, Step
 
-# All of a study's trials share one seed, which no final trial has: a repeated suggestion is then the same trial.
+# A study's candidates share one seed, which no final trial has, and its leaders are confirmed on the seeds after it.
 SEARCH_SEED = 2_000_000_000
+SEEDS_PER_STUDY = 100_000
 # A training is assumed to make this many reports if its objective does not say.
 USUAL_REPORTS = 27
 
@@ -34,6 +37,11 @@ class CellSpace:
     branches: dict[str, list[Dimension]] = field(default_factory=dict)
     """These are the alternatives of each dimension whose `when` names others. It comes after those that it names."""
 
+    @property
+    def unconditional(self) -> dict[str, Dimension]:
+        """Return the dimensions that apply whatever the others' values."""
+        return {name: dimension for name, dimension in self.dimensions.items() if name not in self.branches}
+
     def active(self, name: str, values: Mapping[str, Any]) -> Dimension | None:
         """Return the alternative of a dimension that applies beside these values of the others, if any does."""
         if name not in self.branches:
@@ -46,9 +54,8 @@ class CellSpace:
 
     def completed(self, *preferred: Mapping[str, Any]) -> dict[str, Any]:
         """Return a whole point of the space. Each dimension takes the first of the `preferred` values that it holds."""
-        unconditional = [name for name in self.dimensions if name not in self.branches]
         values: dict[str, Any] = {}
-        for name in (*unconditional, *self.branches):
+        for name in (*self.unconditional, *self.branches):
             dimension = self.active(name, values)
             if dimension is None:
                 continue
@@ -84,34 +91,43 @@ class StudyPlan:
     search: Search
     metric: str
     direction: Direction
-    brackets: int | None = None
-    """Hyperband's brackets span this many reports. None takes that from the first trial that completes."""
+    repeat: int = 0
+    """The first search of a cell has 0. Each further one is independent of it."""
 
     @classmethod
     def of(cls, cell: int, given: dict[str, Any], fitted: CellSpace, spec: Spec, pauses: bool) -> "StudyPlan":
-        """Plan the study of one cell. `pauses` says that the objective can evaluate a paused training."""
+        """Plan the first study of one cell. `pauses` says that the objective can evaluate a paused training."""
         search = spec.search
-        if not _may_prune(search, fitted, pauses):
+        if not _may_pause(fitted, pauses):
             search = search.model_copy(update={"pruner": "none"})
-        brackets = None
-        if search.pruner == "hyperband" and search.max_resource != "auto":
-            brackets = max(1, fitted.base.checked.reports or USUAL_REPORTS)
         metric = str(spec.metric.name)
         direction = Direction(spec.metric.mode or "max")
+        space = {name: dimension.identity() for name, dimension in fitted.dimensions.items()}
+        branches = {name: [[one.identity(), one.when] for one in options] for name, options in fitted.branches.items()}
+        cell_and_space = [fitted.base.identity, sorted(fitted.probes), space, branches, fitted.configured]
+        seed = storage.digest([cell_and_space, search.sampler, metric, direction.sign])
+        key = storage.digest([seed, search.width, None if search.pruner == "none" else search.warmup])
+        return cls(key, seed, cell, given, fitted, search, metric, direction)
 
-        pruning: Any = search.pruner
-        if search.warmup and search.pruner != "none":
-            pruning = [pruning, search.warmup]
-        if brackets:
-            pruning = [pruning, brackets]
-        key = _study_key(fitted, search, pruning, metric, direction)
-        seed = _study_key(fitted, search, "none", metric, direction)
-        return cls(key, seed, cell, given, fitted, search, metric, direction, brackets)
+    def repeated(self, repeat: int) -> "StudyPlan":
+        """Return the plan of an independent repeat of this study."""
+        key = storage.digest([self.key, repeat])
+        return replace(self, key=key, seed=storage.digest([self.seed, repeat]), repeat=repeat)
 
     @property
-    def prunes(self) -> bool:
-        """Return whether the study stops or pauses poor trials."""
-        return self.search.pruner != "none"
+    def trial_seed(self) -> int:
+        """Return the seed on which the study's candidates train."""
+        return SEARCH_SEED + SEEDS_PER_STUDY * self.repeat
+
+    @cached_property
+    def rounds(self) -> list[Round]:
+        """Return the rounds that the budget buys."""
+        return rounds.rounds(self.search.budget, self.search.width)
+
+    def steps(self, number: int, length: int) -> list[Step]:
+        """Return the steps of the round with this number, where a full training makes `length` reports."""
+        pauses = self.search.pruner != "none"
+        return rounds.steps(number, self.rounds[number], length if pauses else 0, self.search.warmup)
 
     @property
     def likely_length(self) -> int:
@@ -119,35 +135,16 @@ class StudyPlan:
         reports = self.space.base.checked.reports
         return USUAL_REPORTS if reports is None else reports
 
-    @property
-    def expected_trials(self) -> int:
-        """Return how many trials the study is expected to run."""
-        if self.search.budget is None:
-            return self.search.trials
-        length = self.likely_length if self.prunes else 0
-        trials = 0
-        for number, cost in enumerate(round_costs(self.search.budget)):
-            trials += sum(rung.trials for rung in rungs(number, length, self.search.warmup, cost))
-        return trials
+    def expected_trials(self, length: int | None = None, first_round: int = 0) -> int:
+        """Return how many trials the study is expected to run, from a round on."""
+        if length is None:
+            length = self.likely_length
+        steps = [step for number in range(first_round, len(self.rounds)) for step in self.steps(number, length)]
+        return sum(step.trials for step in steps) + rounds.confirmations(self.search.budget)
 
 
-def _may_prune(search: Search, fitted: CellSpace, pauses: bool) -> bool:
-    """Return whether an unfinished trial can be judged fairly, or the spec asks for pruning regardless."""
+def _may_pause(fitted: CellSpace, pauses: bool) -> bool:
+    """Return whether an unfinished trial can be judged fairly: by its curve, or by evaluating it as it stands."""
     curve_predicts_score = fitted.base.checked.curve_is_score and not fitted.after_fit
-    if curve_predicts_score:
-        return True
-    if search.budget is None:
-        return search.always_prune
-    # A search by rounds can evaluate a paused training instead, which helps if it searches anything that `fit` reads.
-    return pauses and fitted.after_fit != fitted.dimensions.keys()
-
-
-def _study_key(fitted: CellSpace, search: Search, pruning: Any, metric: str, direction: Direction) -> str:
-    """Return the hash of all that decides which values a study suggests."""
-    space = {name: dimension.identity() for name, dimension in fitted.dimensions.items()}
-    parts: list[Any] = [fitted.base.identity, sorted(fitted.probes), space, fitted.configured]
-    if fitted.branches:
-        parts.append({name: [option.model_dump() for option in options] for name, options in fitted.branches.items()})
-    width = search.width if search.budget is None else "rounds"
-    parts.append([search.sampler, pruning, width, metric, direction.sign > 0])
-    return storage.digest(parts)
+    fit_reads_a_dimension = fitted.after_fit != fitted.dimensions.keys()
+    return curve_predicts_score or (pauses and fit_reads_a_dimension)

@@ -84,9 +84,8 @@ def _about_time_limit(summary: Summary) -> list[str]:
             parts.append(f"each search has had {spent} of its {summary.manifest.search_trials} trials")
     seeds = span_of(len(cell.finals) for cell in summary.cells)
     parts.append(f"each cell has {seeds} of {max(summary.verdicts.seeds_due)} seeds")
-    checks = sum(slot.role == "check" for slot in summary.verdicts.needed_trials())
-    if checks:
-        parts.append(f"{checks} trials of the check for tuning luck have not run")
+    if waiting := summary.verdicts.needed_repeats():
+        parts.append(f"the searches of {len(waiting)} cells are still to be repeated")
     return [f"Cut short by time={limit}: {', and '.join(parts)}. Launching again goes on."]
 
 

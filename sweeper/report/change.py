@@ -58,7 +58,7 @@ def between(before: Summary, after: Summary, metric: str | None = None) -> Chang
     changes = []
     for key, new, old in zip(shared, new_scores, old_scores):
         if seedless:
-            difference = Difference.untested(0, new, old)
+            difference = Difference.untested(new, old)
         else:
             (difference,) = comparisons.compare(
                 np.array([new, old]), reference=1, all_pairs=False, families=len(shared), sd_floor=sd_floor

@@ -6,8 +6,7 @@ from sweeper.report import overall, tuning
 from sweeper.report.summary import Comparison, Group, Summary
 from sweeper.report.tables import NumberFormat, formatter
 from sweeper.report.wording import choice_label, listed
-from sweeper.search.luck import tuned_separately
-from sweeper.stats import effects
+from sweeper.stats import variance_shares
 
 MAX_GROUPS = 12
 CAUTION = "Adding seeds by hand until a difference appears inflates false claims; seeds=auto does it safely."
@@ -160,28 +159,21 @@ def _about_tuning_luck(summary: Summary) -> list[str]:
     leads = [
         comparison
         for comparison in summary.all_comparisons
-        if comparison.difference.resolved and tuned_separately(comparison.a.info, comparison.b.info)
+        if comparison.difference.resolved and comparison.a.info.study != comparison.b.info.study
     ]
     if not leads:
         return []
-    if not summary.manifest.checks_luck:
-        return ["The cells were tuned apart, so a lead may be luck of the search. search.check=true tests that."]
-    text = "Each lead also holds when the cell behind takes the leader's settings, so it is no luck of the search."
-    left_out = set()
-    for lead in leads:
-        if lead.check:
-            left_out.update(lead.check.left_out)
-    if left_out:
-        text += f" Not carried over, being outside that cell's space: {', '.join(sorted(left_out))}."
-    return [f"{text} It is a lead at this tuning budget."]
+    if summary.manifest.repeats == 1:
+        return ["Each cell was searched once, so this shows only that these settings differ."]
+    return [f"Each lead holds over {summary.manifest.repeats} independent searches of both cells."]
 
 
 def _about_variance(summary: Summary) -> list[str]:
     """Give the shares of the variance that the three largest terms and the seeds account for."""
-    shares = dict(summary.effects)
-    if effects.OWN_NOISE not in shares:
+    shares = dict(summary.variance_shares)
+    if variance_shares.OWN_NOISE not in shares:
         return []
-    noise = shares.pop(effects.OWN_NOISE) + shares.pop(effects.SHARED_NOISE)
+    noise = shares.pop(variance_shares.OWN_NOISE) + shares.pop(variance_shares.SHARED_NOISE)
     largest = sorted(shares, key=lambda term: (-shares[term], term))[:3]
     terms = ", ".join(f"{term} {shares[term]:.0%}" for term in largest)
     return [f"Shares of the variance in {summary.metric}: {terms}, seed noise {noise:.0%}."]
@@ -245,7 +237,7 @@ def _predicates(comparisons: list[Comparison], format_score: NumberFormat, margi
     lower = [one for one in resolved if one.difference.diff < 0]
     higher = [one for one in resolved if one.difference.diff > 0]
     lucky = [one for one in comparisons if one.verdict == "tuning"]
-    unchecked = [one for one in comparisons if one.verdict == "open" and one.check]
+    unchecked = [one for one in comparisons if one.claim.doubt == "waiting"]
     equivalent = [one for one in comparisons if one.verdict == "equivalent"]
     within_noise = _within_noise(comparisons)
 
@@ -273,7 +265,7 @@ def _predicates(comparisons: list[Comparison], format_score: NumberFormat, margi
 
 def _within_noise(comparisons: list[Comparison]) -> list[Comparison]:
     """Return the comparisons that are open because of seed noise, and not for want of a check for tuning luck."""
-    return [one for one in comparisons if one.verdict == "open" and not one.check]
+    return [one for one in comparisons if one.verdict == "open" and one.claim.doubt != "waiting"]
 
 
 def _names(comparisons: list[Comparison]) -> str:

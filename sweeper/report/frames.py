@@ -128,8 +128,8 @@ def trial_rows(summary: Summary) -> Rows:
             "key": trial.key,
             "preview": summary.manifest.preview,
         }
-        if slot.lender is not None:
-            fields["settings_of"] = slot.lender
+        if summary.manifest.search_trials:
+            fields["repeat"] = slot.repeat
         params = blank_axes | summary.cells[slot.cell].info.axes | trial.values
         rows.append(_row(params, fields, blank_metrics | trial.metrics))
     return rows

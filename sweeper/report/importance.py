@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweeper.records import TrialRow, show
 from sweeper.report.summary import CellSummary, Summary
-from sweeper.search.pruning import new_study
+from sweeper.search.suggestions import new_study
 
 if TYPE_CHECKING:
     import optuna

@@ -102,7 +102,7 @@ def _about_statistics(summary: Summary) -> list[str]:
     if summary.all_comparisons:
         test = _test_phrase(summary)
         sentences.append(f"Configurations were compared seed by seed {test}, at a family-wise error rate of 5%.")
-    if any(comparison.check for comparison in summary.all_comparisons):
+    if any(comparison.claim.searches > 1 for comparison in summary.all_comparisons):
         sentences.append(
             "A lead was accepted only if it held when the other configuration took the same tuned settings."
         )

@@ -87,7 +87,7 @@ def stamp(summary: Summary) -> str:
     package = Path(__file__).parents[1]
     code = [storage.content_digest(package / part) for part in ("report", "stats", "search")]
     # These can change while the sweep's id stays the same.
-    settings = [summary.recorded.status.get("cut"), manifest.checks_luck, manifest.labels, manifest.description]
+    settings = [summary.recorded.status.get("cut"), manifest.repeats, manifest.labels, manifest.description]
     return storage.digest([manifest.id, str(summary.recorded.folder), code, trials, settings])
 
 

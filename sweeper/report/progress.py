@@ -224,8 +224,8 @@ def describe(manifest: Manifest) -> str:
     later = []
     if manifest.interim_seeds:
         later.append(f"up to {len(manifest.seeds)} seeds where needed")
-    if manifest.checks_luck:
-        later.append("a check of each lead for tuning luck")
+    if manifest.repeats > 1:
+        later.append(f"{manifest.repeats} searches in all of the cells that a claim is about")
     if later:
         text += f", then {' and '.join(later)}"
     return text

@@ -12,9 +12,10 @@ from sweeper.direction import Direction
 from sweeper.records import CellInfo, Point, TrialRow, label, show
 from sweeper.report.classes import ClassScores, class_scores
 from sweeper.report.names import Names
-from sweeper.search.luck import LuckCheck
-from sweeper.search.verdicts import ConditionResult, Outcome, Verdicts
-from sweeper.stats import effects, intervals, ties
+from sweeper.search.claims import Claim, Outcome
+from sweeper.search.effects import Effect
+from sweeper.search.verdicts import ConditionResult, Verdicts
+from sweeper.stats import intervals, ties, variance_shares
 from sweeper.stats.difference import Difference
 from sweeper.stats.intervals import Interval
 from sweeper.store.folder import Recorded
@@ -41,7 +42,7 @@ class CellSummary:
     """The search chose these values for the final trials."""
     metrics: dict[str, Interval] = field(default_factory=dict)
     mark: Mark = ""
-    """The best cell of a condition is marked `best`, and one that is not shown to be worse is marked `tied`."""
+    """The best cell of a condition is marked `best`, and one that a test could not tell from it is marked `tied`."""
 
     @property
     def complete(self) -> bool:
@@ -70,20 +71,8 @@ class CellSummary:
 
     @cached_property
     def cumulative_spent(self) -> list[float]:
-        """Return the full trainings that the search had spent after each of its trials.
-
-        Where the study did not count them itself, a pruned trial counts by its share of a full training's reports.
-        """
-        full_length = max((trial.steps for trial in self.search_trials if trial.state == "complete"), default=0)
-
-        def cost(trial: TrialRow) -> float:
-            if trial.spent is not None:
-                return trial.spent
-            if trial.state == "pruned" and full_length:
-                return min(1.0, trial.steps / full_length)
-            return 1.0
-
-        return list(itertools.accumulate(map(cost, self.search_trials)))
+        """Return the full trainings that the search had spent after each of its trials."""
+        return list(itertools.accumulate(1.0 if trial.spent is None else trial.spent for trial in self.search_trials))
 
     @property
     def spent(self) -> float:
@@ -99,17 +88,24 @@ class Comparison:
 
     a: CellSummary
     b: CellSummary
-    difference: Difference
     metric: str
-    verdict: Outcome
-    check: LuckCheck | None
+    claim: Claim
+
+    @property
+    def difference(self) -> Difference:
+        """Return the score of `a` minus that of `b`."""
+        return self.claim.difference
+
+    @property
+    def verdict(self) -> Outcome:
+        """Return what is claimed of `a`."""
+        return self.claim.outcome
 
     def fields(self) -> dict[str, Any]:
         """Return the numbers and the verdict, as the JSON and CSV outputs list them."""
-        fields = asdict(self.difference)
-        del fields["cell"]
-        fields["verdict"] = self.verdict
-        return fields
+        claim = self.claim
+        coverage = {"searches": claim.searches, "items": claim.items}
+        return {**asdict(claim.difference), "verdict": claim.outcome, "doubt": claim.doubt, **coverage}
 
 
 @dataclass(frozen=True)
@@ -124,6 +120,7 @@ class Group:
     reference: CellSummary
     """The others are compared with this cell: the baseline if there is one, and otherwise `top`."""
     comparisons: list[Comparison]
+    effects: list[Effect]
     margin: float | None
 
 
@@ -143,7 +140,7 @@ class Summary:
         self.recorded = recorded
         self.manifest = recorded.manifest
         self.names = Names(self.manifest.labels)
-        self.verdicts = Verdicts(self.manifest, recorded.trials)
+        self.verdicts = Verdicts(self.manifest, recorded.trials, recorded.attachment)
         self.compared = self.verdicts.compared
         self.metric = self.verdicts.metric
         self.mode = self.manifest.compare_mode
@@ -163,7 +160,7 @@ class Summary:
         cells = [CellSummary(index, info, seeds_due[index]) for index, info in enumerate(self.manifest.cells)]
         for trial in self.recorded.trials:
             cell = cells[trial.slot.cell]
-            if trial.slot.role == "search":
+            if trial.slot.role == "search" and not trial.slot.repeat:
                 cell.search_trials.append(trial)
             elif trial.slot.role == "final":
                 cell.chosen = trial.values
@@ -206,24 +203,28 @@ class Summary:
         """Return one condition's verdicts with cells in place of their indices, and mark the cells."""
         cells = [self.cells[index] for index in result.cells]
         top = self.cells[result.top]
+        comparisons = [
+            Comparison(self.cells[one.a], self.cells[one.b], result.metric, one.claim) for one in result.verdicts
+        ]
         if result.metric == self.metric and self.mode is not Direction.NONE and len(cells) > 1:
-            for cell in cells:
-                if cell is top:
-                    cell.mark = "best"
-                elif cell.index not in result.shown_worse:
-                    cell.mark = "tied"
-        comparisons = []
-        for verdict in result.verdicts:
-            a = self.cells[verdict.a]
-            b = self.cells[verdict.b]
-            comparisons.append(Comparison(a, b, verdict.difference, verdict.metric, verdict.outcome, verdict.check))
+            top.mark = "best"
+            for comparison in comparisons:
+                is_tie = comparison.difference.low is not None and not comparison.difference.resolved
+                if is_tie and (comparison.b is top or not comparison.b.info.baseline):
+                    comparison.a.mark = "tied"
+                elif is_tie and comparison.a is top:
+                    comparison.b.mark = "tied"
         reference = self.cells[result.reference]
-        return Group(result.metric, top.info.condition, cells, top, reference, comparisons, result.margin)
+        return Group(
+            result.metric, top.info.condition, cells, top, reference, comparisons, result.effects, result.margin
+        )
 
     @property
     def complete(self) -> bool:
         """Return whether every cell has its seeds, and the results call for no further trial."""
-        return all(cell.complete for cell in self.cells) and not self.verdicts.needed_trials()
+        if not all(cell.complete for cell in self.cells):
+            return False
+        return not self.verdicts.needed_seeds() and not self.verdicts.needed_repeats()
 
     @property
     def comparisons(self) -> list[Comparison]:
@@ -282,7 +283,7 @@ class Summary:
         return split_by_condition([cell for cell in self.cells if name in cell.metrics])
 
     @cached_property
-    def effects(self) -> dict[str, float]:
+    def variance_shares(self) -> dict[str, float]:
         """Return the shares of the variance in the leading score, over the cells that have every seed.
 
         Under `seeds=auto` only the first seeds count, which all cells are given.
@@ -295,7 +296,7 @@ class Summary:
         axes = {}
         for name in self.manifest.axes:
             axes[name] = [show(cell.info.axes.get(name)) for cell in cells]
-        return effects.variance_shares(scores[has_every_seed], axes)
+        return variance_shares.variance_shares(scores[has_every_seed], axes)
 
     @cached_property
     def classes(self) -> dict[int, ClassScores]:

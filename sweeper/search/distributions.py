@@ -15,7 +15,7 @@ def distribution(dimension: Dimension) -> "optuna.distributions.BaseDistribution
     if dimension.choices is not None:
         return CategoricalDistribution([to_optuna(dimension, choice) for choice in dimension.choices])
     low, high = dimension.ends
-    if dimension.integer:
+    if dimension.is_whole:
         return IntDistribution(low, high, log=dimension.log)
     return FloatDistribution(low, high, log=dimension.log)
 
@@ -26,7 +26,7 @@ def suggest(trial: "optuna.Trial", name: str, dimension: Dimension) -> Any:
         choices = [to_optuna(dimension, choice) for choice in dimension.choices]
         return from_optuna(dimension, trial.suggest_categorical(name, choices))
     low, high = dimension.ends
-    if dimension.integer:
+    if dimension.is_whole:
         return trial.suggest_int(name, low, high, log=dimension.log)
     return trial.suggest_float(name, low, high, log=dimension.log)
 

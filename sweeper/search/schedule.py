@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 from sweeper.errors import Refusal
 from sweeper.plan.cells import Plan
 from sweeper.plan.keys import Configuration
-from sweeper.plan.space import SEARCH_SEED
 from sweeper.records import DIVERGED, REFUSED, Listener, Slot, TrialResult, TrialRow, TrialSpec, label
-from sweeper.search.by_rounds import RoundWinners, StudyByRounds
-from sweeper.search.by_trials import StudyByTrials
+from sweeper.search.candidates import Values
+from sweeper.search.item_scores import ReadAttachment, no_attachments
 from sweeper.search.memory import Ledger
 from sweeper.search.queue import Queue
 from sweeper.search.results import check_scores, trial_row
-from sweeper.search.study import Study, Values
+from sweeper.search.study import RoundWinners, Study
 from sweeper.search.verdicts import Verdicts
+
+NO_WINNER = "none of its search trials completed"
 
 
 @dataclass
@@ -32,25 +33,32 @@ class Counts:
 class Schedule:
     """Hand out a plan's trials with `next`, and take their results with `finish`, until `done`.
 
-    A trial is first proposed: by a study, as one of a cell's seeds, or because the results call for more seeds or a
-    check. If its result is already known, it is settled at once. Otherwise it is queued, runs, and is settled then.
-    Settling a trial tells the listeners and the trial's study, which may propose further trials.
+    A trial is first proposed: by a study, as one of a cell's seeds, or because the results call for more seeds or for
+    repeated searches. If its result is already known, it is settled at once. Otherwise it is queued, runs, and is
+    settled then. Settling a trial tells the listeners and the trial's study, which may propose further trials.
 
     Attributes:
-        studies: The study of each cell that is searched, by the cell's index.
+        studies: Each study, by the index of the cell that it searches and by its repeat.
         planned: The expected number of trials. It changes as studies learn how long a training is, and as results
-            call for more seeds or for checks.
+            call for more seeds or for repeats.
         spare_checkpoints: The keys of checkpoints that no study will go on from, for the caller to delete.
     """
 
-    def __init__(self, plan: Plan, ledger: Ledger, listeners: Sequence[Listener] = ()) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        ledger: Ledger,
+        listeners: Sequence[Listener] = (),
+        read_attachment: ReadAttachment = no_attachments,
+    ) -> None:
         self.plan = plan
         self.ledger = ledger
         self.listeners = listeners
         self.counts = Counts()
         self.queue = Queue(plan)
         self.running: dict[Slot, TrialSpec] = {}
-        self.studies = _create_studies(plan, ledger)
+        self._round_winners = RoundWinners()
+        self.studies = {(study.cell, 0): Study(study, ledger, self._round_winners) for study in plan.studies}
         self.planned = plan.manifest.planned
         self.spare_checkpoints: list[str] = []
 
@@ -58,13 +66,16 @@ class Schedule:
         self._studies_to_ask: deque[Study] = deque(self.studies.values())
         # This has the key of each queued or running trial, with the equal trials that wait to reuse its result.
         self._duplicates: dict[str, list[TrialSpec]] = {}
-        self._final_and_check_rows: list[TrialRow] = []
+        self._rows: list[TrialRow] = []
+        self._read_attachment = read_attachment
+        # This has each cell whose search is being repeated, with the number of seeds that each winner gets.
+        self._repeated_seeds: dict[int, int] = {}
         self._expected_search_trials = dict.fromkeys(self.studies, plan.manifest.search_trials)
         self._notes_sent: set[str] = set()
 
         for index, cell in enumerate(plan.cells):
             if cell.study is None:
-                self._propose_first_seeds(index, cell.base, values={})
+                self._propose_seeds(index, repeat=0, values={})
         self._advance()
 
     @property
@@ -103,8 +114,7 @@ class Schedule:
                 self.requeue(slot)
                 return
             result.error += f" It was tried {spec.attempts} times."
-        paused = result.state == "pruned" and spec.pause_at is not None
-        if result.state == "complete" or paused:
+        if result.state != "failed":
             result = self.ledger.record(spec, result)
         if result.state == "complete" and spec.pause_at is not None:
             # It ended by itself before the pause, so this is also the result of running it to its end.
@@ -132,7 +142,7 @@ class Schedule:
         """Return the keys of the fitted weights of the cell that leads each condition on the selection metric."""
         manifest = self.plan.manifest
         finals: dict[int, list[TrialRow]] = defaultdict(list)
-        for row in self._final_and_check_rows:
+        for row in self._rows:
             if row.slot.role == "final" and row.state == "complete":
                 finals[row.slot.cell].append(row)
         conditions: dict[str, list[int]] = defaultdict(list)
@@ -161,31 +171,72 @@ class Schedule:
                 return
 
     def _propose_search_trials(self, study: Study) -> None:
-        """Propose the trials that a study can suggest now."""
-        cell = study.plan.cell
-        for number in study.new_trials():
-            values = study.values[number]
-            self._propose(Slot(cell, "search", number), SEARCH_SEED, values, self._configure(cell, values))
+        """Propose the trials that a study can suggest now, or its winner's seeds if it has just finished."""
+        if study.finished:
+            return
+        cell, repeat = study.plan.cell, study.plan.repeat
+        numbers = study.new_trials()
+        self._studies_to_ask.extend(self._round_winners.take_woken())
+        self.spare_checkpoints += study.spare_checkpoints
+        study.spare_checkpoints.clear()
+        expected = study.expected
+        self._change_planned(by=expected - self._expected_search_trials[cell, repeat])
+        self._expected_search_trials[cell, repeat] = expected
+        for number in numbers:
+            trial = study.trials[number]
+            slot = Slot(cell, "search", number, repeat)
+            self._propose(slot, trial.seed, trial.values, self._configure(cell, trial.values))
+        if study.finished:
+            self._propose_winner(study)
 
-    def _propose_first_seeds(self, cell: int, configuration: Configuration, values: Values) -> None:
-        """Propose the final trials that every cell gets."""
-        for seed in self.plan.seeds[: self.plan.manifest.first_seeds]:
-            self._proposed.append(configuration.trial(Slot(cell, "final", seed), seed, values))
+    def _propose_winner(self, study: Study) -> None:
+        """Propose a finished study's best values on fresh seeds, in every cell that the study serves."""
+        winner = study.best_values()
+        repeat = study.plan.repeat
+        for index, cell in enumerate(self.plan.manifest.cells):
+            if cell.tuned_on != study.plan.cell or (repeat and index not in self._repeated_seeds):
+                continue
+            if winner is None and not repeat:
+                self.note(f"{cell.label} has no final trials: {NO_WINNER}.")
+            else:
+                self._propose_seeds(index, repeat, winner)
+
+    def _propose_seeds(self, cell: int, repeat: int, values: Values | None) -> None:
+        """Propose a cell's first final trials, or a repeat's check trials. Without `values` those fail at once."""
+        configuration = Refusal(NO_WINNER) if values is None else self._configure(cell, values)
+        count = self._repeated_seeds[cell] if repeat else self.plan.manifest.first_seeds
+        for seed in self.plan.seeds[:count]:
+            self._propose(Slot(cell, "check" if repeat else "final", seed, repeat), seed, values or {}, configuration)
 
     def _propose_follow_ups(self) -> bool:
-        """Once no trial is open, propose the seeds and checks that the results call for. Return whether any were."""
+        """Once no trial is open, propose the seeds that the results call for, or else the repeats. Say if any were."""
         manifest = self.plan.manifest
-        if self._duplicates or not (manifest.interim_seeds or manifest.checks_luck):
+        if self._duplicates or self._repeated_seeds or not (manifest.interim_seeds or manifest.repeats > 1):
             return False
-        needed = Verdicts(manifest, self._final_and_check_rows).needed_trials()
+        verdicts = Verdicts(manifest, self._rows, self._read_attachment)
+        needed = verdicts.needed_seeds()
         self._change_planned(by=len(needed))
-        configurations: dict[tuple[int, int | None], Configuration | Refusal] = {}
+        configurations: dict[int, Configuration | Refusal] = {}
         for slot, values in needed.items():
-            settings = (slot.cell, slot.lender)  # Trials that differ only in their seed are configured once.
-            if settings not in configurations:
-                configurations[settings] = self._configure(slot.cell, values)
-            self._propose(slot, slot.number, values, configurations[settings])
-        return bool(needed)
+            if slot.cell not in configurations:  # Trials that differ only in their seed are configured once.
+                configurations[slot.cell] = self._configure(slot.cell, values)
+            self._propose(slot, slot.number, values, configurations[slot.cell])
+        if not needed:
+            for cell in verdicts.needed_repeats():
+                self._repeat_search(cell, verdicts.seeds_due[cell])
+        return bool(needed or self._repeated_seeds)
+
+    def _repeat_search(self, cell: int, seeds: int) -> None:
+        """Start the repeats of the study that tunes a cell. They borrow from no other, and so stay independent."""
+        first = self.plan.cells[cell].study
+        assert first is not None
+        self._repeated_seeds[cell] = seeds
+        for repeat in range(1, self.plan.manifest.repeats):
+            self._change_planned(by=seeds)
+            if (first.cell, repeat) not in self.studies:
+                self.studies[first.cell, repeat] = Study(first.repeated(repeat), self.ledger)
+                self._expected_search_trials[first.cell, repeat] = 0
+                self._studies_to_ask.append(self.studies[first.cell, repeat])
 
     def _configure(self, cell: int, values: Values) -> Configuration | Refusal:
         """Return a cell's configuration with `values` set, or the objective's refusal of it."""
@@ -212,10 +263,7 @@ class Schedule:
 
     def _reuse_or_queue(self, spec: TrialSpec) -> None:
         """Settle a proposed trial whose result is known. Queue any other, unless an equal trial is already open."""
-        study = self._study_of(spec)
-        known = study.stored_result(spec) if study else None
-        if known is None:
-            known = self.ledger.trial(spec.key)
+        known = self.ledger.trial(spec.key)
         if known is not None:
             self._settle(spec, known, reused=True)
         elif spec.key in self._duplicates:
@@ -234,7 +282,7 @@ class Schedule:
 
     def _study_of(self, spec: TrialSpec) -> Study | None:
         """Return the study of a search trial, and None for any other trial."""
-        return self.studies[spec.slot.cell] if spec.slot.role == "search" else None
+        return self.studies[spec.slot.cell, spec.slot.repeat] if spec.slot.role == "search" else None
 
     # Settling trials.
 
@@ -247,10 +295,7 @@ class Schedule:
         self._advance()
 
     def _settle(self, spec: TrialSpec, result: TrialResult, reused: bool) -> None:
-        """Apply the study's pruning and this sweep's demands on scores to a result, and publish it."""
-        study = self._study_of(spec)
-        if study:
-            result = study.review(spec, result)
+        """Apply this sweep's demands on scores to a result, and publish it."""
         self._publish(spec, check_scores(self.plan.manifest, spec, result), reused)
 
     def _publish(self, spec: TrialSpec, result: TrialResult, reused: bool) -> None:
@@ -262,12 +307,12 @@ class Schedule:
 
         study = self._study_of(spec)
         row = trial_row(spec, result, reused, spent=study.spent(spec.slot.number, result) if study else None)
-        if study is None:
-            self._final_and_check_rows.append(row)
+        self._rows.append(row)
         for listener in self.listeners:
             listener.settled(row, result, spec.params)
         if study:
-            self._tell(study, spec.slot, result)
+            study.tell(spec.slot.number, result)
+            self._studies_to_ask.append(study)
 
     def _count(self, result: TrialResult, reused: bool) -> None:
         if reused:
@@ -278,41 +323,3 @@ class Schedule:
             self.counts.failed += 1
         elif result.state == "pruned":
             self.counts.pruned += 1
-
-    def _tell(self, study: Study, slot: Slot, result: TrialResult) -> None:
-        """Give a study the result of one of its trials, and act on what that changes."""
-        self._studies_to_ask.extend(study.tell(slot.number, result))
-        self.spare_checkpoints += study.spare_checkpoints
-        study.spare_checkpoints.clear()
-        expected = study.expected
-        self._change_planned(by=expected - self._expected_search_trials[slot.cell])
-        self._expected_search_trials[slot.cell] = expected
-        if study.finished:
-            self._propose_winner(study)
-
-    def _propose_winner(self, study: Study) -> None:
-        """Propose a finished study's best values on fresh seeds, in every cell that the study serves."""
-        winner = study.best_values()
-        for index, cell in enumerate(self.plan.cells):
-            if cell.study is None or cell.study.cell != study.plan.cell:
-                continue
-            cell_label = self.plan.manifest.cells[index].label
-            if winner is None:
-                self.note(f"{cell_label} has no final trials: none of its search trials completed.")
-                continue
-            try:
-                self._propose_first_seeds(index, self.plan.resolve(cell.given | winner), winner)
-            except Refusal as refusal:
-                self.note(f"{cell_label} has no final trials: {refusal}.")
-
-
-def _create_studies(plan: Plan, ledger: Ledger) -> dict[int, Study]:
-    """Return the plan's studies, by the index of the cell that each one searches."""
-    winners = RoundWinners()
-    studies: dict[int, Study] = {}
-    for study_plan in plan.studies:
-        if study_plan.search.budget:
-            studies[study_plan.cell] = StudyByRounds(study_plan, ledger, winners)
-        else:
-            studies[study_plan.cell] = StudyByTrials(study_plan, ledger)
-    return studies

@@ -21,6 +21,7 @@ from sweeper.stats import largest_t, noise, ties
 from sweeper.stats.difference import Difference
 from sweeper.stats.intervals import ALPHA, t_quantile
 from sweeper.stats.noise import PooledNoise
+from sweeper.stats.standard_error import StandardError
 
 POOLED_SHARE = 0.8
 """The pooled route gets this share of the error rate."""
@@ -56,35 +57,45 @@ class ComparisonFamily:
             return max(1.0, (self.cells - 1) ** 1.5 / 4)
         return max(1.0, (self.cells - 1) / 3)
 
-    def p_value(self, diff: float, pair_sd: float, pooled: PooledNoise, n: int) -> float:
-        """Return the adjusted p-value of the mean difference `diff`."""
-        if diff == 0:
-            return 1.0
-        p_pair = 2 * float(special.stdtr(n - 1, -_t_statistic(diff, pair_sd, n)))
-        if self.cells <= 2:
-            return min(1.0, p_pair * self.divisor)
-        p_largest_t = largest_t.tail(_t_statistic(diff, pooled.sd, n), self.cells, pooled.df, self.all_pairs)
-        pooled_route = max(p_largest_t, p_pair * self.effective_tests) / POOLED_SHARE
-        bonferroni_route = p_pair * self.pairs / (1 - POOLED_SHARE)
-        return min(1.0, min(pooled_route, bonferroni_route) * self.divisor)
+    def test(self, diff: float, own: StandardError, pooled: StandardError, seeds: int) -> Difference:
+        """Test a difference, given its standard error from the pair's own noise and from that of all cells."""
+        half_width = float(self._half_width(own.size, own.df, pooled.size, pooled.df))
+        p = self._p_value(diff, own, pooled)
+        return Difference(diff, diff - half_width, diff + half_width, p, resolved=p < ALPHA, seeds=seeds)
 
     def half_width(self, pair_sd: Any, pooled: PooledNoise, n: Any, extra_errors: float = 0.0) -> Any:
         """Return the half-width of a pair's interval, plus `extra_errors` standard errors.
 
         `pair_sd` and `n` are numbers, or arrays with an entry for each pair.
         """
+        return self._half_width(pair_sd / n**0.5, n - 1, pooled.sd / n**0.5, pooled.df, extra_errors)
+
+    def _p_value(self, diff: float, own: StandardError, pooled: StandardError) -> float:
+        """Return the adjusted p-value of a difference."""
+        if diff == 0:
+            return 1.0
+        p_pair = 2 * float(special.stdtr(own.df, -_t_statistic(diff, own)))
+        if self.cells <= 2:
+            return min(1.0, p_pair * self.divisor)
+        p_largest_t = largest_t.tail(_t_statistic(diff, pooled), self.cells, _rounded(pooled.df), self.all_pairs)
+        pooled_route = max(p_largest_t, p_pair * self.effective_tests) / POOLED_SHARE
+        bonferroni_route = p_pair * self.pairs / (1 - POOLED_SHARE)
+        return min(1.0, min(pooled_route, bonferroni_route) * self.divisor)
+
+    def _half_width(self, error: Any, df: Any, pooled_error: Any, pooled_df: float, extra_errors: float = 0.0) -> Any:
+        """Return the half-width of an interval from the pair's own standard error and from the pooled one."""
         alpha = ALPHA / self.divisor
 
         def paired_t_width(level: float) -> Any:
-            return (extra_errors - special.stdtrit(n - 1, level / 2)) * pair_sd
+            return (extra_errors - special.stdtrit(df, level / 2)) * error
 
         if self.cells == 2:
-            return paired_t_width(alpha) / n**0.5
-        critical = largest_t.critical(alpha * POOLED_SHARE, self.cells, pooled.df, self.all_pairs)
-        largest_t_width = (critical + extra_errors) * pooled.sd
+            return paired_t_width(alpha)
+        critical = largest_t.critical(alpha * POOLED_SHARE, self.cells, _rounded(pooled_df), self.all_pairs)
+        largest_t_width = (critical + extra_errors) * pooled_error
         pooled_route = np.maximum(largest_t_width, paired_t_width(alpha * POOLED_SHARE / self.effective_tests))
         bonferroni_route = paired_t_width(alpha * (1 - POOLED_SHARE) / self.pairs)
-        return np.minimum(pooled_route, bonferroni_route) / n**0.5
+        return np.minimum(pooled_route, bonferroni_route)
 
     def detectable(self, pair_sd: float, pooled: PooledNoise, n: int) -> float:
         """Return the smallest true difference that `n` seeds find with probability `POWER`."""
@@ -106,17 +117,15 @@ class ComparisonFamily:
             return None
         return candidates[first_enough]
 
-    def difference(self, cell: int, pair: np.ndarray, pooled: PooledNoise, sd_floor: float) -> Difference:
-        """Test the first row of `pair` (`[2, seeds]`), which holds the scores of `cell`, against the second."""
+    def difference(self, pair: np.ndarray, pooled: PooledNoise, sd_floor: float) -> Difference:
+        """Test the first row of `pair` (`[2, seeds]`) against the second."""
         gaps = noise.paired_gaps(pair)
         n = len(gaps)
         if n < 2:
-            return Difference.untested(cell, pair[0], pair[1])
+            return Difference.untested(pair[0], pair[1])
+        own = StandardError(noise.pair_sd(pair, sd_floor) / n**0.5, n - 1)
         diff = noise.drop_rounding_error(gaps.mean(), pair)
-        pair_sd = noise.pair_sd(pair, sd_floor)
-        half_width = float(self.half_width(pair_sd, pooled, n))
-        p = self.p_value(diff, pair_sd, pooled, n)
-        return Difference(cell, diff, diff - half_width, diff + half_width, p, resolved=p < ALPHA, seeds=n)
+        return self.test(diff, own, StandardError(pooled.sd / n**0.5, pooled.df), n)
 
 
 def compare(
@@ -136,7 +145,7 @@ def compare(
     others = [cell for cell in range(len(scores)) if cell != reference]
     if sd_floor is None:
         if ties.ignores_seed(scores):
-            return [Difference.untested(cell, scores[cell], scores[reference]) for cell in others]
+            return [Difference.untested(scores[cell], scores[reference]) for cell in others]
         sd_floor = ties.sd_floor(scores)
 
     family = ComparisonFamily(len(scores), all_pairs, divisor=families)
@@ -144,7 +153,7 @@ def compare(
     differences = []
     for cell in others:
         pair = scores[[cell, reference]]
-        difference = family.difference(cell, pair, pooled, sd_floor)
+        difference = family.difference(pair, pooled, sd_floor)
         if difference.low is not None and not difference.resolved:
             difference = _with_power_analysis(difference, family, noise.pair_sd(pair, sd_floor), pooled)
         differences.append(difference)
@@ -168,8 +177,13 @@ def _with_power_analysis(
     )
 
 
-def _t_statistic(diff: float, sd: float, n: int) -> float:
-    """Return |t| for a mean of `n` differences whose standard deviation is `sd`."""
-    if sd == 0:
+def _t_statistic(diff: float, error: StandardError) -> float:
+    """Return |t| for a difference."""
+    if error.size == 0:
         return math.inf
-    return float(abs(diff) * n**0.5 / sd)
+    return float(abs(diff) / error.size)
+
+
+def _rounded(df: float) -> float:
+    """Round degrees of freedom that are not whole to two digits, so that their critical values can be cached."""
+    return df if df == int(df) else float(f"{df:.2g}")

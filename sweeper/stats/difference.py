@@ -11,7 +11,6 @@ from sweeper.stats.noise import drop_rounding_error, paired_gaps
 class Difference:
     """A cell's mean score minus a reference cell's, paired by seed. Without a test, `low` and `high` are None."""
 
-    cell: int
     diff: float
     low: float | None
     high: float | None
@@ -26,12 +25,12 @@ class Difference:
     """About this many seeds would find the observed difference, were it true. It is None beyond 1,000."""
 
     @classmethod
-    def untested(cls, cell: int, scores: np.ndarray, reference_scores: np.ndarray) -> "Difference":
+    def untested(cls, scores: np.ndarray, reference_scores: np.ndarray) -> "Difference":
         """Return the observed difference, with no interval and no claim of significance."""
         pair = np.array([scores, reference_scores])
         gaps = paired_gaps(pair)
         diff = gaps.mean() if len(gaps) else np.nanmean(scores) - np.nanmean(reference_scores)
-        return cls(cell, drop_rounding_error(diff, pair), None, None, p_adjusted=1.0, resolved=False, seeds=len(gaps))
+        return cls(drop_rounding_error(diff, pair), None, None, p_adjusted=1.0, resolved=False, seeds=len(gaps))
 
     def is_inside(self, margin: float) -> bool:
         """Return whether the whole interval lies between `-margin` and `margin`."""

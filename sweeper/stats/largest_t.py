@@ -26,7 +26,7 @@ def _bin_probabilities(k: int, all_pairs: bool) -> np.ndarray:
     return np.asarray(np.maximum(np.diff(cumulative), 0) / cumulative[-1])
 
 
-def tail(t: float, k: int, df: int, all_pairs: bool) -> float:
+def tail(t: float, k: int, df: float, all_pairs: bool) -> float:
     """Return the probability that the largest |t| exceeds `t` when all k means are equal."""
     if t <= 1e-9:
         return 1.0
@@ -36,7 +36,7 @@ def tail(t: float, k: int, df: int, all_pairs: bool) -> float:
 
 
 @functools.lru_cache(maxsize=4096)
-def critical(alpha: float, k: int, df: int, all_pairs: bool) -> float:
+def critical(alpha: float, k: int, df: float, all_pairs: bool) -> float:
     """Return the value that the largest |t| exceeds with probability `alpha` when all k means are equal."""
     from scipy.optimize import brentq
 

@@ -36,19 +36,19 @@ class InterimAnalyses:
         """Return the comparisons among `cells` cells at the analysis after `n` seeds."""
         return ComparisonFamily(cells, all_pairs, divisor=ALPHA / self.alpha(n))
 
-    def one_sided_test(self, cell: int, gaps: np.ndarray, sd_floor: float, tests: float) -> Difference:
+    def one_sided_test(self, gaps: np.ndarray, sd_floor: float, tests: float) -> Difference:
         """Run a paired t-test at the analysis after `len(gaps)` seeds, whose error rate is shared by `tests` tests.
 
         Each end of the returned interval is a one-sided bound.
         """
         mean, standard_error, n = _mean_gap(gaps, sd_floor)
         if np.isnan(standard_error) or standard_error == 0:
-            return Difference(cell, float(np.nan_to_num(mean)), None, None, 1.0, resolved=False, seeds=int(n))
+            return Difference(float(np.nan_to_num(mean)), None, None, 1.0, resolved=False, seeds=int(n))
         alpha = self.alpha(len(gaps)) / tests
         half_width = float(_one_sided_width(standard_error, n, alpha))
         p = float(special.stdtr(n - 1, -abs(mean) / standard_error))
         p_adjusted = min(1.0, p * ALPHA / alpha)
-        return Difference(cell, float(mean), mean - half_width, mean + half_width, p_adjusted, p < alpha, int(n))
+        return Difference(float(mean), mean - half_width, mean + half_width, p_adjusted, p < alpha, int(n))
 
 
 class _Noise(NamedTuple):
@@ -104,15 +104,15 @@ class SequentialTest:
         n = min(self.seeds_analysed[cell], self.seeds_analysed[reference])
         noise = self._noise(scores, n) if n else None
         if noise is None:
-            return Difference.untested(cell, scores[cell], scores[reference])
+            return Difference.untested(scores[cell], scores[reference])
         pair = scores[[cell, reference], :n]
         family = self.analyses.family(n, len(scores), all_pairs)
-        difference = family.difference(cell, pair, noise.pooled, noise.sd_floor)
+        difference = family.difference(pair, noise.pooled, noise.sd_floor)
 
         stopped_within_margin = scores is self.scores and all_pairs and cell in self.within_margin
         if stopped_within_margin and difference.low is not None and not difference.resolved:
             # The bound that put the cell within the margin is one-sided, and tighter.
-            bound = self.analyses.one_sided_test(cell, pair[0] - pair[1], noise.sd_floor, tests=len(scores)).low
+            bound = self.analyses.one_sided_test(pair[0] - pair[1], noise.sd_floor, tests=len(scores)).low
             return replace(difference, low=min(0.0, max(difference.low, bound or 0.0)))
         return difference
 

@@ -10,7 +10,7 @@ from sweeper.errors import Refusal, redact
 from sweeper.records import Manifest, Slot, TrialRow, decode
 from sweeper.storage import expanded, is_address
 from sweeper.store.formats import MANIFEST, ROWS, STATUS, read_or_empty, read_versioned
-from sweeper.store.migration import upgrade_manifest
+from sweeper.store.migration import upgrade_manifest, upgrade_row
 from sweeper.store.remote import fetched
 
 _ROLE_ORDER = ("search", "final", "check")
@@ -37,15 +37,20 @@ class Recorded:
 
     def attachment(self, trial: TrialRow, name: str) -> Any:
         """Return the data or the `Path` that a trial attached, or None if it did not or that is lost."""
-        if trial.attachments is None:
-            return None
-        folder = self.folder.parent / trial.attachments
-        if (folder / name).is_file():
-            return folder / name
-        try:
-            return codec.unpack((folder / f"{name}.pack").read_bytes())
-        except (OSError, codec.Damaged):
-            return None
+        return read_attachment(self.folder.parent, trial, name)
+
+
+def read_attachment(workspace: Path, trial: TrialRow, name: str) -> Any:
+    """Return the data or the `Path` that a trial of a workspace attached, or None if it did not or that is lost."""
+    if trial.attachments is None:
+        return None
+    folder = workspace / trial.attachments
+    if (folder / name).is_file():
+        return folder / name
+    try:
+        return codec.unpack((folder / f"{name}.pack").read_bytes())
+    except (OSError, codec.Damaged):
+        return None
 
 
 def _read_manifest(folder: Path) -> Manifest:
@@ -65,11 +70,11 @@ def _read_trials(folder: Path) -> list[TrialRow]:
     trials: dict[Slot, TrialRow] = {}
     for line in (folder / ROWS).read_bytes().splitlines():
         try:
-            trial = decode(TrialRow, json.loads(line))
+            trial = decode(TrialRow, upgrade_row(json.loads(line)))
         except ValueError:
             continue  # The line is still being written, or was cut short.
         trials[trial.slot] = trial
-    order = sorted(trials, key=lambda slot: (slot.cell, _ROLE_ORDER.index(slot.role), slot.lender or 0, slot.number))
+    order = sorted(trials, key=lambda slot: (slot.cell, slot.repeat, _ROLE_ORDER.index(slot.role), slot.number))
     return [trials[slot] for slot in order]
 
 

@@ -1,7 +1,8 @@
 """Brings specs and workspaces of formats 1 and 2 to the current format. Nothing else knows that those exist.
 
-A spec is upgraded in memory whenever it is read, by writing its old meaning out as ordinary settings. It then gives
-the same trial keys and the same table. So reading needs no write access, and a user's own file is never changed.
+A spec is upgraded in memory whenever it is read, by writing its old meaning out as ordinary settings. Unless it
+has a search, it then gives the same trial keys and the same table. So reading needs
+ no write access, and a user's own file is never changed.
 
 A workspace is upgraded on disk by the next launch in it. Its ledger, and exported models, need no change: later
 formats only added fields that have defaults.
@@ -58,8 +59,22 @@ def _upgrade_manifest_file(path: Path) -> None:
 
 
 def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
-    """Return a manifest's fields under their current names."""
-    return {"interim_seeds" if name == "looks" else name: value for name, value in fields.items()}
+    """Return a manifest's fields under their current names. A search by trials has their number as its budget."""
+    upgraded = {"interim_seeds" if name == "looks" else name: value for name, value in fields.items()}
+    upgraded.setdefault("sampler", "tpe")
+    upgraded["budget"] = upgraded.get("budget") or upgraded.get("search_trials") or None
+    return upgraded
+
+
+def upgrade_row(fields: Any) -> Any:
+    """Return a line of `trials.jsonl` with its current fields.
+
+    A check trial used to run a cell with the settings of another, its lender. It stays listed, and enters no verdict.
+    """
+    slot = fields.get("slot") if isinstance(fields, dict) else None
+    if isinstance(slot, dict) and isinstance(slot.get("lender"), int):
+        return fields | {"slot": slot | {"repeat": slot["lender"] + 1}}
+    return fields
 
 
 def _read_if_old(path: Path) -> dict[str, Any] | None:
@@ -91,7 +106,7 @@ def upgrade_spec(content: dict[str, Any], path: Path) -> dict[str, Any]:
     old = _OldSpec(content, path)
     if stored_format == 1:
         _refuse_null_beside_its_parts(old)
-        _keep_search_of_format_1(old)
+    _move_to_the_one_search(old)
     if old.uses_built_in_trainer:
         if stored_format == 1:
             _keep_episode_kinds_of_format_1(old)
@@ -133,11 +148,6 @@ class _OldSpec:
                 models.append(model)
         return models
 
-    def add_setting(self, key: str, value: Any) -> None:
-        """Set one of the sweep's own keys, unless the spec does."""
-        if key not in self.settings:
-            self.upgraded[key] = value
-
     def add_parameter(self, name: str, value: Any) -> None:
         """Give a parameter a fixed value."""
         self.upgraded["params"] = {**(self.upgraded.get("params") or {}), name: value}
@@ -160,18 +170,18 @@ def _refuse_null_beside_its_parts(old: _OldSpec) -> None:
             )
 
 
-def _keep_search_of_format_1(old: _OldSpec) -> None:
-    """Search by trials, prune on any curve, let Hyperband size its own brackets, and make no check for tuning luck."""
-    search_keys = [key for key in old.settings if key.partition(".")[0] == "search"]
-    if not search_keys and "search" not in old.values:
-        return
-    old.add_setting("search.check", False)
-    if "search.budget" in old.settings:
-        return
-    old.add_setting("search.budget", None)  # A named search would otherwise get a budget.
-    old.add_setting("search.always_prune", True)
-    if old.settings.get("search.pruner") == "hyperband":
-        old.add_setting("search.max_resource", "auto")
+def _move_to_the_one_search(old: _OldSpec) -> None:
+    """Drop the settings of the search by trials, which is gone. Its number of trials becomes the budget."""
+
+    def is_gone(key: str, value: Any) -> bool:
+        if key in ("search.width", "search.always_prune", "search.max_resource"):
+            return True
+        return key.startswith("search.") and (value is None or (key, value) == ("search.pruner", "median"))
+
+    old.upgraded = {key: value for key, value in old.upgraded.items() if not is_gone(key, value)}
+    search = old.upgraded.get("search")
+    if isinstance(search, Mapping):
+        old.upgraded["search"] = {key: value for key, value in search.items() if not is_gone(f"search.{key}", value)}
 
 
 def _keep_episode_kinds_of_format_1(old: _OldSpec) -> None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from sweeper.search.pruning import new_study
 from sweeper.search.study import Study
+from sweeper.search.suggestions import frozen_trial, new_study
 
 if TYPE_CHECKING:
     from optuna.storages import RDBStorage
@@ -45,15 +45,30 @@ def _mirror_study(database: "RDBStorage", label: str, study: Study) -> None:
         present = []
     if not present:
         stored.set_user_attr("cell", label)
+        stored.set_user_attr("repeat", study.plan.repeat)
         stored.set_user_attr("metric", study.plan.metric)
     stored.add_trials(wanted[len(present) :])
 
 
 def _trials_before_first_gap(study: Study) -> list["FrozenTrial"]:
     """Return the study's trials up to the first that has not ended, since Optuna numbers them as they are added."""
-    trials: list[FrozenTrial] = []
-    while len(trials) in study.observed:
-        trials.append(study.frozen(len(trials)))
+    from optuna.trial import TrialState
+
+    states = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+    metric = study.plan.metric
+    trials = []
+    for trial in study.trials:
+        if trial.result is None:
+            break
+        outcome = {
+            "state": states[trial.result.state],
+            "value": trial.result.metrics[metric] if trial.result.state == "complete" else None,
+            "intermediate_values": {
+                one.step: one.metrics[metric] for one in trial.result.curve if metric in one.metrics
+            },
+            "user_attrs": {"seed": trial.seed},
+        }
+        trials.append(frozen_trial(study.plan.space, trial.values, **outcome))
     return trials
 
 

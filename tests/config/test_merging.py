@@ -31,7 +31,7 @@ def test_a_presets_section_can_choose_the_objective(toy):
 
 def test_the_spec_is_frozen(toy):
     with pytest.raises(ValidationError, match="frozen"):
-        plan_sweep([toy]).spec.search.trials = 1
+        plan_sweep([toy]).spec.search.budget = 1
 
 
 def test_a_parameter_named_like_a_key_of_the_sweep_is_typed_under_params(toy):

@@ -53,7 +53,7 @@ def test_ranges():
         "e": ([0.0, 0.5, 1.0], False),
     }
     assert repr(found) == repr(expected)  # `==` would take 1 for 1.0.
-    assert (plan.spec.search.trials, plan.spec.search.pruner, plan.spec.metric.mode) == (7, "hyperband", "min")
+    assert (plan.spec.search.budget, plan.spec.search.pruner, plan.spec.metric.mode) == (7, "hyperband", "min")
 
 
 @pytest.mark.parametrize(("low", "high"), [(0.001, 1000.0), (0.001, 0.1), (16, 256), (-1000, 0)])

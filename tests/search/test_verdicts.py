@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from sweeper.plan.space import SEARCH_SEED
 from sweeper.report import findings, tables
 from sweeper.search.memory import InMemoryLedger
 
-SEARCH = {"trials": 2, "sampler": "random", "pruner": "none", "space": {"x": {"low": 0.0, "high": 1.0}}}
+SEARCH = {"budget": 2, "sampler": "random", "space": {"x": {"low": 0.0, "high": 1.0, "natural": True}}}
 
 
 def noise(params, trial, sd=0.01):
@@ -138,46 +139,122 @@ def test_ties_have_a_floor_in_tests_and_intervals(sweep):
 
 @pytest.mark.parametrize("seeds", [5, "auto"])
 def test_luck_of_the_tuning_is_told_from_a_real_lead(sweep, seeds):
-    summary = sweep(tunable(2, 2, 0), seeds=seeds, grid=cells(3), search=SEARCH)
+    summary = sweep(tunable(9, 9, 0), seeds=seeds, params={"x": 1.0}, grid=cells(3), search=SEARCH)
     top = summary.groups[0].top
     unlucky_equal = 1 - top.index
     assert verdicts(summary) == {(unlucky_equal, top.index): "tuning", (2, top.index): "worse"}
     assert [comparison.difference.resolved for comparison in summary.comparisons] == [False, True]
     assert [cell.mark for cell in summary.cells if cell is not top] == ["tied", ""]
-    checks = [row for row in summary.recorded.trials if row.slot.role == "check"]
-    assert {(row.slot.lender, row.values["x"]) for row in checks} == {(top.index, top.chosen["x"])}
     worst = summary.cells[2]
     assert worst.metrics["score"].mean == pytest.approx(-worst.chosen["x"], abs=0.003)
     assert "may be luck of the tuning" in report_text(summary)
+    assert summary.complete
+    assert summary.planned == len(summary.history)
 
 
-def test_without_the_check_a_lead_comes_with_a_caution(sweep):
-    summary = sweep(tunable(2, 2), "search.check=false", grid=cells(2), search=SEARCH)
+def test_a_lead_is_tested_on_three_independent_searches(sweep):
+    """Seed noise is negligible, so the interval is Welch's on the three winners of each cell."""
+    summary = sweep(tunable(9, 0), params={"x": 1.0}, grid=cells(2), search=SEARCH, seeds=4)
+    trials = summary.recorded.trials
+    searches = [row for row in trials if row.slot.role == "search"]
+    assert len({(row.slot.cell, row.slot.repeat, row.seed) for row in searches}) == 2 * 3
+    assert len({row.seed for row in searches}) == 3
+    assert len({row.values["x"] for row in searches if row.slot.repeat}) == 2 * 2 * 2
+
+    def winners(cell):
+        rows = [row for row in trials if row.slot.cell == cell and row.slot.role != "search"]
+        return [np.mean([row.metrics["score"] for row in rows if row.slot.repeat == repeat]) for repeat in range(3)]
+
+    (comparison,) = summary.comparisons
+    expected = stats.ttest_ind(winners(1), winners(0), equal_var=False).confidence_interval()
+    assert (comparison.difference.low, comparison.difference.high) == pytest.approx(expected, abs=1e-3)
+    assert comparison.fields()["searches"] == 3
+    assert len(trials) == summary.manifest.trainings[1] == 2 * 3 * (2 + 4)
+
+
+def test_equivalence_must_hold_over_repeats_too(sweep):
+    """The configured value is the best, which the first searches try and the repeats do not."""
+    settings = {"params": {"x": 0.0}, "grid": cells(2), "search": SEARCH, "seeds.margin": 0.01}
+    assert list(verdicts(sweep(tunable(2, 2), "search.check=false", **settings)).values()) == ["equivalent"]
+    assert list(verdicts(sweep(tunable(2, 2), **settings)).values()) == ["open"]
+    assert list(verdicts(sweep(with_means(2, 2, sd=0.001), **settings)).values()) == ["equivalent"]
+
+
+def test_cells_that_seeds_do_not_tell_apart_are_searched_once(sweep):
+    summary = sweep(with_means(1, 1), grid=cells(2), search=SEARCH)
+    assert list(verdicts(summary).values()) == ["open"]
+    assert len(summary.history) == summary.manifest.trainings[0] == 2 * (2 + 5)
+
+
+def test_without_the_check_only_the_settings_are_said_to_differ(sweep):
+    summary = sweep(tunable(2, 2), "search.check=false", params={"x": 1.0}, grid=cells(2), search=SEARCH)
     assert list(verdicts(summary).values()) == ["worse"]
-    assert "search.check=true tests that" in report_text(summary)
+    assert "these settings differ" in report_text(summary)
 
 
-def test_no_lead_is_claimed_before_its_check_has_ended(sweep):
-    search_trials, final_trials, check_trials = 4, 10, 2
-    summary = sweep(tunable(2, 0), grid=cells(2), search=SEARCH, at_most=search_trials + final_trials + check_trials)
-    assert verdicts(summary) == {(1, 0): "open"}
-    assert not summary.complete
+def test_no_lead_is_claimed_before_its_repeats_have_ended_and_they_resume(sweep):
+    settings = {"grid": cells(2), "search": SEARCH}
+    ledger = InMemoryLedger()
+    cut = sweep(tunable(9, 0), at_most=30, workers=3, ledger=ledger, **settings)
+    assert verdicts(cut) == {(1, 0): "open"}
+    assert not cut.complete
+    resumed = sweep(tunable(9, 0), workers=5, ledger=ledger, **settings)
+    assert resumed.counts.reused == 30
+    assert resumed.history == sweep(tunable(9, 0), **settings).history
 
 
-def test_settings_that_the_other_cell_cannot_take_are_named(sweep):
-    space = SEARCH["space"] | {"y": {"low": 0.0, "high": 1.0, "when": {"cell": 0}}}
-    summary = sweep(tunable(2, 0), grid=cells(2), search=SEARCH | {"space": space})
-    assert verdicts(summary) == {(1, 0): "worse"}
-    assert "outside that cell's space: y" in report_text(summary)
+def test_a_repeat_that_finds_nothing_does_not_hold_up_the_sweep(sweep):
+    def train(params, trial):
+        is_repeat = trial.role == "search" and trial.seed > SEARCH_SEED
+        return {"score": np.nan} if is_repeat and params["cell"] else tunable(9, 0)(params, trial)
+
+    summary = sweep(train, grid=cells(2), search=SEARCH)
+    assert verdicts(summary) == {(1, 0): "tuning"}
+    assert summary.complete
 
 
-def test_a_shared_search_and_an_untuned_cell_need_no_check(sweep):
-    shared = sweep(tunable(2, 0), grid=cells(2), search=SEARCH | {"scope": "shared"})
+def test_a_shared_search_is_not_repeated_but_one_that_meets_an_untuned_cell_is(sweep):
+    shared = sweep(tunable(9, 0), grid=cells(2), search=SEARCH | {"scope": "shared"})
     only_first_cell = SEARCH | {"space": {"x": {"low": 0.0, "high": 0.5, "when": {"cell": 0}}}}
-    untuned = sweep(tunable(2, 2), params={"x": 1.0}, grid=cells(2), search=only_first_cell)
-    for summary in (shared, untuned):
+    untuned = sweep(tunable(9, 2), params={"x": 1.0}, grid=cells(2), search=only_first_cell)
+    for summary, repeated in ((shared, set()), (untuned, {0})):
         assert verdicts(summary) == {(1, 0): "worse"}
-        assert all(row.slot.role != "check" for row in summary.recorded.trials)
+        assert {row.slot.cell for row in summary.recorded.trials if row.slot.repeat} == repeated
+
+
+@pytest.mark.parametrize(
+    ("dimension", "best_of_loser", "verdict", "wider"),
+    [
+        ({"low": 2.0, "high": 3.0}, 4.0, "tuning", "x=interval(2,4)"),
+        ({"low": 0.1, "high": 1.0, "log": True}, 0.01, "tuning", "x=tag(log,interval(0.01,1))"),
+        ({"low": 0.0, "high": 1.0}, -1.0, "worse", None),
+        ({"low": 2.0, "high": 3.0, "natural": True}, 4.0, "worse", None),
+        ({"low": 2.0, "high": 3.0}, 2.4, "worse", None),
+    ],
+)
+def test_a_loser_whose_best_value_is_at_an_edge_may_only_need_a_wider_range(
+    sweep, dimension, best_of_loser, verdict, wider
+):
+    def train(params, trial):
+        best = best_of_loser if params["cell"] else dimension["high"] * 0.8
+        return {"score": -2 * params["cell"] - abs(params["x"] - best) + noise(params, trial, 0.001)}
+
+    summary = sweep(train, grid=cells(2), search={"space": {"x": dimension}})
+    assert verdicts(summary) == {(1, 0): verdict}
+    assert summary.groups[0].effects[0].claim.outcome == verdict.replace("worse", "better")
+    if wider:
+        assert wider in report_text(summary)
+
+
+@pytest.mark.parametrize("search", [{}, SEARCH])
+def test_an_axis_that_changes_nothing_is_no_finding(sweep, search):
+    def train(params, trial):
+        return {"score": 0.5 + np.random.default_rng([trial.seed, int(1e9 * params["x"])]).normal(0, 0.0001)}
+
+    summary = sweep(train, "seeds=auto", params={"x": 0.5}, grid=cells(2), search=search)
+    assert list(verdicts(summary).values()) == ["open"]
+    assert summary.groups[0].effects[0].claim.outcome == "open"
+    assert "identical" in report_text(summary)
 
 
 def test_unsettled_cells_are_named_with_their_conditions(sweep):

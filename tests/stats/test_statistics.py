@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sweeper.stats import effects, largest_t
+from sweeper.stats import largest_t, variance_shares
 from sweeper.stats.comparisons import compare
 from sweeper.stats.intervals import over_seeds
 from tests.stats.random_scores import compare_with_best, random_sweeps
@@ -93,18 +93,24 @@ def test_variance_shares_of_a_table_built_from_known_parts():
     b = np.array([1, -1, 1, -1])
     seed = np.array([1, -1])
     scores = (3 * a + 2 * b + a * b)[:, None] + seed + np.outer(a, seed)
-    shares = effects.variance_shares(scores.astype(float), {"a": a, "b": b})
+    shares = variance_shares.variance_shares(scores.astype(float), {"a": a, "b": b})
     assert shares == pytest.approx(
-        {"a": 9 / 16, "b": 4 / 16, "a × b": 1 / 16, effects.SHARED_NOISE: 1 / 16, effects.OWN_NOISE: 1 / 16}
+        {
+            "a": 9 / 16,
+            "b": 4 / 16,
+            "a × b": 1 / 16,
+            variance_shares.SHARED_NOISE: 1 / 16,
+            variance_shares.OWN_NOISE: 1 / 16,
+        }
     )
-    assert effects.variance_shares(np.full((4, 2), 0.1), {"a": a}) == {}
+    assert variance_shares.variance_shares(np.full((4, 2), 0.1), {"a": a}) == {}
 
 
 def test_variance_goes_only_to_terms_that_the_design_has():
     scores = np.array([[1.0, 1.2], [2.0, 2.4], [5.0, 5.1], [9.0, 9.3]])
-    noise = {effects.SHARED_NOISE, effects.OWN_NOISE}
-    one_at_a_time = effects.variance_shares(scores, {"a": [0, 1, 0, 0], "b": [0, 0, 1, 0], "c": [0, 0, 0, 1]})
+    noise = {variance_shares.SHARED_NOISE, variance_shares.OWN_NOISE}
+    one_at_a_time = variance_shares.variance_shares(scores, {"a": [0, 1, 0, 0], "b": [0, 0, 1, 0], "c": [0, 0, 0, 1]})
     assert one_at_a_time.keys() - noise == {"a", "b", "c"}
     assert sum(one_at_a_time.values()) == pytest.approx(1)
-    zipped = effects.variance_shares(scores, {"a": [0, 1, 2, 3], "zipped": [4, 5, 6, 7]})
+    zipped = variance_shares.variance_shares(scores, {"a": [0, 1, 2, 3], "zipped": [4, 5, 6, 7]})
     assert zipped.keys() - noise == {"a"}

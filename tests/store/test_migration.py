@@ -70,23 +70,30 @@ def test_a_workspace_of_format_1_opens_whole(launch):
     assert len(before.trials) == 12
     assert before.attachment(11, "extra")["x"].tolist() == [1, 2]
     again = launch("ablation=old/stored.yaml", "out=old/sweeps")
-    assert (again.counts, again.dir) == ((0, 12), folder.resolve())
+    assert again.dir != folder.resolve()  # Its search is run anew, beside the stored one.
+    assert len(sweeper.load(folder).trials) == 12
     assert sweeper.load(folder).cells.equals(before.cells)
     assert formats(WORKSPACE) == {3}
     assert Path("old/stored.yaml").read_bytes() == (STORED / "format_1" / "stored.yaml").read_bytes()
 
 
-def test_a_workspace_of_format_2_gives_the_same_tables_and_reruns_nothing(launch):
+def rows_of(table):
+    return [line for line in table.splitlines() if line.startswith("|")]
+
+
+def test_a_workspace_of_format_2_gives_the_same_tables_and_reruns_nothing_but_searches(launch, cli):
     """The first launch upgrades the workspace, so the others start from rewritten specs."""
     copy_stored(2)
-    for name, expected in EXPECTED.items():
+    untuned = EXPECTED["auto"]
+    for arguments in ([f"ablation={WORKSPACE / untuned['folder']}"], ["ablation=old/auto.yaml", "out=old/sweeps"]):
+        again = launch(*arguments)
+        assert (again.counts, again.dir.name) == ((0, len(untuned["keys"])), untuned["folder"])
+    assert formats(WORKSPACE) == {3}
+    for expected in EXPECTED.values():
         folder = WORKSPACE / expected["folder"]
         assert list(sweeper.load(folder).trials.key) == expected["keys"]
-        for arguments in ([f"ablation={folder}"], [f"ablation=old/{name}.yaml", "out=old/sweeps"]):
-            again = launch(*arguments)
-            assert (again.counts, again.dir) == ((0, len(expected["keys"])), folder.resolve())
-            assert (folder / "table.md").read_text() == expected["table"]
-        assert formats(WORKSPACE) == {3}
+        cli("report", folder)
+        assert rows_of((folder / "table.md").read_text()) == rows_of(expected["table"])
 
 
 @pytest.mark.parametrize("number", [1, 2])
@@ -98,7 +105,8 @@ def test_a_read_only_copy_opens_and_is_not_written_to(number):
             folder.chmod(0o555)
         for manifest in WORKSPACE.glob("*/sweep.json"):
             plan = plan_sweep([f"ablation={manifest.parent}"])
-            assert dry_schedule(plan, fresh=False).counts.reused == len(sweeper.load(manifest.parent).trials)
+            assert sweeper.load(manifest.parent).complete
+            assert dry_schedule(plan, fresh=False).done == (not plan.studies)
     finally:
         for folder in folders:
             folder.chmod(0o755)
@@ -118,9 +126,8 @@ def test_a_kill_at_any_point_loses_nothing_and_the_next_launch_finishes_the_job(
     }
     for workspace in workspaces:
         folder = workspace / "stored-aa94755b"
-        plan = plan_sweep([f"ablation={folder}"])
-        assert plan.folder == folder.resolve()
-        assert dry_schedule(plan, fresh=False).done
+        assert plan_sweep([f"ablation={folder}"]).studies
+        assert len(sweeper.load(folder).trials) == 12
         with Workspace(workspace).held(folder):
             assert contents(workspace) == contents(WORKSPACE)
 
@@ -158,13 +165,10 @@ def plan_format_1(text, *typed):
     return plan_sweep(["ablation=s.yaml", *typed])
 
 
-def test_format_1_searches_by_trials_and_makes_no_check_for_tuning_luck(toy):
-    write("search_spaces/search/rates.yaml", "space: {lr: {low: 1e-4, high: 1, log: true}}")
-    text = "defaults: [toy.yaml]\nsearch: rates"
-    manifest = plan_format_1(text).manifest
-    assert (manifest.budget, manifest.search_trials, manifest.checks_luck) == (None, 20, False)
-    manifest = plan_format_1(text, "search.budget=4", "search.check=true").manifest
-    assert (manifest.budget, manifest.checks_luck) == (4, True)
+def test_the_settings_of_a_search_by_trials_size_the_one_search(toy):
+    search = "{trials: 7, width: 4, pruner: median, budget: null, space: {lr: {low: 1e-4, high: 1, log: true}}}"
+    search = plan_format_1(f"defaults: [toy.yaml]\nsearch: {search}").spec.search
+    assert (search.budget, search.width, search.pruner) == (7, 1, "hyperband")
 
 
 def test_a_null_that_format_1_read_otherwise_is_refused(toy):
