@@ -125,8 +125,8 @@ class TrialResult:
     """This names the versions, the device and the code that the trial ran with."""
     attachments: str | None = None
     """Once the attachments are stored, this is their folder, relative to the workspace."""
-    attached: dict[str, bytes | Path] = field(default_factory=dict)
-    """Until the attachments are stored, this holds them by name. A large one is a file, which is moved."""
+    attached: dict[str, Any] = field(default_factory=dict)
+    """Until the attachments are stored, this holds them by name: as bytes, or as a `Path` that is moved."""
     lost: bool = False
     """This is true if the trial failed for a cause outside the objective, and is worth another attempt."""
 
