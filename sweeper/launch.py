@@ -8,7 +8,6 @@ if __name__ == "__main__":
 
     sys.exit(main(["launch", *sys.argv[1:]]))
 
-import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from sweeper.errors import Refusal
 from sweeper.execution import resources
 from sweeper.execution.dispatch import OutOfTime
 from sweeper.execution.inline import run_inline
+from sweeper.execution.running import NO_ROOM
 from sweeper.objectives.inputs import InputChanged
 from sweeper.opening import OpenSweep, open_sweep
 from sweeper.plan.cells import Plan
@@ -29,7 +29,6 @@ from sweeper.store.folder import Recorded
 
 MAKE_ROOM = "Make room and launch again; what finished is kept."
 GAVE_UP = "The first trials all failed alike, so the rest were not started (trial.give_up=0 runs them)."
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 @dataclass

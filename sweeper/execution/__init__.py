@@ -7,4 +7,5 @@ Read the modules in this order:
     tune, coordinator, worker      run them on Ray Tune; `packing` and `resources` say what each one gets
     isolation                      gives each trial a process of its own, in both cases
     running                        calls the objective in that process
+    spool, file_server             carry its checkpoints and other large files to the driver
 """

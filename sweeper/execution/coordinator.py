@@ -60,8 +60,8 @@ class _Submitted:
 class Coordinator:
     """Feeds a dispatcher's trials to Tune, as far as there is room for them, and records what comes back."""
 
-    def __init__(self, dispatcher: Dispatcher, nodes: Node | Cluster, interrupts: Interrupts) -> None:
-        """`nodes` is the only node of a private Ray, or a cluster."""
+    def __init__(self, dispatcher: Dispatcher, nodes: Node | Cluster, interrupts: Interrupts, spool: Path) -> None:
+        """`nodes` is the only node of a private Ray, or a cluster. Trials' large files arrive in `spool`."""
         self.pending: dict[str, Any] = {}
         """These are Tune's trials that have no actor yet, by id and oldest first. The scheduler keeps them."""
         self.failure: Exception | None = None
@@ -82,8 +82,9 @@ class Coordinator:
         may_want_gpus = not self._is_local and self._spec.ray.wait and self._spec.resources.gpus is None
         if may_want_gpus and not self._packing.whole.gpus:
             dispatcher.note(NO_GPUS_KNOWN)
-        file_server = None if self._is_local else start_file_server()
-        self._driver = Driver(ray.get_runtime_context().get_node_id(), Path.cwd(), file_server)
+        file_server = None if self._is_local else start_file_server(spool)
+        folder = Path.cwd()
+        self._driver = Driver(ray.get_runtime_context().get_node_id(), folder, folder.stat().st_ino, spool, file_server)
 
     def poll(self) -> None:
         """Do the driver's periodic work, and raise if Tune is to stop."""

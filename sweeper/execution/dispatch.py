@@ -3,9 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from sweeper.errors import redact
+from sweeper.execution.spool import cannot_keep
 from sweeper.records import UNKEYED_IMPORTS, Slot, TrialResult, TrialSpec
 from sweeper.search.schedule import Schedule
 from sweeper.store.weights import Weights
@@ -82,6 +84,8 @@ class Dispatcher:
         elif kind == "weights":
             self._store(spec, "weights", str(spec.fit_key), payload)
             self.schedule.queue.release(spec.fit_key)
+        elif kind == "damaged":
+            self._weights.drop_damaged(spec.checkpoint if payload == "checkpoint" else spec.weights)
         elif kind == "started":
             for listener in self.schedule.listeners:
                 listener.started(slot, spec.params, spec.seed)
@@ -127,13 +131,13 @@ class Dispatcher:
             self.note(f"{path} has changed. This sweep goes on with the content that it began with.")
         return not changed
 
-    def _store(self, spec: TrialSpec, folder: str, key: str, content: bytes) -> None:
+    def _store(self, spec: TrialSpec, folder: str, key: str, file: Path) -> None:
         """Store a trial's checkpoint or weights, unless they come from inputs that have changed."""
         try:
             if self._inputs_are_unchanged(spec):
-                self._weights.store(folder, key, content)
+                self._bytes_since_trim += self._weights.store(folder, key, file)
+            file.unlink(missing_ok=True)
         except OSError as error:
-            self.note(f"Weights and checkpoints cannot be kept ({error.strerror}); trials go on without.")
-        self._bytes_since_trim += len(content)
+            self.note(cannot_keep(error))
         if self._bytes_since_trim > TRIM_FRACTION * self.plan.spec.keep.gb * 1e9:
             self.trim()

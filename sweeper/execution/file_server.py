@@ -1,4 +1,4 @@
-"""The driver's files, for workers on other nodes. No shared disk is needed."""
+"""Files between the driver and workers that do not share its storage. Only one chunk of a file is ever in memory."""
 
 from pathlib import Path
 from typing import Any
@@ -7,37 +7,100 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweeper import storage
+from sweeper.execution import spool
 
-CHUNK_BYTES = 32 << 20
+CHUNK_BYTES = 4 << 20
 
 
 class FileServer:
-    """An actor on the driver's node that hands out files."""
+    """An actor on the driver's node that hands out files, and takes files into the driver's spool."""
+
+    def __init__(self, drivers_spool: Path) -> None:
+        self._spool = drivers_spool
 
     def list_files(self, path: Path) -> list[Path]:
         """Return the files in a folder, or the file itself, or nothing if the path does not exist."""
-        if path.is_dir():
-            return storage.members(path)
-        return [path] if path.exists() else []
+        return _files_at(path)
+
+    def stamp(self, path: Path) -> str:
+        """Return the stamp of a file or folder, as the driver sees it."""
+        return _stamp(path)
 
     def read(self, path: Path, offset: int) -> bytes:
-        """Return the chunk of a file that starts at an offset."""
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(CHUNK_BYTES)
+        """Return the chunk of a file that starts at an offset. A file that has been deleted ends there."""
+        try:
+            with path.open("rb") as file:
+                file.seek(offset)
+                return file.read(CHUNK_BYTES)
+        except FileNotFoundError:
+            return b""
+
+    def create(self) -> Path:
+        """Create an empty file in the spool, and return its path."""
+        path = spool.new_path(self._spool)
+        path.touch()
+        return path
+
+    def write(self, name: str, offset: int, chunk: bytes) -> None:
+        """Write a chunk of a file in the spool. If that fails, as on a full disk, delete the file."""
+        path = self._spool / name
+        try:
+            with path.open("r+b") as file:
+                file.seek(offset)
+                file.write(chunk)
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
 
 
-def start_file_server() -> Any:
+def start_file_server(drivers_spool: Path) -> Any:
     """Start a file server on this node, and return its handle."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor: Any = ray.remote(FileServer)
-    return actor.options(num_cpus=0, scheduling_strategy=here, max_restarts=-1, max_task_retries=3).remote()
+    options = {"num_cpus": 0, "scheduling_strategy": here, "max_restarts": -1, "max_task_retries": 3}
+    return actor.options(**options).remote(drivers_spool)
+
+
+def is_shared(server: Any, path: Path) -> bool:
+    """Return whether this node finds at a path the very files that the driver finds there."""
+    return path.exists() and _stamp(path) == _get(server.stamp.remote(path))
 
 
 def download(server: Any, path: Path, folder: Path) -> Path:
     """Copy a file or folder of the driver's to its place below a local folder, and return that place."""
-    for member in ray.get(server.list_files.remote(path)):
+    for member in _get(server.list_files.remote(path)):
         with storage.replacing(storage.below(folder, member), durable=False) as file:
-            while chunk := ray.get(server.read.remote(member, file.tell())):
+            while chunk := _get(server.read.remote(member, file.tell())):
                 file.write(chunk)
     return storage.below(folder, path)
+
+
+def upload(server: Any, path: Path) -> Path:
+    """Move a local file into the driver's spool, and return its path there."""
+    with path.open("rb") as file:
+        path.unlink()
+        uploaded: Path = _get(server.create.remote())
+        while chunk := file.read(CHUNK_BYTES):
+            _get(server.write.remote(uploaded.name, file.tell() - len(chunk), chunk))
+    return uploaded
+
+
+def _get(reference: Any) -> Any:
+    """Return the result of a call to the server, or raise what the call raised there."""
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
+
+
+def _files_at(path: Path) -> list[Path]:
+    """Return the files in a folder, or the file itself, or nothing if the path does not exist."""
+    if path.is_dir():
+        return storage.members(path)
+    return [path] if path.exists() else []
+
+
+def _stamp(path: Path) -> str:
+    """Return a hash of the names, sizes and times of the files at a path."""
+    stats = {str(file): file.stat() for file in _files_at(path)}
+    return storage.digest({name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()})

@@ -1,4 +1,4 @@
-"""Trials one after another without Ray. What they print is shown, and `breakpoint()` works in them."""
+"""Trials one after another without Ray. What they print goes to their logs, and `breakpoint()` works in them."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from sweeper.execution.isolation import IsolatedRunner
 from sweeper.execution.resources import ResourceRequest
 from sweeper.execution.running import Send
 from sweeper.execution.settings import TrialSettings
+from sweeper.execution.spool import drivers_spool
 from sweeper.plan.cells import Plan
 from sweeper.records import TrialResult
 
@@ -23,7 +24,7 @@ _warm_runners: dict[tuple[str, bool, str | None], IsolatedRunner] = {}
 
 @contextmanager
 def inline_runner(plan: Plan, request: ResourceRequest, echoes: bool = True) -> Iterator[IsolatedRunner]:
-    """Yield a runner for a plan's trials on this machine.
+    """Yield a runner for a plan's trials on this machine. With `echoes`, what they print is shown.
 
     A built-in objective that reuses its process keeps it afterwards, so that a program that launches again does not
     wait for torch to be imported again. The user's own objective may have been edited by then.
@@ -33,6 +34,8 @@ def inline_runner(plan: Plan, request: ResourceRequest, echoes: bool = True) -> 
     runner = _warm_runners.pop(key, None) or IsolatedRunner(settings)
     runner.use_settings(settings)
     runner.echoes = echoes
+    runner.serves_input = True
+    runner.spool = None
     try:
         yield runner
     except BaseException:
@@ -76,7 +79,11 @@ def _read_line() -> str:
 
 def run_inline(dispatcher: Dispatcher, request: ResourceRequest, interrupts: Interrupts) -> None:
     """Run the dispatcher's trials until none is left."""
-    with inline_runner(dispatcher.plan, request) as runner:
+    with (
+        drivers_spool(dispatcher.plan.folder) as spool,
+        inline_runner(dispatcher.plan, request, echoes=False) as runner,
+    ):
+        runner.spool = spool
         while spec := dispatcher.next():
             spec.threads = request.threads
             spec.gpus = request.gpus

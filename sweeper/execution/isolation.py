@@ -12,6 +12,7 @@ import codecs
 import functools
 import math
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -25,6 +26,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from sweeper.execution import spool
 from sweeper.execution.process import thread_variables
 from sweeper.execution.settings import ProcessState, TrialSettings
 from sweeper.execution.trial_process import TrialRequest
@@ -36,7 +38,7 @@ Message = tuple[str, Any]
 """A kind and a payload. The kinds are those of `running.Send`, and `input` and `result`."""
 
 TIMED_OUT = "Ran past trial.timeout"  # how such errors begin
-URGENT_KINDS = ("checkpoint", "weights", "input", "result")
+URGENT_KINDS = (*spool.STORED_KINDS, "input")  # the trial waits for an answer to these
 
 
 class _Template:
@@ -111,6 +113,13 @@ class IsolatedRunner:
         self.use_settings(settings)
         self.echoes = False
         """If true, what trials print also appears on this process's standard error."""
+        self.serves_input = False
+        """If true, a trial that reads its input, as a debugger does, sends `input`, and is echoed from then on."""
+        self.spool: Path | None = None
+        """Trials write their large files below this folder, or else to the temporary one."""
+        self._trial_folder: Path | None = None
+        self._trial_has_read_input = False
+        self._owes_receipt = False
         self._log = _Log()
         self._server_imports_objective = not settings.reuses_process
         self._lifeline: Connection | None = None
@@ -140,17 +149,26 @@ class IsolatedRunner:
         new_settings = None
         if self._settings.reuses_process and not self._process_has_settings:
             new_settings = (self._settings, self._state)
-        self._request = TrialRequest(spec, wrap, new_settings)
+        self._remove_trial_folder()
+        self._trial_folder = spool.new_path(self.spool) if self.spool else spool.temporary_spool()
+        self._trial_has_read_input = False
+        self._owes_receipt = False
+        self._request = TrialRequest(spec, self._trial_folder, wrap, new_settings)
         self._process_has_settings = True
         self._timeout = timeout or math.inf
         self._started = None
         self._send_request()
 
     def poll(self, seconds: float) -> list[Message]:
-        """Collect the trial's messages for so many seconds, or up to one that should not wait, such as its result."""
+        """Collect the trial's messages for so many seconds, or up to one that should not wait, such as its result.
+
+        A trial that has handed over a file goes on with the next call, so the driver must have the file by then.
+        """
+        if self._owes_receipt:
+            self.answer("")
         messages = self._receive(seconds)
-        if self.echoes:
-            self._log.echo()
+        self._owes_receipt = bool(messages) and messages[-1][0] in spool.STORED_KINDS
+        self._echo()
         if self._settings.captures_mlflow and self.busy:
             points = own_mlflow.receiver().new_points()
             if points:
@@ -169,6 +187,17 @@ class IsolatedRunner:
             self._stop_process()
         self._disconnect()
         self._request = None
+        self._remove_trial_folder()
+
+    def _remove_trial_folder(self) -> None:
+        """Remove the last trial's large files. They outlast its result, which may name some."""
+        if self._trial_folder:
+            shutil.rmtree(self._trial_folder, ignore_errors=True)
+
+    def _echo(self) -> None:
+        """Show what the trial has printed since the last call, if someone is watching it."""
+        if self.echoes or self._trial_has_read_input:
+            self._log.echo()
 
     def _send_request(self) -> None:
         """Send the request to the trial process, starting that and the fork server if need be."""
@@ -223,7 +252,11 @@ class IsolatedRunner:
                 return messages + self._after_death()
             if kind == "result":
                 return messages + self._finish(payload)
+            if kind == "input" and not self.serves_input:
+                self.answer("")
+                continue
             messages.append((kind, payload))
+            self._trial_has_read_input |= kind == "input"
             if kind == "started":
                 self._started = time.monotonic()
             if kind in URGENT_KINDS or time.monotonic() > until:
@@ -260,8 +293,7 @@ class IsolatedRunner:
         self._request = None
         if self._connection and (result.state == "failed" or not self._settings.reuses_process):
             self._stop_process()
-        if self.echoes:
-            self._log.echo()
+        self._echo()
         result.log = self._log.take() + result.log
         messages: list[Message] = []
         if self._settings.captures_mlflow:

@@ -1,24 +1,29 @@
 """One call of the objective: the `Trial` that it is given, and the result that is made of what it returns."""
 
 import copy
+import errno
 import math
 import numbers
 import os
 import re
+import shutil
 import time
 import traceback
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sweeper import codec
-from sweeper.execution import nvidia
+from sweeper import codec, storage
+from sweeper.execution import nvidia, spool
 from sweeper.execution.process import reseed, versions
 from sweeper.records import UNKEYED_IMPORTS, Point, TrialResult, TrialSpec
 from sweeper.trial import Metrics, Objective, Params, Stop, Trial
 
 OUT_OF_MEMORY = "Out of memory"  # how such errors begin
 LESS_MEMORY = "Lower resources.parallel, raise resources.memory_gb or resources.gpus, or use smaller batches."
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+LARGE_BYTES = 1 << 20  # a larger attachment reaches the driver as a file
 _FILE_NAME = re.compile(r"[^.\0\\][^\0\\]{0,199}")
 
 Send = Callable[[str, Any], None]
@@ -28,7 +33,8 @@ Send = Callable[[str, Any], None]
     point                   a `Point` that the trial has reported
     logged                  a list of the points that the objective has logged to MLflow itself
     warning                 a text for the user
-    checkpoint, weights     bytes to store
+    damaged                 the name of the spec's field, `checkpoint` or `weights`, whose file could not be read
+    checkpoint, weights     the path of a file in the spool; sending returns once the driver has taken it
 """
 
 
@@ -52,27 +58,22 @@ def _as_floats(metrics: Any, origin: str) -> dict[str, float]:
     return floats
 
 
-def _read_bundle(path: Path | None) -> Any:
-    """Return a stored checkpoint or fit, or None if there is none. Another launch may have cleared it away."""
-    if path is None:
-        return None
-    try:
-        return codec.unpack(path.read_bytes())
-    except FileNotFoundError:
-        return None
-
-
 class RunningTrial(Trial):
     """The `Trial` that an objective holds while it runs."""
 
-    def __init__(self, spec: TrialSpec, send: Send = send_nowhere) -> None:
+    def __init__(self, spec: TrialSpec, send: Send = send_nowhere, folder: Path | None = None) -> None:
+        """Set up a trial that writes its large files to `folder`. Without one, it keeps a temporary folder."""
+        if folder is None:
+            folder = spool.temporary_spool()
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self._folder = folder
         self.seed = spec.seed
         self.role = spec.role
         self.threads = spec.threads
         self.gpus = spec.gpus
         self.spec = spec
         self.curve: list[Point] = []
-        self.attachments: dict[str, bytes] = {}
+        self.attachments: dict[str, bytes | Path] = {}
         self.stopped = False
         """This is true once the search has paused the trial."""
         self._send = send
@@ -95,22 +96,25 @@ class RunningTrial(Trial):
         """Keep a file, or arrays and plain data, with the trial's record."""
         if not all(_FILE_NAME.fullmatch(part) for part in name.split("/")):
             raise ValueError(f"trial.attach: {name!r} must be a plain file name, or a path of such names")
-        if isinstance(value, os.PathLike):
+        if not isinstance(value, os.PathLike):
+            self.attachments[f"{name}.pack"] = codec.pack(value)
+        elif Path(value).stat().st_size <= LARGE_BYTES:
             self.attachments[name] = Path(value).read_bytes()
         else:
-            self.attachments[f"{name}.pack"] = codec.pack(value)
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self.attachments[name] = shutil.copyfile(Path(value), spool.new_path(self._folder))
 
     def warn(self, message: str) -> None:
         """Send the user a warning."""
         self._send("warning", str(message))
 
     def save(self, state: Any) -> None:
-        """Send the driver a checkpoint to store."""
-        self._send("checkpoint", self._bundle(state))
+        """Store a checkpoint, and return once the driver has it."""
+        self._store("checkpoint", state)
 
     def restore(self) -> Any:
         """Return the state that an earlier attempt saved in this stage, or None, and take over its curve."""
-        bundle = _read_bundle(self.spec.checkpoint)
+        bundle = self._read_bundle("checkpoint")
         if not bundle or bundle["stage"] != self._stage:
             return None
         reported_steps = {step for step, metrics, _ in bundle["curve"] if self.spec.metric in metrics}
@@ -130,16 +134,16 @@ class RunningTrial(Trial):
     def fitted(self, objective: Objective) -> Any:
         """Return the state that `fit` returns, from stored weights if there are any.
 
-        A new state is packed and unpacked too, so that a trial gets the same from its own fit as from a shared one.
+        A new state is copied as storing would, so that a trial gets the same from its own fit as from a shared one.
         """
         assert objective.fit is not None
-        if stored := _read_bundle(self.spec.weights):
+        if stored := self._read_bundle("weights"):
             return self._adopt(stored)
         reseed(self.seed, self.threads)
-        bundle = self._bundle(objective.fit(self.params(self.spec.fit_params), self))
+        state = objective.fit(self.params(self.spec.fit_params), self)
         if self.spec.shares_fit and not self.stopped:
-            self._send("weights", bundle)
-        return codec.unpack(bundle)["state"]
+            self._store("weights", state)
+        return codec.as_read_back(state)
 
     def run(self, objective: Objective) -> Any:
         """Call the objective's `train`, or its `fit` and `evaluate`, and return what that returns."""
@@ -178,9 +182,34 @@ class RunningTrial(Trial):
         """Return whether the trial is to pause once it has reported its metric so many times."""
         return reports >= (self.spec.pause_at or math.inf)
 
-    def _bundle(self, state: Any) -> bytes:
-        """Pack a state together with what the trial has reported and attached so far."""
-        return codec.pack({"state": state, "curve": self.curve, "attachments": self.attachments, "stage": self._stage})
+    def _store(self, kind: str, state: Any) -> None:
+        """Hand the driver a state, bundled with what the trial has reported and attached so far."""
+        bundle = {"state": state, "curve": self.curve, "attachments": self.attachments, "stage": self._stage}
+        path = spool.new_path(self._folder)
+        try:
+            with storage.replacing(path) as file:
+                codec.write(bundle, file)
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            self.warn(spool.cannot_keep(error))
+        else:
+            self._send(kind, path)
+            path.unlink(missing_ok=True)  # if the driver had no use for it
+
+    def _read_bundle(self, kind: str) -> Any:
+        """Return the stored checkpoint or weights, or None. Another launch may have cleared them away."""
+        path = self.spec.checkpoint if kind == "checkpoint" else self.spec.weights
+        if path is None:
+            return None
+        try:
+            with path.open("rb") as file:
+                return codec.read(file, spool.new_path(self._folder))
+        except codec.Damaged:
+            self._send("damaged", kind)
+        except FileNotFoundError:
+            pass
+        return None
 
     def _adopt(self, bundle: Mapping[str, Any]) -> Any:
         """Take over the curve and the attachments of an unpacked bundle, and return its state."""
@@ -190,18 +219,20 @@ class RunningTrial(Trial):
         return bundle["state"]
 
 
-def execute(objective: Objective, spec: TrialSpec, send: Send, unkeyed_imports: Mapping[str, str]) -> TrialResult:
-    """Run one trial in this process and return its result, also if the objective raises.
+def execute(
+    objective: Objective, spec: TrialSpec, send: Send, unkeyed_imports: Mapping[str, str], folder: Path | None = None
+) -> TrialResult:
+    """Run one trial in this process and return its result, also if the objective raises. Large files go to `folder`.
 
     `unkeyed_imports` fills as the trial imports files that its key lacks. It then stores no weights or checkpoints,
     because other trials would take them for those of the key.
     """
 
     def send_unless_unkeyed(kind: str, payload: Any) -> None:
-        if not (unkeyed_imports and kind in ("weights", "checkpoint")):
+        if not (unkeyed_imports and kind in spool.STORED_KINDS):
             send(kind, payload)
 
-    trial = RunningTrial(spec, send_unless_unkeyed)
+    trial = RunningTrial(spec, send_unless_unkeyed, folder)
     environment = {**versions(), "threads": spec.threads, "gpus": spec.gpus}
     result = TrialResult("complete", curve=trial.curve, started=time.time(), environment=environment)
     if not (spec.gpus and nvidia.why_unusable(ask_driver=False)):
@@ -217,18 +248,25 @@ def execute(objective: Objective, spec: TrialSpec, send: Send, unkeyed_imports: 
 
 
 def _call_objective(objective: Objective, trial: RunningTrial, result: TrialResult) -> None:
-    """Call the objective, and put its metrics or its error into the result."""
+    """Call the objective, and put its metrics or its error into the result.
+
+    A trial that the search has stopped need not return scores, and may exit with status 0. Any other error fails it.
+    """
     try:
-        result.metrics = _as_floats(trial.run(objective), "What the objective returns")
+        returned = trial.run(objective)
+        if not trial.stopped or returned:
+            result.metrics = _as_floats(returned, "What the objective returns")
     except Stop:
         pass
     except (Exception, SystemExit) as error:
-        result.state = "failed"
-        result.error = _describe_error(error)
-        result.log = traceback.format_exc()[-20_000:]
+        exits_as_asked = trial.stopped and isinstance(error, SystemExit) and not error.code
+        if not exits_as_asked:
+            result.state = "failed"
+            result.error = _describe_error(error)
+            result.log = traceback.format_exc()[-20_000:]
+            return
     if trial.stopped:
         result.state = "pruned"
-        result.error = ""
 
 
 def _describe_error(error: BaseException) -> str:

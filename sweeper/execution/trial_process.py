@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from sweeper.errors import Refusal
 from sweeper.execution.running import execute
 from sweeper.execution.settings import ProcessState, TrialSettings, apply_settings
+from sweeper.execution.spool import STORED_KINDS
 from sweeper.records import TrialResult, TrialSpec
 from sweeper.trial import Objective
 
@@ -28,6 +29,8 @@ class TrialRequest:
     """A request that a trial process run one trial."""
 
     spec: TrialSpec
+    folder: Path
+    """The trial writes its large files here."""
     wrap: Callable[[Objective], Objective] | None = None
     """If given, the trial runs the objective that this makes of the real one."""
     new_settings: tuple[TrialSettings, ProcessState] | None = None
@@ -46,6 +49,7 @@ class TrialProcess:
         self._objective = objective
         self._code_file = code_file
         self._sending = threading.Lock()
+        self._asking = threading.Lock()
 
     def serve(self) -> None:
         """Answer each request with the trial's messages and, last, its result."""
@@ -84,18 +88,30 @@ class TrialProcess:
         objective = request.wrap(self._objective) if request.wrap else self._objective
         self._send("started", os.getpid())
         with source.as_script():
-            return execute(objective, request.spec, self._send, source.code.unkeyed_imports)
+            return execute(objective, request.spec, self._send_from_trial, source.code.unkeyed_imports, request.folder)
 
     def _send(self, kind: str, payload: Any) -> None:
         """Send a message to the caller. Any of the trial's threads may do so."""
         with self._sending:
             self._connection.send((kind, payload))
 
+    def _ask(self, kind: str, payload: Any) -> str:
+        """Send a message to the caller, and wait for its answer."""
+        with self._asking:
+            self._send(kind, payload)
+            answer: str = self._connection.recv()
+        return answer
+
+    def _send_from_trial(self, kind: str, payload: Any) -> None:
+        """Pass on a message of the trial's. If it hands over a file, wait until the driver has that."""
+        if kind in STORED_KINDS:
+            self._ask(kind, payload)
+        else:
+            self._send(kind, payload)
+
     def _ask_for_line(self) -> str:
         """Return the next line of the caller's standard input, or "" at its end."""
-        self._send("input", None)
-        line: str = self._connection.recv()
-        return line
+        return self._ask("input", None)
 
 
 class _CallersInput(io.TextIOBase):

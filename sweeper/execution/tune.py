@@ -16,6 +16,7 @@ from sweeper.execution.coordinator import Cluster, Coordinator, EndOfRun
 from sweeper.execution.dispatch import Dispatcher
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.resources import Node
+from sweeper.execution.spool import drivers_spool
 from sweeper.execution.worker import Worker
 
 
@@ -122,14 +123,15 @@ def run_on_ray(dispatcher: Dispatcher, nodes: Node | Cluster, interrupts: Interr
 
     `nodes` is the only node of a private Ray, or a cluster. Tune keeps its files in `scratch`.
     """
-    coordinator = Coordinator(dispatcher, nodes, interrupts)
-    while not dispatcher.done:
-        try:
-            _fit(coordinator, scratch)
-        except EndOfRun:
-            interrupts.check()
-        except RuntimeError as error:
-            # Tune goes on when an actor dies, but itself fails when Ray's memory monitor was the cause.
-            if not isinstance(error.__cause__, OutOfMemoryError):
-                raise
-            coordinator.on_low_memory(str(error.__cause__))
+    with drivers_spool(dispatcher.plan.folder) as spool:
+        coordinator = Coordinator(dispatcher, nodes, interrupts, spool)
+        while not dispatcher.done:
+            try:
+                _fit(coordinator, scratch)
+            except EndOfRun:
+                interrupts.check()
+            except RuntimeError as error:
+                # Tune goes on when an actor dies, but itself fails when Ray's memory monitor was the cause.
+                if not isinstance(error.__cause__, OutOfMemoryError):
+                    raise
+                coordinator.on_low_memory(str(error.__cause__))

@@ -2,9 +2,7 @@
 
 import os
 import shutil
-import tempfile
 import time
-import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,10 +11,10 @@ from typing import Any, Generic, TypeVar
 import ray
 from ray import tune
 
-from sweeper.execution.file_server import download
+from sweeper.execution import file_server, spool
 from sweeper.execution.isolation import IsolatedRunner, Message
 from sweeper.execution.settings import TrialSettings
-from sweeper.records import TrialSpec
+from sweeper.records import TrialResult, TrialSpec
 
 WORKER_VARIABLE = "SWEEPER_WORKER"  # tells a trial the process id of its Ray worker
 STEP_SECONDS = 1.0  # the longest that the driver waits for a running trial's points
@@ -50,8 +48,22 @@ class Driver:
 
     node_id: str
     folder: Path
+    folder_inode: int
+    spool: Path
     file_server: Any
     """This is None on a private Ray, which has only the driver's node."""
+
+    @property
+    def shares_spool(self) -> bool:
+        """Whether this node can write to the driver's spool, and so shares the storage of the workspace."""
+        return os.access(self.spool, os.W_OK)
+
+    @property
+    def shares_folder(self) -> bool:
+        """Whether this node has the driver's working folder itself, rather than none or another of that name."""
+        with suppress(OSError):
+            return self.shares_spool and self.folder.stat().st_ino == self.folder_inode
+        return False
 
 
 @dataclass(frozen=True)
@@ -83,9 +95,11 @@ class Worker(tune.Trainable):
         os.environ[WORKER_VARIABLE] = str(os.getpid())
         self._node_id = ray.get_runtime_context().get_node_id()
         self._runner: IsolatedRunner | None = None
-        self._folder = Path(tempfile.gettempdir()) / f"sweeper-files-{uuid.uuid4().hex}"
+        self._folder = spool.temporary_spool()
+        self._upload_to: Any = None
+        """This is the file server, if trials cannot write to the driver's spool themselves."""
         self._inputs: dict[Path, Path] = {}
-        """These are the local copies of input files, which later trials use too."""
+        """These are the input files as this node has them. Later trials use them too."""
         self._trial_files: list[Path] = []
         """These are the local copies of the last trial's weights and checkpoint."""
         self._last_busy = time.monotonic()
@@ -97,7 +111,10 @@ class Worker(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        """Start the trial if this is its first step, and return the messages that it has sent since the last."""
+        """Start the trial if this is its first step, and return the messages that it has sent since the last.
+
+        Tune asks for a step only when the driver has dealt with the last, so a trial that waits for that may go on.
+        """
         assignment = self.config["assignment"].take()
         if assignment:
             self._start(assignment)
@@ -110,34 +127,65 @@ class Worker(tune.Trainable):
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _start(self, assignment: Assignment) -> None:
-        """Start a trial, first copying its code and files if the driver is on another node."""
+        """Start a trial, first copying what this node cannot see of its code and files."""
         spec = assignment.spec
-        is_remote = assignment.driver.node_id != self._node_id
+        driver = assignment.driver
         if self._runner is None:
-            settings = assignment.settings
-            if is_remote:
-                settings = replace(settings, source=settings.source.mirrored(self._folder / "code"))
-            else:
-                with suppress(OSError):
-                    os.chdir(assignment.driver.folder)
-            self._runner = IsolatedRunner(settings)
-        if is_remote:
-            self._download_files(spec, assignment.driver.file_server)
+            self._runner = self._make_runner(assignment.settings, driver)
+        if driver.node_id != self._node_id:
+            spec.files = {name: self._input(path, driver.file_server) for name, path in spec.files.items()}
+        if self._upload_to:
+            self._download_state(spec, driver.file_server)
         self._runner.start(spec, assignment.timeout)
 
-    def _download_files(self, spec: TrialSpec, server: Any) -> None:
-        """Point a spec at local copies of its input files, weights and checkpoint."""
+    def _make_runner(self, settings: TrialSettings, driver: Driver) -> IsolatedRunner:
+        """Return a runner that works in the driver's folder and spool, or else in this node's own."""
+        is_local = driver.node_id == self._node_id
+        if is_local or driver.shares_folder:
+            with suppress(OSError):
+                os.chdir(driver.folder)
+        else:
+            settings = replace(settings, source=settings.source.mirrored(self._folder / "code"))
+        runner = IsolatedRunner(settings)
+        if driver.shares_spool or driver.file_server is None:
+            runner.spool = driver.spool
+        else:
+            runner.spool = self._folder / "spool"
+            self._upload_to = driver.file_server
+        return runner
+
+    def _input(self, path: Path, server: Any) -> Path:
+        """Return where this node has an input file of the driver's, copying it if the storage is not shared."""
+        if path not in self._inputs:
+            is_shared = file_server.is_shared(server, path)
+            self._inputs[path] = path if is_shared else file_server.download(server, path, self._folder)
+        return self._inputs[path]
+
+    def _download_state(self, spec: TrialSpec, server: Any) -> None:
+        """Point a spec at local copies of its weights and checkpoint."""
         for path in self._trial_files:
             path.unlink(missing_ok=True)
-        for path in spec.files.values():
-            if path not in self._inputs:
-                self._inputs[path] = download(server, path, self._folder)
-        spec.files = {name: self._inputs[path] for name, path in spec.files.items()}
         if spec.weights:
-            spec.weights = download(server, spec.weights, self._folder)
+            spec.weights = file_server.download(server, spec.weights, self._folder)
         if spec.checkpoint:
-            spec.checkpoint = download(server, spec.checkpoint, self._folder)
+            spec.checkpoint = file_server.download(server, spec.checkpoint, self._folder)
         self._trial_files = [path for path in (spec.weights, spec.checkpoint) if path]
+
+    def _uploaded(self, kind: str, payload: Any) -> Message:
+        """Move the files that a message names to the driver's spool, and return the message with their paths there."""
+        if kind in spool.STORED_KINDS:
+            try:
+                return kind, file_server.upload(self._upload_to, payload)
+            except OSError as error:
+                return "warning", spool.cannot_keep(error)
+        if kind == "result":
+            try:
+                for name, content in payload.attached.items():
+                    if isinstance(content, Path):
+                        payload.attached[name] = file_server.upload(self._upload_to, content)
+            except OSError as error:
+                return kind, TrialResult("failed", error=f"Its attachments cannot be kept: {error.strerror}.")
+        return kind, payload
 
     def _next_messages(self) -> list[Message]:
         """Wait for the trial's messages. With no trial, wait a moment that grows with the time spent idle."""
@@ -147,7 +195,6 @@ class Worker(tune.Trainable):
             return []
         messages = self._runner.poll(STEP_SECONDS)
         self._last_busy = time.monotonic()
-        if messages and messages[-1][0] == "input":  # nobody is at a worker's keyboard
-            messages.pop()
-            self._runner.answer("")
+        if self._upload_to:
+            return [self._uploaded(kind, payload) for kind, payload in messages]
         return messages

@@ -1,6 +1,8 @@
 """The durable record of finished trials and of studies, keyed by content. Several launches may write to it at once."""
 
+import errno
 import json
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -43,7 +45,11 @@ class DiskLedger:
                 return first
             # The attachments go first, so that a record that exists is whole.
             for name in list(result.attached):
-                storage.write(attachments / name, result.attached.pop(name))
+                content = result.attached.pop(name)
+                if isinstance(content, Path):
+                    move(content, attachments / name)
+                else:
+                    storage.write(attachments / name, content)
                 result.attachments = attachments.relative_to(self.root).as_posix()
             self._write(
                 path, {"params": spec.params, "seed": spec.seed, "role": spec.role, "outcome": result.content()}
@@ -85,6 +91,19 @@ class DiskLedger:
         """Write a record with its checksum."""
         as_read_back = json.loads(json.dumps(content))  # keys become text, which changes their order in the hash
         write_versioned(path, {"sum": storage.digest(as_read_back), "content": as_read_back})
+
+
+def move(file: Path, target: Path) -> None:
+    """Move a file such that readers of the target see its old content or the new, never a part."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        file.replace(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:  # as where the ledger is a link to another disk
+            raise
+        with file.open("rb") as source, storage.replacing(target) as copy:
+            shutil.copyfileobj(source, copy)
+        file.unlink()
 
 
 def _trial_path(generation: Path, key: str) -> Path:

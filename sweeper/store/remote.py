@@ -1,15 +1,17 @@
 """A workspace at an fsspec address. Work goes on in a local copy, and what cannot be made again is synchronised."""
 
+import io
 import json
 import os
 import re
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from filelock import FileLock
 
@@ -21,6 +23,7 @@ from sweeper.store.formats import MANIFEST
 PUSH_SECONDS = 2.0
 MAX_CPU_SHARE = 0.05  # a large ledger is slow to look through, so it is pushed less often
 PARALLEL_TRANSFERS = 16
+BLOCK_BYTES = 8 << 20  # of a file that is being copied, this much is in memory
 
 _NOT_COPIED = re.compile(
     r"""
@@ -61,7 +64,7 @@ class RemoteWorkspace:
     def try_out(self) -> None:
         """Refuse an address that cannot be written to."""
         with self._refusing("write to"):
-            self._put(".probe", b"")
+            self._put(".probe", io.BytesIO())
             self.files.rm_file(f"{self.root}/.probe")
 
     def is_sweep(self) -> bool:
@@ -169,25 +172,34 @@ class RemoteWorkspace:
     def _download(self, name: str, remote_stamp: str) -> None:
         """Copy one file from there to here."""
         with suppress(FileNotFoundError):  # a checkpoint that a running sweep has just dropped
-            storage.write(self.local / name, self.files.cat_file(f"{self.root}/{name}"), durable=False)
+            with storage.replacing(self.local / name, durable=False) as file:
+                self.files.get_file(f"{self.root}/{name}", file.name)
             self._copied[name] = Stamps(self._local_stamp(name), remote_stamp)
 
     def _upload(self, name: str) -> None:
         """Copy one file from here to there."""
         stamp = self._local_stamp(name)  # before reading, so that a write in between is copied next time
         try:
-            content = (self.local / name).read_bytes()
+            file = (self.local / name).open("rb")
         except FileNotFoundError:
             return
-        self._put(name, content)
+        with file:
+            self._put(name, file)
         self._copied[name] = Stamps(local=stamp)
 
-    def _put(self, name: str, content: bytes) -> None:
+    def _put(self, name: str, source: IO[bytes]) -> None:
         """Write one remote file."""
         path = f"{self.root}/{name}"
         if not self.files.async_impl:  # an object store has no folders, and would make a bucket
             self.files.makedirs(path.rpartition("/")[0], exist_ok=True)
-        self.files.pipe_file(path, content)
+        start = source.read(BLOCK_BYTES)
+        if len(start) < BLOCK_BYTES:
+            self.files.pipe_file(path, start)
+            return
+        with self.files.open(path, "wb", block_size=BLOCK_BYTES, autocommit=False) as target:
+            target.write(start)
+            shutil.copyfileobj(source, target)
+        target.commit()  # only now does it replace the last checkpoint
 
     def _delete_dropped_checkpoints(self) -> None:
         """Delete the remote copies of checkpoints that no longer exist here."""

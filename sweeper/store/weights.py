@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from sweeper import codec, storage
-from sweeper.store.ledger import DiskLedger
+from sweeper.store.ledger import DiskLedger, move
 
 KINDS = ("weights", "checkpoints")
 ABANDONED_SECONDS = 600  # another launch may still be writing a younger partial file
@@ -20,19 +19,21 @@ class Weights:
         self.ledger = ledger
 
     def find(self, kind: str, key: str) -> Path | None:
-        """Return the file that is stored under a key, or None. A damaged file is reported and deleted."""
-        for generation in self.ledger.folders:
-            path = generation / kind / key
-            with suppress(FileNotFoundError, NotADirectoryError):
-                if codec.intact(path.read_bytes()):
-                    return path
-                self.ledger.on_damage(path)
-                path.unlink()
-        return None
+        """Return the file that is stored under a key, or None. Whoever reads it checks it, and may `drop_damaged`."""
+        paths = [generation / kind / key for generation in self.ledger.folders]
+        return next((path for path in paths if path.is_file()), None)
 
-    def store(self, kind: str, key: str, content: bytes) -> None:
-        """Store packed bytes under a key."""
-        storage.write(self.ledger.folders[0] / kind / key, content, durable=False)
+    def store(self, kind: str, key: str, file: Path) -> int:
+        """Move a file into the store, under a key, and return its size."""
+        size = file.stat().st_size
+        move(file, self.ledger.folders[0] / kind / key)
+        return size
+
+    def drop_damaged(self, path: Path | None) -> None:
+        """Report and delete a stored file that turned out to be damaged."""
+        if path and path.exists():
+            self.ledger.on_damage(path)
+            path.unlink(missing_ok=True)
 
     def discard(self, kind: str, key: str) -> None:
         """Delete what is stored under a key, if anything is."""

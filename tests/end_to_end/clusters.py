@@ -128,5 +128,5 @@ def wait_while_running(command, condition):
 
 
 def count_checkpoints(workspace):
-    """Return how many trials' checkpoints have reached the driver. `trial.save` returns before its own has."""
+    """Return how many trials' checkpoints have reached the driver."""
     return len(list(Path(workspace, "ledger/0/checkpoints").glob("[!.]*")))

@@ -41,7 +41,7 @@ def train(params, trial):
         print(params["kind"], os.environ["HOME"], os.environ["OMP_NUM_THREADS"], file=calls)
     if broken:
         raise RuntimeError("CUDA error: from an earlier trial")
-    kinds = (meddles, ruins, looks, prints, logs, spawns, greedy, dies_once, crashes, exits)
+    kinds = (meddles, ruins, looks, prints, logs, spawns, greedy, keeps_files, dies_once, crashes, exits)
     return {"score": 1} | ({kind.__name__: kind for kind in kinds}[params["kind"]](params, trial) or {})
 
 
@@ -115,6 +115,19 @@ def greedy(params, trial):
     bytearray(10**15)
 
 
+def keeps_files(params, trial):
+    folder = HERE / "output"
+    if restored := trial.restore():
+        trial.attach("large.bin", restored / "large.bin")
+        return {"score": len(list(HERE.glob("sweeps/ledger/0/checkpoints/*")))}
+    folder.mkdir()
+    (folder / "large.bin").write_bytes(b"x" * 3_000_000)
+    trial.save(folder)
+    (folder / "large.bin").unlink()
+    os.kill(int(os.environ.get("SWEEPER_WORKER", os.getpid())), signal.SIGKILL)
+    signal.pause()
+
+
 def dies_once(params, trial):
     first = trial.restore() or 0
     for step in range(first, 4):
@@ -134,7 +147,7 @@ def exits(params, trial):
     os.write(2, b"last words")
     os._exit(0)
 """
-FATAL = ["dies_once", "crashes", "exits"]
+FATAL = ["dies_once", "crashes", "exits", "keeps_files"]
 KINDS = ["meddles", "ruins", "looks", "prints", "logs", "greedy", "spawns", *FATAL]
 
 
@@ -152,7 +165,8 @@ def swept(request, tmp_path_factory):
     logs = {}
     for cell, kind in enumerate(KINDS):
         logs[kind] = "".join(path.read_text() for path in answer.dir.glob(f"logs/cell{cell}-*"))
-    return SimpleNamespace(folder=folder, results=results, rows=results.trials.set_index("kind"), logs=logs)
+    rows = results.trials.set_index("kind")
+    return SimpleNamespace(runner=request.param, folder=folder, results=results, rows=rows, logs=logs)
 
 
 def test_a_trial_cannot_change_the_next(swept):
@@ -200,9 +214,15 @@ def test_each_fault_costs_only_its_own_trial(swept):
     assert "in crashes" in swept.logs["crashes"]
 
 
+def test_a_saved_folder_survives_a_worker_that_dies_at_once_and_a_large_file_is_attached(swept):
+    assert swept.rows.score["keeps_files"] == 1
+    assert swept.results.attachment(KINDS.index("keeps_files"), "large.bin").read_bytes() == b"x" * 3_000_000
+    assert not list(swept.folder.glob("sweeps/*/.spool"))
+
+
 def test_the_objective_is_not_imported_for_every_trial(swept):
-    """It is imported by the driver, by the fork server, and by the process that one trial spawns."""
-    assert len((swept.folder / "imports.txt").read_text().split()) == 3
+    """It is imported by the driver, by each worker's fork server, and by the process that one trial spawns."""
+    assert len((swept.folder / "imports.txt").read_text().split()) == {"inline": 3, "ray": 4}[swept.runner]
 
 
 HANGS = """

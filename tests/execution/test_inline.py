@@ -45,6 +45,15 @@ def test_breakpoint_reads_from_input_as_a_notebook_replaces_it(launch, monkeypat
     assert sweeper.load(launch("objective=debugged.py:train", "seeds=2").dir).trials.score.tolist() == [1, 2]
 
 
+def test_what_a_trial_prints_goes_to_its_log_and_is_shown_only_when_it_runs_alone(launch):
+    write("loud.py", "def train(params, trial):\n    print('epoch', 6 * 7)\n    raise ValueError('no')\n")
+    words = ("objective=loud.py:train", "seeds=1")
+    answer = launch(*words, expect=1)
+    assert "epoch 42" not in answer.text
+    assert "epoch 42" in next((answer.dir / "logs").iterdir()).read_text()
+    assert "epoch 42" in launch(*words, "--trial", "cell0-seed0", expect=1).text
+
+
 def test_a_trial_changes_nothing_in_the_launching_program(launch, here):
     seen = []
 
