@@ -2,8 +2,8 @@
 
     python scripts/simulate.py [CASE ...] [--sweeps N] [--taskset curves.npz] [--json]
 
-A CASE is the start of a name, such as `regret` or `false/tuned`. Searches take 200 sweeps a figure and rates 1,000,
-unless --sweeps says otherwise. The `taskset` cases need the file that docs/search.md describes.
+A CASE is the start of a name, such as `regret/ours` or `luck/equal`. The `taskset` cases need the file that
+docs/search.md describes, and some of the rivals under `regret` need Syne Tune or NePS.
 """
 
 import argparse
@@ -11,14 +11,21 @@ import json
 import sys
 from pathlib import Path
 
-from simulating import claims, searches, workers
+from simulating import claims, items, searches, tuning_luck, workers
 from simulating.sweeps import Case
 
 
 def all_cases(taskset_path: Path | None) -> dict[str, tuple[Case, int]]:
     """Return each case by name, with the number of sweeps that it takes by default."""
     cases = {}
-    for group, default_sweeps in ((searches.cases(taskset_path), 200), (claims.cases(), 1000), (workers.cases(), 1)):
+    groups = [
+        (searches.cases(taskset_path), 200),
+        (tuning_luck.cases(taskset_path), 400),
+        (claims.cases(), 1000),
+        (items.cases(), 4000),
+        (workers.cases(), 1),
+    ]
+    for group, default_sweeps in groups:
         for name, case in group.items():
             cases[name] = (case, default_sweeps)
     return cases

@@ -101,6 +101,7 @@ class TrialSpec:
     weights: Path | None = None
     """This file holds what an earlier trial's `fit` returned."""
     checkpoint: Path | None = None
+    folder: Path | None = None
     threads: int = 1
     gpus: float = 0.0
 
@@ -235,6 +236,8 @@ class Manifest:
     """Cells that differ by less than this count as equivalent."""
     repeats: int = 1
     """A claim about cells that were tuned apart must hold over this many searches of each."""
+    epoch: str = "last"
+    """A trial's scores are read at its `last` report, or at the one that is `best` on `metric`."""
     imported_from: str | None = None
     """The runs were not made by a launch, but read from this file or experiment."""
 

@@ -80,7 +80,6 @@ def _what_moved(changes: Changes) -> str:
 def _as_json(cell: Change, metric: str) -> dict[str, Any]:
     """Return a cell's entry in `comparisons`."""
     difference = asdict(cell.difference)
-    del difference["cell"]
     return {
         "metric": metric,
         "axes": cell.after.info.axes,

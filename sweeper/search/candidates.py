@@ -9,8 +9,9 @@ import numpy as np
 
 from sweeper import storage
 from sweeper.records import Point
-from sweeper.search import curves
+from sweeper.search import curves, surrogate
 from sweeper.search.curves import Paused
+from sweeper.search.surrogate import Scored
 from sweeper.search.unit_cube import UnitCube
 
 Values = dict[str, Any]
@@ -65,15 +66,34 @@ class Candidates:
         noise = float(np.median(self.report_noises)) if self.report_noises else 0.0
         return list(zip(candidates, curves.predicted_scores([one.rungs[rung] for one in candidates], noise)))
 
-    def most_promising(self, below: int) -> list[Values]:
-        """Return the paused candidates that have not reached the rung `below`: the furthest first, then the best."""
+    def scored(self) -> list[list[Scored]]:
+        """Return the expected final scores at each rung, the shortest trainings first."""
+        return [[Scored(one.values, score) for one, score in self.at_rung(rung)] for rung in (2, 1, 0)]
+
+    def most_promising(self, below: int, smoothed: bool) -> list[Values]:
+        """Return the paused candidates that have not reached the rung `below`: the furthest first, then the best.
+
+        If `smoothed`, they are ranked by the model of all scores, which discounts noise and misleading early scores.
+        """
         promising = []
         for rung in (below + 1, below + 2):
-            waiting = [
-                (one, score) for one, score in self.at_rung(rung) if min(one.rungs) == rung and not one.has_failed
-            ]
-            promising += [candidate.values for candidate, _ in sorted(waiting, key=lambda pair: -pair[1])]
-        return promising
+            at_rung = self.at_rung(rung)
+            waiting = [(one.values, score) for one, score in at_rung if min(one.rungs) == rung and not one.has_failed]
+            promising.append(waiting)
+        process = None
+        if smoothed and any(promising):
+            process = surrogate.fit(self._cube, self.scored(), np.random.default_rng(0))
+        ranked = []
+        for waiting in filter(None, promising):
+            scores = np.array([score for _, score in waiting])
+            if process:
+                scores = process.mean(self._features([values for values, _ in waiting]))
+            ranked += [waiting[index][0] for index in np.argsort(-scores, kind="stable")]
+        return ranked
+
+    def _features(self, values: Sequence[Values]) -> np.ndarray:
+        """Return the point of each of these values, for the model and for distances."""
+        return self._cube.features(np.array([self._cube.position(one) for one in values]))
 
     def leader(self) -> Candidate | None:
         """Return the best candidate that ran to its end, the earliest among equals, or None if none did.
@@ -92,7 +112,7 @@ class Candidates:
     def _expected_scores(self, completed: Sequence[Candidate]) -> np.ndarray:
         """Return each candidate's score, less the mean loss on other seeds that it and its neighbours have shown."""
         scores = np.array([candidate.rungs[0].score for candidate in completed])
-        points = self._cube.features(np.array([self._cube.position(candidate.values) for candidate in completed]))
+        points = self._features([candidate.values for candidate in completed])
         losses = np.zeros(len(completed))
         runs = np.ones(len(completed))
         for index, candidate in enumerate(completed):

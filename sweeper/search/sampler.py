@@ -1,7 +1,7 @@
 """The default Optuna sampler: expected improvement under a Gaussian process that also learns from paused trials."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import optuna
@@ -11,23 +11,15 @@ from optuna.trial import FrozenTrial
 from sweeper.plan.rounds import STARTUP_TRIALS
 from sweeper.search import distributions
 from sweeper.search.gaussian_process import GaussianProcess
+from sweeper.search.surrogate import Scored, fit
 from sweeper.search.unit_cube import UnitCube
 
-MOST_SCORES = 60
-"""A rung's process is fitted to at most this many scores: the best half of that, and others drawn at random."""
 UNIFORM_POINTS = 100
 LOCAL_POINTS = 150
 LOCAL_STEPS = (0.03, 0.1, 0.25)
 BATCH_SPACING = 0.15
 """Candidates that run at once keep about this far apart on each dimension."""
 TRIED_SPACING = 0.02
-
-
-class Scored(NamedTuple):
-    """A candidate's score at one rung, where higher is better. It is NaN if the trial failed."""
-
-    values: Mapping[str, Any]
-    score: float
 
 
 class GaussianProcessSampler(optuna.samplers.BaseSampler):
@@ -46,7 +38,7 @@ class GaussianProcessSampler(optuna.samplers.BaseSampler):
         self._tpe: optuna.samplers.TPESampler | None = None
         self._rng = np.random.default_rng(seed)
         self._tried = np.array([cube.position(one.values) for rung in rungs for one in rung])
-        process = self._fit(rungs) if len(self._tried) > STARTUP_TRIALS else None
+        process = fit(cube, rungs, self._rng) if len(self._tried) > STARTUP_TRIALS else None
         self._positions = self._best_batch(process, batch) if process else self._latin_hypercube(batch)
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
@@ -74,23 +66,6 @@ class GaussianProcessSampler(optuna.samplers.BaseSampler):
         shape = (count, len(self._cube.dimensions))
         strata = np.argsort(self._rng.random(shape), axis=0)
         return list((strata + self._rng.random(shape)) / count)
-
-    def _fit(self, rungs: Sequence[Sequence[Scored]]) -> GaussianProcess | None:
-        """Fit a process to each rung on top of the one below, and return the highest. A failure counts as worst."""
-        process = None
-        for rung in rungs:
-            scores = np.array([one.score for one in rung])
-            if len(rung) < 2 or np.isnan(scores).all():
-                continue
-            best = np.nanmax(scores)
-            worst = np.nanmin(scores)
-            scores[np.isnan(scores)] = worst if worst < best else worst - abs(worst) - 1
-            best_first = np.argsort(-scores, kind="stable")
-            self._rng.shuffle(best_first[MOST_SCORES // 2 :])
-            kept = best_first[:MOST_SCORES]
-            positions = np.array([self._cube.position(rung[index].values) for index in kept])
-            process = GaussianProcess(self._cube.features(positions), scores[kept], self._rng, process)
-        return process
 
     def _best_batch(self, process: GaussianProcess, count: int) -> list[np.ndarray]:
         """Return up to `count` untried positions with a high expected improvement, which keep apart."""

@@ -174,7 +174,9 @@ class Study:
             if not step.promotes:
                 chosen = self._new_candidates(f"{name}-{index}", step, borrowed if index == 0 else [])
             # Where a small space has no new candidates left, paused ones take their places.
-            chosen += self._candidates.most_promising(below=step.rung)[: step.trials - len(chosen)]
+            if len(chosen) < step.trials:
+                smoothed = number > 1 and self.plan.search.sampler == "gp" and not self.plan.space.branches
+                chosen += self._candidates.most_promising(step.rung, smoothed)[: step.trials - len(chosen)]
             trials = [SearchTrial(values, self.plan.trial_seed, step.rung, step.pause_at) for values in chosen]
             for trial in trials:
                 self._candidates.get(trial.values)

@@ -69,14 +69,13 @@ def _sampler(plan: StudyPlan, candidates: Candidates, count: int, seed: int) -> 
     """Return the sampler that `search.sampler` names."""
     import optuna
 
-    from sweeper.search.sampler import GaussianProcessSampler, Scored
+    from sweeper.search.sampler import GaussianProcessSampler
 
     if plan.search.sampler == "random":
         return optuna.samplers.RandomSampler(seed)
     if plan.search.sampler == "tpe":
         return optuna.samplers.TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS)
-    rungs = [[Scored(one.values, score) for one, score in candidates.at_rung(rung)] for rung in (2, 1, 0)]
-    return GaussianProcessSampler(UnitCube(plan.space.unconditional), rungs, count, seed)
+    return GaussianProcessSampler(UnitCube(plan.space.unconditional), candidates.scored(), count, seed)
 
 
 def _trials_for_tpe(space: CellSpace, candidates: Candidates) -> list["optuna.trial.FrozenTrial"]:

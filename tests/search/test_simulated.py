@@ -12,7 +12,7 @@ def importable_scripts(monkeypatch):
     monkeypatch.syspath_prepend(REPOSITORY / "scripts")
 
 
-@pytest.mark.parametrize("case", ["20 items/fixed", "unequal/auto", "tuned/fixed/luck 50"])
+@pytest.mark.parametrize("case", ["20 items/fixed", "unequal/auto"])
 def test_identical_cells_are_rarely_told_apart(case):
     from simulating import claims
 
@@ -20,15 +20,15 @@ def test_identical_cells_are_rarely_told_apart(case):
     assert figures["sweeps with a claim"] <= 7 / 60  # A true rate of 5% exceeds this once in a hundred runs.
 
 
-def test_without_the_check_for_tuning_luck_identical_cells_are_nearly_always_told_apart():
-    from simulating import claims
+def test_equally_good_options_with_different_best_settings_are_rarely_told_apart():
+    from simulating import tuning_luck
 
-    assert claims.cases()["false/unchecked"](10)["sweeps with a claim"] >= 0.8
+    assert tuning_luck.cases(None)["luck/equal/4 cells/bowl 3"](60)["a lead"] <= 7 / 60
 
 
-def test_rounds_beat_stock_tpe_on_curves_that_cross_late():
+@pytest.mark.parametrize("problem", ["bowl 3", "crossing"])
+def test_the_search_beats_tpe(problem):
     from simulating import searches
 
-    figures = searches.cases(taskset_path=None)["regret/crossing/cells"](3)
-    assert figures["rounds at 10"] < figures["TPE at 10"]
-    assert figures["most trainings spent by rounds"] == pytest.approx(10)
+    cases = searches.cases(taskset_path=None)
+    assert cases[f"regret/ours/{problem}"](20)["at 10"] < cases[f"regret/TPE/{problem}"](20)["at 10"] / 2
