@@ -77,6 +77,8 @@ class GaussianProcessSampler(optuna.samplers.BaseSampler):
         batch: list[np.ndarray] = []
         while len(batch) < count and worth.max() > 0:
             chosen = worth.argmax()
+            if count > 1 and not batch:  # A batch can afford one candidate that explores nothing.
+                chosen = np.where(worth > 0, process.mean(features), -np.inf).argmax()
             batch.append(pool[chosen])
             worth *= _distinctness(features, features[[chosen]], BATCH_SPACING) ** 2
         return batch
