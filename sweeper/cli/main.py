@@ -41,11 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Namespace) -> tuple[int, Any]:
     """Run a command, and return its exit status and what `--json` prints. A user's mistake gets no traceback."""
-    name = arguments.command
+    name = "import_runs" if arguments.command == "import" else arguments.command  # `import` cannot name a module.
     try:
         with _stdout_to_stderr() if arguments.json else nullcontext():
             module = importlib.import_module(f"sweeper.cli.{name}")  # only now, as some commands are slow to import
-            status, answer = getattr(module, f"{name}_command")(arguments)
+            status, answer = getattr(module, f"{arguments.command}_command")(arguments)
     except BrokenPipeError:
         raise
     except Refusal as refusal:

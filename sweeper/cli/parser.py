@@ -81,6 +81,9 @@ def _add_launch_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--estimate", action="store_true", help="a dry run that times a few steps and predicts time and memory"
     )
+    parser.add_argument(
+        "--keep-results", action="store_true", help="accept a command's changed files as harmless, and reuse what ran"
+    )
     parser.add_argument("--trial", help="run this one trial again, inline, and record nothing; see `sweeper logs`")
     _add_new_sweep(parser)
 
@@ -101,6 +104,13 @@ def _add_report_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--columns", metavar="A,B", help="the axes across the top in the paper's table")
     parser.add_argument("--scores", metavar="A,B", help="the scores shown in the paper's table")
     parser.add_argument("--digits", type=int, help="decimals in the paper's table")
+    parser.add_argument("--tuned", action="store_true", help="add the tuned values to the paper's table")
+    parser.add_argument(
+        "--spread",
+        choices=("interval", "sd"),
+        default="interval",
+        help="show half the 95%% interval, or the standard deviation, after ±",
+    )
     parser.add_argument("--label", action="append", default=[], metavar="KEY=NAME", help="or KEY=VALUE=NAME")
 
 
@@ -114,6 +124,12 @@ def _add_compare_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("sweeps", nargs=2, metavar="SWEEP", help="before and after: a folder or a name each")
     parser.add_argument("--metric", help="default: the score that the second compares on")
     _add_workspace(parser)
+
+
+def _add_import_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "overrides", nargs="*", metavar="ARGUMENT", help="runs.csv or mlflow:EXPERIMENT, then metric=acc axes=[a,b] …"
+    )
 
 
 def _add_submit_arguments(parser: ArgumentParser) -> None:
@@ -162,6 +178,14 @@ def _add_predict_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--support", type=Path, help="a table of labelled examples; a classifier has its own")
     parser.add_argument("--test", action="store_true", help="score the trial's test episodes again instead")
+    abstaining = parser.add_mutually_exclusive_group()
+    abstaining.add_argument(
+        "--min-accuracy", type=float, metavar="SHARE", help="answer only at scores that are this often right, as 0.9"
+    )
+    abstaining.add_argument("--min-score", type=float, metavar="SCORE", help="give no label below this score")
+    parser.add_argument(
+        "--held-out", type=Path, help="labelled texts for --min-accuracy; by default the examples, each in turn"
+    )
     _add_data_overrides(parser)
 
 
@@ -172,6 +196,7 @@ COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "report": ("write a sweep's report, also while it runs", _add_report_arguments),
     "ui": ("open the MLflow UI on a sweep", _add_ui_arguments),
     "compare": ("pair two sweeps by cell and seed, and say what moved", _add_compare_arguments),
+    "import": ("make a sweep of runs from a CSV file or an MLflow experiment", _add_import_arguments),
     "submit": ("run a sweep on a Ray cluster through the Jobs API", _add_submit_arguments),
     "doctor": ("check this machine or a cluster, with a tiny trial on every kind of node", _add_doctor_arguments),
     "data": ("fetch and describe a data set, or show how your own file is read", _add_data_arguments),
