@@ -8,6 +8,7 @@ from typing import Any
 
 from sweeper.errors import redact
 from sweeper.execution.spool import cannot_keep
+from sweeper.objectives.inputs import InputChanged
 from sweeper.records import UNKEYED_IMPORTS, Slot, TrialResult, TrialSpec
 from sweeper.search.schedule import Schedule
 from sweeper.store.weights import Weights
@@ -37,6 +38,8 @@ class Dispatcher:
         self._origin = origin
         self._inputs = self.plan.resolve.inputs
         self._running: dict[Slot, TrialSpec] = {}
+        self._changed: dict[Slot, str] = {}
+        """These trials have found that something shared has changed, and say what."""
         self._bytes_since_trim = 0
 
     @property
@@ -62,6 +65,7 @@ class Dispatcher:
         self._inputs_are_unchanged(planned)
         spec = replace(planned, files={name: self._inputs.current(path) for name, path in planned.files.items()})
         spec.checkpoint = self._weights.find("checkpoints", spec.checkpoint_key)
+        spec.folder = self._weights.folder(spec.checkpoint_key)
         spec.weights = None
         if spec.fit_key and not spec.pause_at:
             spec.weights = self._weights.find("weights", spec.fit_key)
@@ -78,7 +82,9 @@ class Dispatcher:
         if spec is None:
             return
         if kind == "warning":
-            self.note(payload)
+            self.note(redact(payload))
+        elif kind == "changed":
+            self._changed[slot] = redact(payload)
         elif kind == "checkpoint":
             self._store(spec, "checkpoints", spec.checkpoint_key, payload)
         elif kind == "weights":
@@ -100,9 +106,15 @@ class Dispatcher:
         self.schedule.requeue(slot)
 
     def finish(self, slot: Slot, result: TrialResult) -> None:
-        """Record a trial's result. If an input file changed while it ran, run it again on the file's copy."""
-        if not self._inputs_are_unchanged(self._running[slot]):
+        """Record a trial's result. If an input file changed while it ran, run it again on the file's copy.
+
+        Raises `InputChanged`, and records nothing, if the trial itself has found a change that ends the sweep.
+        """
+        if slot in self._changed or not self._inputs_are_unchanged(self._running[slot]):
+            self._weights.discard("folders", self._running[slot].checkpoint_key)
             self.requeue(slot)
+            if slot in self._changed:
+                raise InputChanged(self._changed.pop(slot))
             return
         spec = self._running.pop(slot)
         result.error = redact(result.error)
@@ -115,14 +127,21 @@ class Dispatcher:
             )
         self.schedule.finish(slot, result)
         if result.state == "complete":
-            self._weights.discard("checkpoints", spec.checkpoint_key)
+            self._discard_progress(spec.checkpoint_key)
+        elif result.state == "failed" and not result.lost:
+            self._weights.discard("folders", spec.checkpoint_key)
         while self.schedule.spare_checkpoints:
-            self._weights.discard("checkpoints", self.schedule.spare_checkpoints.pop())
+            self._discard_progress(self.schedule.spare_checkpoints.pop())
 
     def trim(self) -> None:
         """Delete stored weights until they fit into `keep.gb`, sparing those that are still needed."""
         self._bytes_since_trim = 0
         self._weights.trim(self.plan.spec.keep.gb * 1e9, self.schedule.needed(), self.schedule.best_fits)
+
+    def _discard_progress(self, key: str) -> None:
+        """Delete the checkpoint and the folder of a trial that will not go on."""
+        self._weights.discard("checkpoints", key)
+        self._weights.discard("folders", key)
 
     def _inputs_are_unchanged(self, spec: TrialSpec) -> bool:
         """Return whether a trial's input files are as they were keyed, and tell the user of each that is not."""

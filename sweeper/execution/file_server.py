@@ -1,15 +1,18 @@
 """Files between the driver and workers that do not share its storage. Only one chunk of a file is ever in memory."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweeper import storage
+from sweeper import codec, storage
 from sweeper.execution import spool
+from sweeper.store.ledger import remove
 
 CHUNK_BYTES = 4 << 20
+SERVER_THREADS = 4
 
 
 class FileServer:
@@ -52,13 +55,25 @@ class FileServer:
             path.unlink(missing_ok=True)
             raise
 
+    def pack_folder(self, folder: Path) -> Path | None:
+        """Pack a trial's folder into a file in the spool, and return that. Return None if there is no such folder."""
+        return _pack(folder, spool.new_path(self._spool)) if folder.is_dir() else None
+
+    def unpack_folder(self, name: str, folder: Path) -> None:
+        """Replace a trial's folder with the one that a file in the spool holds."""
+        _unpack(self._spool / name, folder)
+
+    def remove(self, path: Path) -> None:
+        """Delete a packed folder that a worker has fetched, or a folder that its trial has removed."""
+        remove(path)
+
 
 def start_file_server(drivers_spool: Path) -> Any:
     """Start a file server on this node, and return its handle."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor: Any = ray.remote(FileServer)
     options = {"num_cpus": 0, "scheduling_strategy": here, "max_restarts": -1, "max_task_retries": 3}
-    return actor.options(**options).remote(drivers_spool)
+    return actor.options(**options, max_concurrency=SERVER_THREADS).remote(drivers_spool)
 
 
 def is_shared(server: Any, path: Path) -> bool:
@@ -83,6 +98,43 @@ def upload(server: Any, path: Path) -> Path:
         while chunk := file.read(CHUNK_BYTES):
             _get(server.write.remote(uploaded.name, file.tell() - len(chunk), chunk))
     return uploaded
+
+
+def download_folder(server: Any, folder: Path, copy: Path) -> None:
+    """Make `copy` equal to a trial's folder at the driver's, with its links, modes and times."""
+    remove(copy)
+    if packed := _get(server.pack_folder.remote(folder)):
+        _unpack(download(server, packed, copy.parent), copy)
+        _get(server.remove.remote(packed))
+
+
+def upload_folder(server: Any, copy: Path, folder: Path) -> None:
+    """Replace a trial's folder at the driver's with a local copy, and delete that."""
+    if not copy.is_dir():
+        _get(server.remove.remote(folder))
+        return
+    packed = upload(server, _pack(copy, spool.new_path(copy.parent)))
+    _get(server.unpack_folder.remote(packed.name, folder))
+    remove(copy)
+
+
+def _pack(folder: Path, packed: Path) -> Path:
+    """Pack a folder into a file, and return the file."""
+    with storage.replacing(packed, durable=False) as file:
+        codec.write(folder, file)
+    return packed
+
+
+def _unpack(packed: Path, folder: Path) -> None:
+    """Replace a folder with the one that a file holds, and delete the file."""
+    staging = packed.with_suffix(".unpacked")
+    with packed.open("rb") as file:
+        packed.unlink()
+        unpacked = codec.read(file, staging)
+    remove(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(unpacked, folder)
+    remove(staging)
 
 
 def _get(reference: Any) -> Any:

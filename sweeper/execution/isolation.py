@@ -117,7 +117,7 @@ class IsolatedRunner:
         """If true, a trial that reads its input, as a debugger does, sends `input`, and is echoed from then on."""
         self.spool: Path | None = None
         """Trials write their large files below this folder, or else to the temporary one."""
-        self._trial_folder: Path | None = None
+        self._scratch: Path | None = None
         self._trial_has_read_input = False
         self._owes_receipt = False
         self._log = _Log()
@@ -149,11 +149,11 @@ class IsolatedRunner:
         new_settings = None
         if self._settings.reuses_process and not self._process_has_settings:
             new_settings = (self._settings, self._state)
-        self._remove_trial_folder()
-        self._trial_folder = spool.new_path(self.spool) if self.spool else spool.temporary_spool()
+        self._remove_scratch()
+        self._scratch = spool.new_path(self.spool) if self.spool else spool.temporary_spool()
         self._trial_has_read_input = False
         self._owes_receipt = False
-        self._request = TrialRequest(spec, self._trial_folder, wrap, new_settings)
+        self._request = TrialRequest(spec, self._scratch, wrap, new_settings)
         self._process_has_settings = True
         self._timeout = timeout or math.inf
         self._started = None
@@ -187,12 +187,12 @@ class IsolatedRunner:
             self._stop_process()
         self._disconnect()
         self._request = None
-        self._remove_trial_folder()
+        self._remove_scratch()
 
-    def _remove_trial_folder(self) -> None:
+    def _remove_scratch(self) -> None:
         """Remove the last trial's large files. They outlast its result, which may name some."""
-        if self._trial_folder:
-            shutil.rmtree(self._trial_folder, ignore_errors=True)
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _echo(self) -> None:
         """Show what the trial has printed since the last call, if someone is watching it."""

@@ -10,13 +10,14 @@ import shutil
 import time
 import traceback
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from sweeper import codec, storage
 from sweeper.execution import nvidia, spool
 from sweeper.execution.process import reseed, versions
+from sweeper.objectives.inputs import InputChanged
 from sweeper.records import UNKEYED_IMPORTS, Point, TrialResult, TrialSpec
 from sweeper.trial import Metrics, Objective, Params, Stop, Trial
 
@@ -33,6 +34,7 @@ Send = Callable[[str, Any], None]
     point                   a `Point` that the trial has reported
     logged                  a list of the points that the objective has logged to MLflow itself
     warning                 a text for the user
+    changed                 a text that says which input has changed; the sweep stops
     damaged                 the name of the spec's field, `checkpoint` or `weights`, whose file could not be read
     checkpoint, weights     the path of a file in the spool; sending returns once the driver has taken it
 """
@@ -61,12 +63,13 @@ def _as_floats(metrics: Any, origin: str) -> dict[str, float]:
 class RunningTrial(Trial):
     """The `Trial` that an objective holds while it runs."""
 
-    def __init__(self, spec: TrialSpec, send: Send = send_nowhere, folder: Path | None = None) -> None:
-        """Set up a trial that writes its large files to `folder`. Without one, it keeps a temporary folder."""
-        if folder is None:
-            folder = spool.temporary_spool()
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        self._folder = folder
+    def __init__(self, spec: TrialSpec, send: Send = send_nowhere, scratch: Path | None = None) -> None:
+        """Set up a trial whose large files are on their way in `scratch`. Without one, it keeps a temporary folder."""
+        if scratch is None:
+            scratch = spool.temporary_spool()
+            weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+        self._scratch = scratch
+        self.folder = spec.folder or scratch / "folder"
         self.seed = spec.seed
         self.role = spec.role
         self.threads = spec.threads
@@ -92,6 +95,17 @@ class RunningTrial(Trial):
             self._add_missed_points(before=point.step)
         self._add(point)
 
+    def replace_curves(self, points: Sequence[tuple[int, Metrics]]) -> None:
+        """Replace the whole curves of the scores that `points` name. This never pauses the trial."""
+        now = time.time()
+        added = [Point(int(step), _as_floats(metrics, "Each point of a curve"), now) for step, metrics in points]
+        replaced = {name for point in added for name in point.metrics}
+        kept = []
+        for point in self.curve:
+            if others := {name: value for name, value in point.metrics.items() if name not in replaced}:
+                kept.append(point._replace(metrics=others))
+        self.curve[:] = kept + added
+
     def attach(self, name: str, value: Any) -> None:
         """Keep a file, or arrays and plain data, with the trial's record."""
         if not all(_FILE_NAME.fullmatch(part) for part in name.split("/")):
@@ -101,8 +115,8 @@ class RunningTrial(Trial):
         elif Path(value).stat().st_size <= LARGE_BYTES:
             self.attachments[name] = Path(value).read_bytes()
         else:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self.attachments[name] = shutil.copyfile(Path(value), spool.new_path(self._folder))
+            self._scratch.mkdir(parents=True, exist_ok=True)
+            self.attachments[name] = shutil.copyfile(Path(value), spool.new_path(self._scratch))
 
     def warn(self, message: str) -> None:
         """Send the user a warning."""
@@ -185,7 +199,7 @@ class RunningTrial(Trial):
     def _store(self, kind: str, state: Any) -> None:
         """Hand the driver a state, bundled with what the trial has reported and attached so far."""
         bundle = {"state": state, "curve": self.curve, "attachments": self.attachments, "stage": self._stage}
-        path = spool.new_path(self._folder)
+        path = spool.new_path(self._scratch)
         try:
             with storage.replacing(path) as file:
                 codec.write(bundle, file)
@@ -204,7 +218,7 @@ class RunningTrial(Trial):
             return None
         try:
             with path.open("rb") as file:
-                return codec.read(file, spool.new_path(self._folder))
+                return codec.read(file, spool.new_path(self._scratch))
         except codec.Damaged:
             self._send("damaged", kind)
         except FileNotFoundError:
@@ -220,9 +234,9 @@ class RunningTrial(Trial):
 
 
 def execute(
-    objective: Objective, spec: TrialSpec, send: Send, unkeyed_imports: Mapping[str, str], folder: Path | None = None
+    objective: Objective, spec: TrialSpec, send: Send, unkeyed_imports: Mapping[str, str], scratch: Path | None = None
 ) -> TrialResult:
-    """Run one trial in this process and return its result, also if the objective raises. Large files go to `folder`.
+    """Run one trial in this process and return its result, also if the objective raises. Large files go to `scratch`.
 
     `unkeyed_imports` fills as the trial imports files that its key lacks. It then stores no weights or checkpoints,
     because other trials would take them for those of the key.
@@ -232,11 +246,11 @@ def execute(
         if not (unkeyed_imports and kind in spool.STORED_KINDS):
             send(kind, payload)
 
-    trial = RunningTrial(spec, send_unless_unkeyed, folder)
+    trial = RunningTrial(spec, send_unless_unkeyed, scratch)
     environment = {**versions(), "threads": spec.threads, "gpus": spec.gpus}
     result = TrialResult("complete", curve=trial.curve, started=time.time(), environment=environment)
     if not (spec.gpus and nvidia.why_unusable(ask_driver=False)):
-        _call_objective(objective, trial, result)
+        _call_objective(objective, trial, result, send)
     if spec.gpus:
         _record_gpu_use(result)
     result.seconds = time.time() - result.started
@@ -247,10 +261,10 @@ def execute(
     return result
 
 
-def _call_objective(objective: Objective, trial: RunningTrial, result: TrialResult) -> None:
+def _call_objective(objective: Objective, trial: RunningTrial, result: TrialResult, send: Send) -> None:
     """Call the objective, and put its metrics or its error into the result.
 
-    A trial that the search has stopped need not return scores, and may exit with status 0. Any other error fails it.
+    A trial that the search has paused need not return scores, and may exit with status 0. Any other error fails it.
     """
     try:
         returned = trial.run(objective)
@@ -259,6 +273,8 @@ def _call_objective(objective: Objective, trial: RunningTrial, result: TrialResu
     except Stop:
         pass
     except (Exception, SystemExit) as error:
+        if isinstance(error, InputChanged):
+            send("changed", str(error))
         exits_as_asked = trial.stopped and isinstance(error, SystemExit) and not error.code
         if not exits_as_asked:
             result.state = "failed"

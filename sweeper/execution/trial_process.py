@@ -29,7 +29,7 @@ class TrialRequest:
     """A request that a trial process run one trial."""
 
     spec: TrialSpec
-    folder: Path
+    scratch: Path
     """The trial writes its large files here."""
     wrap: Callable[[Objective], Objective] | None = None
     """If given, the trial runs the objective that this makes of the real one."""
@@ -88,7 +88,7 @@ class TrialProcess:
         objective = request.wrap(self._objective) if request.wrap else self._objective
         self._send("started", os.getpid())
         with source.as_script():
-            return execute(objective, request.spec, self._send_from_trial, source.code.unkeyed_imports, request.folder)
+            return execute(objective, request.spec, self._send_from_trial, source.code.unkeyed_imports, request.scratch)
 
     def _send(self, kind: str, payload: Any) -> None:
         """Send a message to the caller. Any of the trial's threads may do so."""

@@ -102,6 +102,8 @@ class Worker(tune.Trainable):
         """These are the input files as this node has them. Later trials use them too."""
         self._trial_files: list[Path] = []
         """These are the local copies of the last trial's weights and checkpoint."""
+        self._drivers_trial_folder: Path | None = None
+        """The running trial's own folder is sent back to this place."""
         self._last_busy = time.monotonic()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -162,7 +164,7 @@ class Worker(tune.Trainable):
         return self._inputs[path]
 
     def _download_state(self, spec: TrialSpec, server: Any) -> None:
-        """Point a spec at local copies of its weights and checkpoint."""
+        """Point a spec at local copies of its weights, its checkpoint and its own folder."""
         for path in self._trial_files:
             path.unlink(missing_ok=True)
         if spec.weights:
@@ -170,6 +172,10 @@ class Worker(tune.Trainable):
         if spec.checkpoint:
             spec.checkpoint = file_server.download(server, spec.checkpoint, self._folder)
         self._trial_files = [path for path in (spec.weights, spec.checkpoint) if path]
+        self._drivers_trial_folder = spec.folder
+        if spec.folder:
+            file_server.download_folder(server, spec.folder, self._folder / "trial")
+            spec.folder = self._folder / "trial"
 
     def _uploaded(self, kind: str, payload: Any) -> Message:
         """Move the files that a message names to the driver's spool, and return the message with their paths there."""
@@ -183,8 +189,10 @@ class Worker(tune.Trainable):
                 for name, content in payload.attached.items():
                     if isinstance(content, Path):
                         payload.attached[name] = file_server.upload(self._upload_to, content)
+                if self._drivers_trial_folder:
+                    file_server.upload_folder(self._upload_to, self._folder / "trial", self._drivers_trial_folder)
             except OSError as error:
-                return kind, TrialResult("failed", error=f"Its attachments cannot be kept: {error.strerror}.")
+                return kind, TrialResult("failed", error=f"Its files cannot be kept: {error.strerror}.")
         return kind, payload
 
     def _next_messages(self) -> list[Message]:

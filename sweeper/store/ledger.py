@@ -3,7 +3,9 @@
 import errno
 import json
 import shutil
+import uuid
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +39,10 @@ class DiskLedger:
         return None
 
     def record(self, spec: TrialSpec, result: TrialResult) -> TrialResult:
-        """Store a trial's result and return it. If another launch recorded the trial first, return that result."""
+        """Store a trial's result and return it. If another launch recorded the trial first, return that result.
+
+        What a final trial has left in its folder is moved to its attachments.
+        """
         path = _trial_path(self.folders[0], spec.key)
         attachments = path.with_suffix("")
         with self.lock:
@@ -51,6 +56,12 @@ class DiskLedger:
                 else:
                     storage.write(attachments / name, content)
                 result.attachments = attachments.relative_to(self.root).as_posix()
+            if result.state == "complete" and spec.role == "final" and spec.folder and spec.folder.is_dir():
+                for entry in list(spec.folder.iterdir()):
+                    remove(attachments / entry.name)
+                    attachments.mkdir(parents=True, exist_ok=True)
+                    shutil.move(entry, attachments / entry.name)
+                    result.attachments = attachments.relative_to(self.root).as_posix()
             self._write(
                 path, {"params": spec.params, "seed": spec.seed, "role": spec.role, "outcome": result.content()}
             )
@@ -104,6 +115,15 @@ def move(file: Path, target: Path) -> None:
         with file.open("rb") as source, storage.replacing(target) as copy:
             shutil.copyfileobj(source, copy)
         file.unlink()
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if there is one. A folder is renamed first, so that nobody finds a part of it."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path.rename(path.with_name(f".{uuid.uuid4().hex[:12]}.partial")), ignore_errors=True)
+        else:
+            path.unlink()
 
 
 def _trial_path(generation: Path, key: str) -> Path:

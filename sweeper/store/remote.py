@@ -28,7 +28,8 @@ BLOCK_BYTES = 8 << 20  # of a file that is being copied, this much is in memory
 _NOT_COPIED = re.compile(
     r"""
       (.*/)?\..*                                            # hidden files, such as locks
-    | (mlartifacts|ledger/\d+/weights|[^/]+/model)(/.*)?    # what is large and can be made again
+    | (mlartifacts|[^/]+/model)(/.*)?                       # what is large and can be made again
+    | ledger/\d+/(weights|folders)(/.*)?
     | (mlflow|optuna)(\.[\w-]+)?\.db(-\w+)?                 # the views of the ledger
     """,
     re.VERBOSE,

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import sweeper
 from sweeper import codec
 from sweeper.execution.running import execute, send_nowhere
 from sweeper.records import Slot, TrialSpec
@@ -80,3 +81,46 @@ def test_a_damaged_checkpoint_is_named_and_its_trial_starts_over(launch, here):
     answer = launch("objective=saving.py:train", "seeds=2")
     assert f"{checkpoint.name} is damaged" in answer.text
     assert answer.json["cells"][0]["metrics"]["score"]["mean"] == 2.5
+
+
+KEEPS_A_FOLDER = """
+import os, signal
+from sweeper.objectives.inputs import InputChanged
+
+def train(params, trial):
+    had_folder = trial.folder.exists()
+    (trial.folder / "out").mkdir(parents=True, exist_ok=True)
+    (trial.folder / "out/model.txt").write_text(params["kind"])
+    if params["kind"] == "dies" and not had_folder:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if params["kind"] == "meddles":
+        raise InputChanged("data.csv has changed.")
+    assert params["kind"] != "fails"
+    return {"score": had_folder}
+"""
+
+
+def test_a_trials_folder_survives_its_death_and_becomes_its_attachments(launch, here):
+    write("keeps.py", KEEPS_A_FOLDER)
+    results = sweeper.load(launch("objective=keeps.py:train", "kind=plain,dies,fails", "seeds=1", expect=1).dir)
+    assert results.trials.score.tolist()[:2] == [0, 1]
+    assert [results.attachment(row, "out/model.txt").read_text() for row in (0, 1)] == ["plain", "dies"]
+    assert not list(here.glob("sweeps/ledger/0/folders/*"))
+
+
+def test_a_trial_that_finds_an_input_changed_stops_the_sweep_and_leaves_nothing(launch, here):
+    write("keeps.py", KEEPS_A_FOLDER)
+    answer = launch("objective=keeps.py:train", "kind=meddles", "seeds=3", expect=1)
+    assert ("data.csv has changed." in answer.text, answer.counts) == (True, (0, 0))
+    assert not list(here.glob("sweeps/ledger/0/folders/*"))
+
+
+def test_curves_are_replaced_by_name_without_a_pause():
+    def train(params, trial):
+        trial.report(0, {"score": 1, "loss": 9})
+        trial.replace_curves([(step, {"score": step}) for step in (5, 6, 7)])
+        return {"score": 7}
+
+    result = execute(Objective(train), spec_with(pause_at=2), send_nowhere, {})
+    assert result.state == "complete"
+    assert [point[:2] for point in result.curve] == [(0, {"loss": 9}), *((n, {"score": n}) for n in (5, 6, 7))]
