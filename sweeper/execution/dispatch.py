@@ -63,9 +63,9 @@ class Dispatcher:
         if planned is None:
             return None
         self._inputs_are_unchanged(planned)
+        planned.folder = self._weights.folder(planned.checkpoint_key)  # the ledger takes it from the schedule's spec
         spec = replace(planned, files={name: self._inputs.current(path) for name, path in planned.files.items()})
         spec.checkpoint = self._weights.find("checkpoints", spec.checkpoint_key)
-        spec.folder = self._weights.folder(spec.checkpoint_key)
         spec.weights = None
         if spec.fit_key and not spec.pause_at:
             spec.weights = self._weights.find("weights", spec.fit_key)
