@@ -159,6 +159,8 @@ class TrialRow:
     """This is the trial's `TrialSpec.fit_key`."""
     spent: float | None = None
     """Its study was charged this many full trainings for the trial."""
+    source: str = ""
+    """A search trial's values are `configured`, `random`, `model`, `borrowed`, `promoted` or a `confirmation`."""
 
     def line(self) -> str:
         """Return the row as a line of JSON."""

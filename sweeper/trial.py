@@ -83,10 +83,17 @@ class Trial(ABC):
     """A `search` trial must not compute test scores."""
     threads: int
     gpus: float
+    folder: Path
+    """The trial may make this folder and keep files in it. It gets them back after a pause or an interrupt, and those
+    of a final trial become its attachments."""
 
     @abstractmethod
     def report(self, step: int, metrics: Metrics) -> None:
         """Add a point to the trial's curves. Raises `Stop` where the search pauses the trial."""
+
+    @abstractmethod
+    def replace_curves(self, points: Sequence[tuple[int, Metrics]]) -> None:
+        """Give the whole curves of some scores after training, as from a log file. This never raises `Stop`."""
 
     @abstractmethod
     def attach(self, name: str, value: Any) -> None:
@@ -193,6 +200,8 @@ class Score:
     least: float | None = None
     most: float | None = None
     """No interval is shown beyond `least` and `most`. For a `percent` score they are 0 and 1 unless given."""
+    about: str = ""
+    """The report defines the score with this sentence."""
 
     @property
     def bounds(self) -> tuple[float, float]:
