@@ -20,19 +20,20 @@ if TYPE_CHECKING:
 DEFAULT_WORKSPACE = "sweeps"
 
 
-def run(*arguments: Any, fresh: bool = False, **settings: Any) -> Results:
+def run(*arguments: Any, fresh: bool = False, keep_results: bool = False, **settings: Any) -> Results:
     """Launch a sweep, as `sweeper launch` does, and return its results.
 
     Args:
         arguments: The command's `key=value` overrides, and the objective as a function or an `Objective`.
         fresh: Whether to run every trial again, even if its result is known.
+        keep_results: Whether to accept a command's changed files as harmless, and reuse what ran.
         settings: The keys of an ablation file, such as `grid={"lr": [0.01, 0.1]}`.
 
     Raises:
         Refusal: If the input is wrong. Nothing has run then.
         KeyboardInterrupt: If the sweep was interrupted. The same call resumes it.
     """
-    plan = _plan(arguments, settings)
+    plan = _plan(arguments, settings, keep_results)
     with Progress(animated=plan.spec.runner == "ray") as progress, launch.launch(plan, progress, fresh) as launched:
         progress.stop()
         if launched.stopped:
@@ -67,7 +68,7 @@ def predict(model: str | Path, support: Any, texts: Any) -> list["Prediction"]:
     return load_model(model).predict(support, texts)
 
 
-def _plan(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Plan:
+def _plan(arguments: Sequence[Any], keywords: Mapping[str, Any], keep_results: bool) -> Plan:
     """Sort the arguments of `run` into overrides, settings and an objective, and plan the sweep that they describe."""
     settings = dict(keywords)
     overrides: list[str] = []
@@ -83,4 +84,4 @@ def _plan(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Plan:
             overrides.extend(argument)
         else:
             overrides.append(str(argument))
-    return planning.plan_sweep(overrides, as_file_content(settings), objective)
+    return planning.plan_sweep(overrides, as_file_content(settings), objective, keep_results=keep_results)

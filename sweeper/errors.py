@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from sweeper import credentials
+
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
@@ -51,8 +53,8 @@ def failure_kind(error: str) -> str:
 
 
 def redact(text: str) -> str:
-    """Hide the credentials of every URI in `text`."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+    """Hide the credentials in `text`: those of every URI, and all that are known or can be recognised."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "***@", credentials.hidden(text))
     return re.sub(r"(?i)([?&](?:\w*token|\w*password|\w*secret|\w*key|sig\w*)=)[^&\s]+", r"\1***", text)
 
 

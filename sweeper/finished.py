@@ -4,7 +4,8 @@ import json
 import shutil
 import sys
 import tempfile
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from sweeper.execution.inline import inline_runner, wait_for_result
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.process import limited_threads
 from sweeper.execution.running import RunningTrial, send_nowhere
+from sweeper.objectives.command.working_folder import DIR, FILES, WRITTEN
 from sweeper.objectives.snapshot import Snapshot
 from sweeper.objectives.source import Source
 from sweeper.plan.cells import Plan
@@ -23,6 +25,7 @@ from sweeper.report import page
 from sweeper.report.layout import TableOptions
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.storage import expanded
+from sweeper.store import outputs
 from sweeper.store.folder import Recorded
 from sweeper.store.weights import Weights
 from sweeper.store.workspace import Workspace
@@ -70,25 +73,60 @@ def export(folder: Path, target: Path | None, wanted: list[str]) -> tuple[Path, 
     summary = Summary(Recorded.read(folder))
     metric = summary.manifest.metric or summary.metric
     cell = _best_cell(summary, metric, wanted)
-    best = summary.manifest.mode.ranked(cell.finals, lambda trial: trial.metrics[metric])[0]
+    ranked = outputs.best_first(summary.manifest, cell.finals)
     target = expanded(target or folder / "model").resolve()
     _refuse_occupied(target)
+    if summary.manifest.command:
+        return target, _export_written_files(summary, folder, cell, ranked, target)
+    best = ranked[0]
     plan = plan_sweep([f"ablation={folder / 'spec.yaml'}"])
     if plan.objective.export is None or plan.objective.fit is None:
         raise Refusal("This objective does not export models; give its Objective fit, evaluate and export.")
     spec = _spec_with_weights(plan, folder, cell, best)
     if spec.weights is None:
         print(f"The weights of {cell.info.label} were not kept; training them again.", file=sys.stderr)
-    about = {
+    about = _description(summary, folder, cell, best)
+    with _replacing_export(target, about) as staged:
+        trial = RunningTrial(spec)
+        with limited_threads(spec.threads), redirect_stdout(sys.stderr), plan.source.code.active():
+            plan.objective.export(trial.params(spec.params), trial.fitted(plan.objective), trial, staged)
+    return target, about
+
+
+def _description(summary: Summary, folder: Path, cell: CellSummary, trial: TrialRow) -> dict[str, Any]:
+    """Return what an export says of the trial that it comes from."""
+    return {
         "format": 1,
         "sweep": folder.name,
         "preview": summary.manifest.preview,
         "axes": cell.info.axes,
-        "seed": best.seed,
-        "metrics": best.metrics,
+        "seed": trial.seed,
+        "metrics": trial.metrics,
     }
-    _write_model(plan, spec, about, target)
-    return target, about
+
+
+def _export_written_files(
+    summary: Summary, folder: Path, cell: CellSummary, ranked: list[TrialRow], target: Path
+) -> dict[str, Any]:
+    """Copy what the best of a command's trials wrote, of those that still have it all, and describe it."""
+    kept = [(trial, folder.parent / trial.attachments) for trial in ranked if trial.attachments]
+    whole = [(trial, path) for trial, path in kept if outputs.files_of(path) and not (path / outputs.DROPPED).exists()]
+    if not whole:
+        raise Refusal(
+            f"The trials of {cell.info.label} wrote no files, or those were deleted for keep.gb. Let the program save "
+            "its model; or raise keep.gb, and launch with --fresh."
+        )
+    trial, attachments = whole[0]
+    if trial is not ranked[0]:
+        print(f"The files of seed {ranked[0].seed}, the best, were not kept; this is the next best.", file=sys.stderr)
+    about = _description(summary, folder, cell, trial)
+    about |= {"command": summary.manifest.command, "params": cell.info.params | cell.chosen}
+    with _replacing_export(target, about) as staged:
+        present = [name for name in WRITTEN if (attachments / name).is_dir()]
+        for name in present:
+            is_main = name == FILES or present == [DIR]
+            shutil.copytree(attachments / name, staged if is_main else staged / name, symlinks=True, dirs_exist_ok=True)
+    return about
 
 
 def _spec_of(plan: Plan, trial: TrialRow, values: dict[str, Any]) -> TrialSpec:
@@ -146,16 +184,14 @@ def _refuse_occupied(target: Path) -> None:
         raise Refusal(f"{target} exists and is not an exported model. Choose another place with --to.")
 
 
-def _write_model(plan: Plan, spec: TrialSpec, about: dict[str, Any], target: Path) -> None:
-    """Have the objective export a trial's model, and move the files into `target` once all are written."""
-    assert plan.objective.export is not None
+@contextmanager
+def _replacing_export(target: Path, about: dict[str, Any]) -> Iterator[Path]:
+    """Yield an empty folder, and move its files into `target` once all are written."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         staged = Path(scratch) / "model"
         staged.mkdir()
-        trial = RunningTrial(spec)
-        with limited_threads(spec.threads), redirect_stdout(sys.stderr), plan.source.code.active():
-            plan.objective.export(trial.params(spec.params), trial.fitted(plan.objective), trial, staged)
+        yield staged
         (staged / ABOUT_FILE).write_text(json.dumps(about, indent=2))
         target.mkdir(exist_ok=True)
         for item in staged.iterdir():  # whatever else the user keeps there stays

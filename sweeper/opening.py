@@ -14,6 +14,8 @@ from sweeper.execution import resources
 from sweeper.execution.dispatch import Dispatcher
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.resources import ResourceRequest
+from sweeper.objectives.command.objective import Command
+from sweeper.objectives.command.working_folder import tidy
 from sweeper.objectives.imports import PACKAGE
 from sweeper.objectives.source import Source
 from sweeper.plan.cells import Plan
@@ -22,6 +24,8 @@ from sweeper.records import Listener
 from sweeper.search.schedule import Schedule
 from sweeper.store import provenance
 from sweeper.store.folder import read_attachment
+from sweeper.store.outputs import OutputKeeper
+from sweeper.store.project_history import ProjectHistory
 from sweeper.store.recorder import Recorder
 from sweeper.store.remote import RemoteWorkspace
 from sweeper.store.weights import Weights
@@ -62,14 +66,18 @@ def open_sweep(plan: Plan, listener: Listener, fresh: bool, stack: ExitStack) ->
     note_once = functools.cache(listener.note)
     ledger = workspace.pinned_ledger(plan.folder, fresh)
     ledger.on_damage = lambda path: note_once(f"{path} is damaged; only that record will be redone.")
+    keepers = [_open_command(plan, plan.source.command, workspace, listener, stack)] if plan.source.command else []
     schedule = Schedule(
-        plan, ledger, [recorder, listener, *views.listeners], functools.partial(read_attachment, workspace.root)
+        plan,
+        ledger,
+        [recorder, *keepers, listener, *views.listeners],
+        functools.partial(read_attachment, workspace.root),
     )
 
     origin: dict[str, str] = {}
     if not schedule.done:
         _copy_inputs(plan, stack)
-    if not schedule.done or not provenance.launches(plan.folder):
+    if not schedule.done or not provenance.launches(plan.folder) or _accepted_files(plan):
         origin = _record_provenance(plan, request)
 
     def tick() -> None:
@@ -105,6 +113,24 @@ def _record_version(plan: Plan, workspace: Workspace, listener: Listener) -> Non
         )
 
 
+def _open_command(plan: Plan, command: Command, workspace: Workspace, listener: Listener, stack: ExitStack) -> Listener:
+    """Record the state of a command's files, and return the listener that bounds what its trials write."""
+    project = command.project
+    with workspace.lock:
+        ProjectHistory(workspace.root, plan.source.version).record(project.state(), project.accepted)
+    # What the trials of a launch that was killed have written goes back to them, as will that of this one's.
+    tidy(project.scratch.parent)
+    stack.callback(tidy, project.scratch.parent)
+    keeper = OutputKeeper(plan.folder, plan.spec.keep.gb)
+    stack.callback(keeper.tell, listener.note)
+    return keeper
+
+
+def _accepted_files(plan: Plan) -> list[str]:
+    """Return the files whose changes `--keep-results` has accepted, now or earlier."""
+    return plan.source.command.project.accepted_files() if plan.source.command else []
+
+
 def _copy_inputs(plan: Plan, stack: ExitStack) -> None:
     """Keep copies of the input files for the length of the launch, in case the originals are edited meanwhile."""
     copies = plan.folder / ".inputs"
@@ -118,7 +144,8 @@ def _record_provenance(plan: Plan, request: ResourceRequest | None) -> dict[str,
     """Keep the code, versions and hardware of this launch with the sweep. Return what each trial's record cites."""
     hardware = resources.describe(request) if request else "the nodes of a Ray cluster"
     project = _project_folder(plan.source)
-    return provenance.record_launch(plan.folder, plan.source.texts(), project, plan.resolve.inputs.digests, hardware)
+    inputs = plan.source.command.project.file_digests() if plan.source.command else plan.resolve.inputs.digests
+    return provenance.record_launch(plan.folder, plan.source.texts(), project, inputs, hardware, _accepted_files(plan))
 
 
 def _project_folder(source: Source) -> Path:

@@ -7,7 +7,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -44,13 +44,24 @@ def _file_digest(path: Path, stamp: tuple[int, ...]) -> str:
 
 
 def members(folder: Path) -> list[Path]:
-    """Return the files that count as a folder's content: all but hidden ones and bytecode."""
-    return sorted(path for path in folder.rglob("*") if path.is_file() and not _is_ignored(path.relative_to(folder)))
+    """Return the files that count as a folder's content: all but hidden ones and bytecode. Links are followed."""
+    return sorted(_files_below(folder, ())) if folder.is_dir() else []
 
 
-def _is_ignored(relative: Path) -> bool:
-    """Return whether a path is hidden or bytecode, or lies in a folder that is."""
-    return any(part.startswith(".") or part == "__pycache__" for part in relative.parts)
+def _files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Yield a folder's files. `above` are the real places of its parents, to which a link must not lead back."""
+    real = folder.resolve()
+    if any(parent.is_relative_to(real) for parent in above):
+        return
+    with suppress(PermissionError, FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name == "__pycache__":
+                continue
+            with suppress(OSError):  # A link may lead to itself.
+                if entry.is_dir():
+                    yield from _files_below(Path(entry.path), (*above, real))
+                elif entry.is_file():
+                    yield Path(entry.path)
 
 
 def below(folder: Path, path: Path) -> Path:

@@ -6,6 +6,7 @@ from sweeper.cli.output import Outcome, near, say
 from sweeper.finished import export
 from sweeper.records import label
 from sweeper.store.folder import find_sweep
+from sweeper.store.formats import read_or_empty
 
 
 def export_command(arguments: Namespace) -> Outcome:
@@ -15,5 +16,8 @@ def export_command(arguments: Namespace) -> Outcome:
     if about["preview"]:
         model += " (a preview)"
     say(f"Exported {model}, to {near(target)}")
-    say(f"Next: sweeper predict {near(target)} --support labelled.csv texts.csv")
+    if "command" not in about:
+        config = read_or_empty(target / "config.json")
+        support = "" if config.get("support") or config.get("names") else " --support labelled.csv"
+        say(f"Next: sweeper predict {near(target)}{support} texts.csv")
     return 0, {"dir": str(target), **about}

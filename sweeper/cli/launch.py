@@ -33,7 +33,7 @@ def launch_command(arguments: Namespace) -> Outcome:
         raise Refusal(
             "Say what to run, such as ablation=heads or model=bica learner=finetune,maml. See `sweeper list`."
         )
-    plan = planning.plan_sweep(arguments.overrides)
+    plan = planning.plan_sweep(arguments.overrides, keep_results=arguments.keep_results)
     if arguments.trial:
         return _rerun_one_trial(plan, arguments)
     if arguments.dry_run or arguments.estimate:

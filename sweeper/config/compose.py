@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,6 +12,7 @@ from sweeper.config.draft import Draft, merge
 from sweeper.config.loading import Function, load_command, load_function
 from sweeper.config.overrides import Override
 from sweeper.config.paths import with_absolute_paths, workspace_location
+from sweeper.config.secrets import withhold_secrets
 from sweeper.config.sources import Sources, Upgrade, parameter_values, read_preset, read_sources
 from sweeper.config.spec import ROW, Spec
 from sweeper.config.typos import check_keys
@@ -55,8 +56,14 @@ def compose(
         preset = _preset_from_objective(sources, preset, loaded[1])
 
     draft = merge(sources, preset)
-    source, objective = loaded or load_command(draft)
-    check_keys(draft, sources.typed, objective)
+    secrets = withhold_secrets(draft)
+    if loaded:
+        source = replace(loaded[0], secrets=secrets)
+        objective = source.revealing(loaded[1])
+    else:
+        source = load_command(draft, sources.typed, secrets)
+        objective = source.load()
+    check_keys(draft, sources.typed, objective, source.command)
     _settle_rows(draft, sources.typed)
     settle_zip(draft)
 

@@ -14,7 +14,7 @@ from sweeper.config.spec import NO_SEARCH, OWN_KEYS, ROW, Dimension
 from sweeper.config.values import as_list
 from sweeper.errors import Refusal, nearest
 
-_SET_ENTRY_BY_ENTRY = ("baseline.", "metric.modes.", "labels.")
+_SET_ENTRY_BY_ENTRY = ("baseline.", "metric.modes.", "labels.", "slurm.options.")
 
 
 class Retyped(NamedTuple):

@@ -21,8 +21,9 @@ from sweeper.config.spec import MAX_TRIALS
 from sweeper.errors import Refusal, redact
 from sweeper.storage import expanded
 
-_TEXT_KEYS = ("out", "ablation", "objective", "name", "description", "ray.address", "mlflow.experiment")
-_COMMAND_KEYS = ("command", "command.scores", "command.cwd")
+_TEXT_KEYS = ("out", "ablation", "objective", "name", "description", "ray.address", "mlflow.experiment",
+              "slurm.partition")  # fmt: skip
+_COMMAND_KEYS = ("command", "command.scores", "command.cwd", "command.config", "command.items")
 
 _HYDRA_FUNCTION = re.compile(r"(range|choice|interval|tag|sort|shuffle|glob|int|float|str|bool)\(")
 _SORTED_SWEEP = re.compile(
@@ -38,6 +39,8 @@ class Axis:
     """Several values that were typed for one key, such as `1,2`. They become an axis of the grid."""
 
     values: list[Any]
+    pattern: Glob | None = field(default=None, compare=False)
+    """They were chosen by this `glob()`, which a Hydra app applies to its own group instead."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,10 @@ def parse(argument: str) -> Override:
         return Override(key, None, deletes=True)
     if not key or not equals:
         raise Refusal(f"{redact(argument)}: arguments have the form key=value, such as ablation=heads.")
+    is_text = key in _TEXT_KEYS or (key.startswith("slurm.options.") and "," in text)
     if key in _COMMAND_KEYS:
         value = text[1:-1] if _QUOTED.fullmatch(text) else text
-    elif key in _TEXT_KEYS and not text.startswith(("'", '"')):
+    elif is_text and not text.startswith(("'", '"')):
         value = text
     else:
         value = _parse_value(text, argument)
@@ -190,10 +194,7 @@ def _convert(parsed: HydraOverride, text: str, argument: str) -> Any:
 def _matching_names(pattern: Glob, argument: str) -> Axis:
     """Return the names in the catalog that an argument such as `model=glob(b*)` chooses."""
     group = argument.partition("=")[0].lstrip("+")
-    names = pattern.filter(list(catalog.entries(group)))
-    if not names:
-        raise Refusal(f"{argument}: glob() matches no name. It chooses among those that `sweeper list` shows.")
-    return Axis(names)
+    return Axis(pattern.filter(list(catalog.entries(group))), pattern)
 
 
 def _sweep_values(sweep: ChoiceSweep | RangeSweep, text: str, argument: str) -> list[Any]:

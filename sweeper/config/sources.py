@@ -16,7 +16,7 @@ from sweeper.errors import Refusal, nearest
 # This function returns a file's content in the current format: the very same object, if it already is.
 Upgrade = Callable[[dict[str, Any], Path], dict[str, Any]]
 
-_KEYS_WITH_SEVERAL_VALUES = ("search", "conditions", "files", "metric.compare")
+_KEYS_WITH_SEVERAL_VALUES = ("search", "conditions", "files", "metric.compare", "command.adds", "command.shared")
 _NOT_SETTINGS_OF_A_PRESET = ("description", "preview", "trainer")
 
 

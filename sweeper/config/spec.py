@@ -200,6 +200,8 @@ class Metric(Section):
     """Cells are compared on these scores, by default the same one on test. The first leads the table."""
     modes: dict[str, Mode] = {}
     """Give the directions of other scores as `metric.modes.NAME=min`."""
+    epoch: Literal["last", "best"] = "last"
+    """A trial's scores are read at its last report, or at the one that is best on `metric.name`."""
     tune_on_test: bool = False
     """Allow a search to select on a test score. The table's caption then says so."""
 
@@ -235,11 +237,11 @@ class Slurm(Section):
     """Which jobs `cluster=slurm` asks the queue for."""
 
     partition: str | None = None
-    """Worker jobs go to this partition."""
-    workers: Positive = 1
+    """Worker jobs go to this partition. By default it is the cluster's."""
+    workers: Positive = 4
     """At most this many worker jobs are queued or running at once."""
-    time: str | None = None
-    """Each worker job has this time limit."""
+    time: str | int | None = None
+    """Each worker job has this limit, such as `4h`. By default it is a day, or the partition's limit."""
     options: dict[str, Any] = {}
     """These further options go to `sbatch`, as in `{account: lab, qos: normal}`."""
 
@@ -259,7 +261,7 @@ class Keep(Section):
     """How much the workspace keeps."""
 
     gb: Amount = 2.0
-    """The workspace keeps at most this many gigabytes of weights and checkpoints."""
+    """The workspace keeps this many gigabytes of weights and checkpoints, and as many of what commands wrote."""
 
 
 class Tracking(Section):
@@ -283,14 +285,25 @@ class Spec(Section):
     """Run `file.py:function` or `package.module:function`. The default is the few-shot trainer."""
     command: str | None = None
     """Run [a program as the objective](commands.md)."""
-    command_style: Annotated[Literal["flags", "hydra", "wandb"] | None, Field(alias="command.style")] = None
-    """Parameters are written on the program's command line in this style."""
+    command_style: Annotated[
+        Literal["flags", "equals", "hydra", "none", "wandb"] | None, Field(alias="command.style")
+    ] = None
+    """Parameters go on the command line as `--name value`, `--name=value`, `name=value`, or not at all. `wandb` is
+    another name for `equals`."""
+    command_config: Annotated[str | None, Field(alias="command.config")] = None
+    """Parameters are set in each trial's copy of this YAML, JSON or TOML file."""
+    command_adds: Annotated[list[str], BeforeValidator(as_list), Field(alias="command.adds")] = []
+    """The program's configuration need not have these parameters. Typing `+name=` lists one here."""
     command_scores: Annotated[str | None, Field(alias="command.scores")] = None
-    """The program writes its scores to this file."""
+    """The program writes its scores to this CSV or JSON file, or this folder of TensorBoard events."""
+    command_items: Annotated[str | None, Field(alias="command.items")] = None
+    """The program writes [each test item's score](commands.md#test-items) to this CSV or JSON Lines file."""
+    command_shared: Annotated[list[str], BeforeValidator(as_list), Field(alias="command.shared")] = []
+    """Trials may write to these files and folders, such as a cache, which are neither copied nor keyed."""
     command_cwd: Annotated[str | None, Field(alias="command.cwd")] = None
     """The program runs in this folder."""
     command_wandb: Annotated[bool, Field(alias="command.wandb")] = False
-    """Stand in for the program's `wandb`. A W&B sweep file turns this on."""
+    """Run the program's W&B calls offline, and read its scores from them. A W&B sweep file turns this on."""
     preset: str | None = None
     """The default is `quick`, or `full` if `data` is a path. Your own objective has none, unless its file has
     `presets.quick`."""

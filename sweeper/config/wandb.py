@@ -1,12 +1,12 @@
 """Translates a Weights & Biases sweep file into an ablation file's settings."""
 
-import math
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from sweeper.config.spec import MAX_TRIALS
 from sweeper.config.values import is_number
+from sweeper.config.wandb_distributions import KEYS, dimension_of, refuse_too_many_values
 from sweeper.errors import Refusal
 
 _FILE_KEYS = {
@@ -22,12 +22,10 @@ _FILE_KEYS = {
     "run_cap",
     "early_terminate",
 }
-_PARAMETER_KEYS = {"value", "values", "min", "max", "distribution", "q", "parameters"}
 _DEFAULT_COMMAND = ["${interpreter}", "${program}", "${args}"]
-_STYLES = {"${args}": "wandb", "${args_no_boolean_flags}": "flags", "${args_no_hyphens}": "hydra"}
+_STYLES = {"${args}": "equals", "${args_no_boolean_flags}": "flags", "${args_no_hyphens}": "hydra"}
 _MODES = {"minimize": "min", "maximize": "max"}
-_LARGEST_EXPONENT = 100
-_SMALLEST_POSITIVE_EXPONENT = 0.5
+_SEED = re.compile(r"(.*\.)?((random|manual|rng|global)[_-])?seed|(.*\.)?(random_state|seed_everything)")
 
 
 def is_wandb(content: Mapping[str, Any]) -> bool:
@@ -49,16 +47,21 @@ def translate(content: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     for name, given in _parameters(content["parameters"]).items():
         if "value" in given:
             settings["params"][name] = given["value"]
+        elif _SEED.fullmatch(name):
+            settings["params"][name] = "{seed}"
+            is_range = method == "grid" and "values" not in given
+            listed = {"values": _axis(name, dimension_of(name, given, warnings))} if is_range else given
+            settings |= _seeds(name, listed, warnings)
         elif method == "grid":
-            settings["grid"][name] = _axis(name, _dimension(name, given, warnings))
+            settings["grid"][name] = _axis(name, dimension_of(name, given, warnings))
         else:
-            space[name] = _dimension(name, given, warnings)
+            space[name] = dimension_of(name, given, warnings)
 
     if "metric" in content:
         settings["metric"] = _metric(content["metric"])
     if space:
         settings["search"] = _search(content, space)
-    else:
+    elif method == "grid":
         for key in ("run_cap", "early_terminate"):
             if key in content:
                 raise _no_equivalent(key, "A grid runs every cell to its end.")
@@ -89,7 +92,7 @@ def _command(content: Mapping[str, Any]) -> dict[str, Any]:
     """Return the `command` settings, with W&B's macros replaced."""
     macros = {"${interpreter}": "python", "${program}": str(content.get("program"))}
     words = []
-    style = None
+    style = "none"  # The program reads `wandb.config`.
     for word in map(str, content.get("command") or _DEFAULT_COMMAND):
         if word == "${program}" and "program" not in content:
             raise Refusal("The W&B sweep file names no program.")
@@ -99,8 +102,6 @@ def _command(content: Mapping[str, Any]) -> dict[str, Any]:
             words.append(macros.get(word, word))
             if "${" in words[-1]:
                 raise _no_equivalent(f"command: {word}", "Use ${args}, ${args_no_hyphens} or ${args_no_boolean_flags}.")
-    if style is None:
-        raise _no_equivalent("command without ${args}", "Add it.")
     return {"command": shlex.join(words), "command.style": style, "command.wandb": True}
 
 
@@ -137,7 +138,7 @@ def _parameters(parameters: Any, prefix: str = "") -> dict[str, Mapping[str, Any
     for short_name, given in parameters.items():
         name = f"{prefix}{short_name}"
         _require_mapping(given, f"parameters.{name}")
-        _refuse_other_keys(given, _PARAMETER_KEYS, f"parameters.{name}.")
+        _refuse_other_keys(given, {*KEYS, "parameters"}, f"parameters.{name}.")
         if "parameters" in given:
             flat |= _parameters(given["parameters"], f"{name}.")
         else:
@@ -151,59 +152,20 @@ def _axis(name: str, dimension: Mapping[str, Any]) -> Any:
         return dimension["choices"]
     if not isinstance(dimension["low"], int):
         raise _no_equivalent(f"parameters.{name}.min", "A grid takes values, or whole bounds.")
-    _refuse_too_many_values(name, dimension["high"] - dimension["low"])
+    refuse_too_many_values(name, dimension["high"] - dimension["low"])
     return list(range(dimension["low"], dimension["high"] + 1))
 
 
-def _dimension(name: str, given: Mapping[str, Any], warnings: list[str]) -> dict[str, Any]:
-    """Return the search dimension for a parameter's values or range. A doubt about it is added to `warnings`."""
-    if "values" in given:
-        return {"choices": given["values"]}
-    low: Any = given.get("min")
-    high: Any = given.get("max")
-    default = "int_uniform" if isinstance(low, int) and isinstance(high, int) else "uniform"
-    distribution = given.get("distribution") or default
-    if distribution not in ("uniform", "int_uniform", "log_uniform_values", "log_uniform", "q_uniform"):
-        key = f"parameters.{name}.distribution={distribution}"
-        raise _no_equivalent(key, "Use values, uniform, int_uniform or log_uniform_values.")
-    if not _is_finite(low) or not _is_finite(high):
-        raise _no_equivalent(f"parameters.{name}", "Give min and max, as finite numbers.")
-    if distribution == "q_uniform":
-        return {"choices": _multiples(name, low, high, given.get("q", 1))}
-    if distribution == "int_uniform":
-        return {"low": int(low), "high": int(high), "log": False, "integer": True}
-    if distribution == "log_uniform":
-        warnings += _review_exponents(name, low, high)
-        return {"low": math.exp(low), "high": math.exp(high), "log": True}
-    return {"low": float(low), "high": float(high), "log": distribution == "log_uniform_values"}
-
-
-def _is_finite(value: Any) -> bool:
-    """Return whether a value is a number that a float can hold."""
-    return is_number(value) and -1e308 < value < 1e308
-
-
-def _multiples(name: str, low: float, high: float, step: Any) -> list[float]:
-    """Return the multiples of `step` from `low` to `high`, among which `q_uniform` chooses."""
-    if not _is_finite(step) or step <= 0:
-        raise _no_equivalent(f"parameters.{name}.q={step}", "Give a number above 0.")
-    _refuse_too_many_values(name, (high - low) / step)
-    return [round(index * step, 12) for index in range(round(low / step), round(high / step) + 1)]
-
-
-def _refuse_too_many_values(name: str, count: float) -> None:
-    """Refuse a range that is too long to be listed."""
-    if count > MAX_TRIALS:
-        raise Refusal(f"parameters.{name} has more than {MAX_TRIALS:,} values, the limit on trials. Narrow its range.")
-
-
-def _review_exponents(name: str, low: float, high: float) -> list[str]:
-    """Refuse bounds of `log_uniform` that were clearly meant as values, and return a warning if they may have been."""
-    meaning = f"parameters.{name}: log_uniform takes exponents, so this range runs from e^{low:g} to e^{high:g}"
-    remedy = f"To search from {low:g} to {high:g}, use log_uniform_values."
-    # A minimum of 0.001 is a usual rate, but as an exponent it would start the range at 1.001.
-    if max(abs(low), abs(high)) > _LARGEST_EXPONENT or 0 < low < _SMALLEST_POSITIVE_EXPONENT:
-        raise Refusal(f"{meaning}. {remedy}")
-    if low > 0:
-        return [f"{meaning}, or {math.exp(low):.4g} to {math.exp(high):.4g}. {remedy}"]
-    return []
+def _seeds(name: str, given: Mapping[str, Any], warnings: list[str]) -> dict[str, Any]:
+    """Return the settings under which every cell runs the seeds that a parameter lists."""
+    if "values" not in given:
+        warnings.append(f"{name} is not tuned: each cell is repeated over seeds, which seeds= counts.")
+        return {}
+    values = given["values"]
+    if not isinstance(values, list) or not values or not all(type(value) is int and value >= 0 for value in values):
+        raise Refusal(f"parameters.{name} means seeds, so its values must be whole numbers from 0.")
+    seeds = sorted(set(values))
+    if seeds[-1] - seeds[0] >= len(seeds):
+        last = seeds[0] + len(seeds) - 1
+        warnings.append(f"{name} means seeds, which count up: each cell runs {seeds[0]} to {last}, not {seeds}.")
+    return {"seeds": len(seeds), "first_seed": seeds[0]}

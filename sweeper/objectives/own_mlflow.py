@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
-from sweeper import codec, storage
+from sweeper import codec, credentials, storage
 from sweeper.objectives.logged_runs import Logged, LoggedRuns
 from sweeper.records import LOGGED, Point
 from sweeper.trial import Trial
@@ -122,6 +122,9 @@ class Receiver:
             self._points_seen = 0
         if not with_points:
             logged.points = []
+        for values in (logged.params, logged.tags):
+            for name, text in values.items():
+                values[name] = credentials.MASK if credentials.is_credential(name, text) else credentials.hidden(text)
         attachments, warnings = self._take_artifacts()
         if logged != Logged():
             attachments[_VALUES_ATTACHMENT] = codec.pack(vars(logged))
@@ -145,6 +148,7 @@ class Receiver:
         """Remove the logged artifacts. Return the smallest, up to `MOST_BYTES` in all, and warnings of the others."""
         if not self._folder.exists():
             return {}, []
+        credentials.erase_from(storage.members(self._folder))
         attachments = {}
         warnings = []
         total_bytes = 0

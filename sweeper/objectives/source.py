@@ -1,5 +1,6 @@
 """Where an objective's code is, how to load it in any process, and the hash that stands for it in trial keys."""
 
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -15,17 +16,16 @@ from typing import Any
 
 import cloudpickle
 
-from sweeper import storage
+from sweeper import credentials, storage
 from sweeper.errors import Refusal, nearest
 from sweeper.objectives import closure, imports, output
 from sweeper.objectives.command.objective import Command
 from sweeper.objectives.fingerprint import Fingerprint
 from sweeper.objectives.snapshot import Snapshot
-from sweeper.trial import Objective
+from sweeper.trial import Objective, Params
 
 IN_PYTHON = "<python>"
 """In the reference of a function that was given to `sweeper.run`, this takes the place of the file."""
-MAX_CODE_BYTES = 1e6  # a larger file of a command is data, and is not kept with the sweep
 _INDENTED_IMPORT = re.compile(rb"(?m)^[ \t]+(?:import|from) ((?:torch|pandas|scipy|sklearn|transformers)\b[\w.]*)")
 
 
@@ -50,6 +50,8 @@ class Source:
     why_not_reusable: str = ""
     """This says why the objective's results cannot be reused, if they cannot."""
     command: Command | None = None
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    """This says what each `{secret:NAME}` in a function's parameters stands for."""
 
     @classmethod
     def of(cls, reference: str, origin: Path, code: Snapshot) -> "Source":
@@ -112,8 +114,7 @@ class Source:
     @classmethod
     def of_command(cls, command: Command) -> "Source":
         """Return the source of a command. It is named after its script, or else after its program."""
-        script = next(iter(command.keyed), command.template.words[0])
-        return cls("command", "", Path(script).stem, storage.digest(command.identity), command=command)
+        return cls("command", "", command.name, storage.digest(command.identity), command=command)
 
     @property
     def name(self) -> str:
@@ -143,11 +144,7 @@ class Source:
 
     def texts(self) -> dict[str, bytes]:
         """Return the code to keep with a sweep, by file name."""
-        texts: dict[str, bytes] = {}
-        if self.command:
-            for name, file in self.command.keyed.items():
-                if file.is_file() and file.stat().st_size < MAX_CODE_BYTES:
-                    texts[name.replace("../", "_/")] = file.read_bytes()
+        texts = self.command.texts() if self.command else {}
         for file, name in self.code.names().items():
             unique_name = f"{len(texts)}/{name}" if name in texts else name
             texts[unique_name] = self.code.read(file)
@@ -193,12 +190,23 @@ class Source:
         except (Exception, SystemExit) as error:
             raise Refusal(self._explain_failed_import(error)) from None
         if isinstance(loaded, Objective):
-            return loaded
+            return self.revealing(loaded)
         try:
             inspect.signature(loaded).bind("params", "trial")
         except (TypeError, ValueError):
             raise Refusal(f"objective={self.reference} must be a function of two arguments, (params, trial).") from None
-        return Objective(train=loaded)
+        return self.revealing(Objective(train=loaded))
+
+    def revealing(self, objective: Objective) -> Objective:
+        """Return an objective whose trials get the credentials that the placeholders in their parameters stand for."""
+        if not self.secrets:
+            return objective
+        credentials.remember(self.secrets.values())
+        stages: dict[str, Any] = {}
+        for name in ("train", "fit", "evaluate", "estimate", "export"):
+            if stage := getattr(objective, name):
+                stages[name] = functools.partial(_call_with_secrets, stage, self.secrets)
+        return replace(objective, **stages)
 
     def _import(self) -> Any:
         """Return the object that the reference names."""
@@ -221,6 +229,11 @@ class Source:
         if isinstance(error, SystemExit) and any(Path(frame.filename).stem == "argparse" for frame in stack):
             why = 'it wants command-line arguments. Call parse_args under `if __name__ == "__main__":`.'
         return f"objective={self.reference} fails to import{where}: {why}"
+
+
+def _call_with_secrets(stage: Callable[..., Any], secrets: dict[str, str], params: Params, *arguments: Any) -> Any:
+    """Call one of an objective's functions, with credentials in place of their placeholders."""
+    return stage(credentials.revealed(params, secrets), *arguments)
 
 
 def _may_be_objective(value: Any) -> bool:

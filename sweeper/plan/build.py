@@ -58,6 +58,13 @@ def _check_comparison(spec: Spec) -> None:
     """Refuse `seeds=auto` without a score, and a condition that is no parameter."""
     if spec.seeds == "auto" and not spec.metric.compared:
         raise Refusal("seeds=auto needs a score to settle: set metric.name.")
+    if spec.metric.epoch == "best" and (not spec.metric.name or spec.metric.mode == "none"):
+        raise Refusal("metric.epoch=best needs a score to choose the epoch by: set metric.name to one on validation.")
+    if spec.metric.epoch == "best" and is_test_score(str(spec.metric.name)) and not spec.metric.tune_on_test:
+        raise Refusal(
+            f"metric.epoch=best would choose the epoch by {spec.metric.name}, which flatters a test score. Choose it "
+            f"on validation, as in metric=val_acc metric.compare={spec.metric.name}, or set metric.tune_on_test=true."
+        )
     for name in spec.conditions:
         if name not in spec.grid and name not in spec.params:
             raise Refusal(f"conditions: {name} is not an axis. {nearest(name, spec.grid)}")
@@ -68,7 +75,7 @@ def _make_resolver(composed: Composed, version: Any) -> Resolver:
     spec = composed.spec
     inputs = Inputs()
     for path in map(Path, composed.written):
-        if path.exists():
+        if path.exists() and not composed.source.command:
             inputs.watch(path)
     varying = {name: list(values) for name, values in spec.grid.items() if name not in grid.sweep_axes(spec)}
     for row in spec.rows.values():
@@ -77,7 +84,7 @@ def _make_resolver(composed: Composed, version: Any) -> Resolver:
                 varying[name] = [spec.params[name]] if name in spec.params else []
             varying[name].append(value)
     context = Context(axes=varying, preset=spec.preset or "full")
-    return Resolver(composed.objective, version, context, spec.files, inputs)
+    return Resolver(composed.objective, version, context, spec.files, inputs, composed.source.command)
 
 
 def _make_cells(spec: Spec, resolve: Resolver) -> list[Cell]:

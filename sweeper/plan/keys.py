@@ -10,6 +10,7 @@ from typing import Any
 
 from sweeper import storage
 from sweeper.errors import Refusal
+from sweeper.objectives.command.objective import Command
 from sweeper.objectives.inputs import Inputs
 from sweeper.records import Slot, TrialSpec
 from sweeper.trial import DATA, Checked, Context, Objective, Params, Role
@@ -68,6 +69,8 @@ class Resolver:
     files: list[str]
     """The spec says that these parameters name input files."""
     inputs: Inputs
+    command: Command | None = None
+    """A command keys and sends its files itself."""
     live: bool = False
     """Trials are running, so an input file may have been edited since the cells were planned."""
 
@@ -93,8 +96,11 @@ class Resolver:
     def _resolve(self, given: Mapping[str, Any]) -> Configuration:
         """Check the parameters, and hash them with their input files."""
         checked = self._check(given)
-        files = self._input_files(checked)
-        file_hashes = {name: self._hash_file(name, path) for name, path in files.items()}
+        if self.command:
+            files, file_hashes = self.command.inputs(checked.params)
+        else:
+            files = self._input_files(checked)
+            file_hashes = {name: self._hash_file(name, path) for name, path in files.items()}
         fit_params = _fit_params(checked)
         try:
             json.dumps([dict(checked.params), fit_params, dict(checked.fingerprint)], sort_keys=True)

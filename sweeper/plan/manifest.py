@@ -54,6 +54,7 @@ def build_manifest(plan: "Plan") -> Manifest:
         labels={**plan.objective.labels, **spec.labels},
         sampler=spec.search.sampler,
         command=spec.command,
+        epoch=spec.metric.epoch,
         warnings=warnings,
         budget=budget,
         interim_seeds=spec.interim_seeds,

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from sweeper import scores
 from sweeper.errors import nearest
 from sweeper.records import DIVERGED, Manifest, TrialResult, TrialRow, TrialSpec
 
@@ -10,20 +11,43 @@ MAX_ERROR_CHARACTERS = 2000
 
 
 def check_scores(manifest: Manifest, spec: TrialSpec, result: TrialResult) -> TrialResult:
-    """Return the result, marked as failed if a score that this sweep needs is missing or not finite.
+    """Return the result as this sweep reads it, marked as failed if a score that it needs is missing or not finite.
 
     The ledger keeps what the objective returned, since another sweep may need other scores of the same trial.
     """
     if result.state != "complete":
         return result
+    last = under_names(manifest, result)
+    result = at_best_epoch(manifest, last) if manifest.epoch == "best" else last
     for name in _needed_scores(manifest, spec, result):
+        if name in last.metrics and name not in result.metrics:
+            error = f"metric.epoch=best: {name} was not reported at the epoch at which {manifest.metric} was best."
+            return replace(result, state="failed", error=error)
         if name in result.metrics:
             if not math.isfinite(result.metrics[name]):
                 return replace(result, state="failed", error=f"{DIVERGED}{name} is {result.metrics[name]}.")
         elif name == manifest.metric or name not in manifest.scores:
             # Any other score that the objective declares may be one that only some of its cells have.
-            return replace(result, state="failed", error=_missing_score_error(name, result))
+            ambiguity = scores.why_ambiguous(name, result.metrics) if manifest.command else None
+            return replace(result, state="failed", error=ambiguity or _missing_score_error(name, result))
     return result
+
+
+def under_names(manifest: Manifest, result: TrialResult) -> TrialResult:
+    """Return a command's result with its scores under the sweep's names, as `test_loss` for `test_average_loss`."""
+    wanted = filter(None, [manifest.metric, *manifest.compared])
+    new_names = scores.renaming(wanted, result.metrics) if manifest.command else {}
+    if not new_names:
+        return result
+    curve = [point._replace(metrics=scores.renamed(point.metrics, new_names)) for point in result.curve]
+    return replace(result, metrics=scores.renamed(result.metrics, new_names), curve=curve)
+
+
+def at_best_epoch(manifest: Manifest, result: TrialResult) -> TrialResult:
+    """Return a result with its scores as they were when the sweep's metric was best."""
+    return replace(
+        result, metrics=scores.at_best_epoch(result.metrics, result.curve, str(manifest.metric), manifest.mode)
+    )
 
 
 def _needed_scores(manifest: Manifest, spec: TrialSpec, result: TrialResult) -> list[str]:

@@ -5,11 +5,11 @@ import importlib.metadata
 import platform
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sweeper import storage
+from sweeper import credentials, storage
 from sweeper.store.formats import read_or_empty, write_versioned
 
 FILE = "provenance.json"
@@ -21,18 +21,24 @@ def launches(folder: Path) -> list[dict[str, Any]]:
 
 
 def record_launch(
-    folder: Path, code: Mapping[str, bytes], project: Path, inputs: Mapping[Path, str], hardware: str
+    folder: Path,
+    code: Mapping[str, bytes],
+    project: Path,
+    inputs: Mapping[Path, str],
+    hardware: str,
+    accepted: Sequence[str] = (),
 ) -> dict[str, str]:
     """Copy the code into a sweep's folder, and record the launch unless it is like the one before.
 
-    `code` holds files by name, `project` is where git is asked, and `inputs` holds each input file's hash. Return
-    what each trial's record should say of its origin.
+    `code` holds files by name, `project` is where git is asked, and `inputs` holds each input file's hash. The
+    changes to the `accepted` files were declared harmless. Return what each trial's record should say of its origin.
     """
     code_hash = storage.digest({name: storage.bytes_digest(content) for name, content in code.items()})[:12]
     for name, content in code.items():
-        storage.write(folder / "code" / code_hash / name, content, durable=False)
+        text = credentials.hidden(content.decode(errors="surrogateescape"), is_code=name.endswith(".py"))
+        storage.write(folder / "code" / code_hash / name, text.encode(errors="surrogateescape"), durable=False)
     git = _git_state(project)
-    launch = {
+    launch: dict[str, Any] = {
         "code": f"code/{code_hash}" if code else None,
         "git": git,
         "files": {str(path): digest for path, digest in inputs.items()},
@@ -41,6 +47,8 @@ def record_launch(
         "hardware": hardware,
         "packages": _packages(),
     }
+    if accepted:
+        launch["accepted"] = list(accepted)
     earlier = launches(folder)
     is_like_last = bool(earlier) and launch.items() <= earlier[-1].items()
     if not is_like_last:

@@ -1,282 +1,251 @@
-"""The objective that runs a command. It uses only what `sweeper.trial` offers any objective."""
+"""A command as an objective: what it is, how its parameters reach it, and which files its results depend on."""
 
-import functools
-import json
 import os
 import re
 import shutil
-import signal
 import sys
-import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
-from sweeper import storage
-from sweeper.errors import Refusal
-from sweeper.objectives import own_mlflow
-from sweeper.objectives.command import files, mirror, process, scores
+from sweeper import credentials, storage
+from sweeper.errors import Refusal, nearest
+from sweeper.objectives.command import content
+from sweeper.objectives.command.config_file import ConfigFile
+from sweeper.objectives.command.hydra_app import HydraApp, uses_hydra
+from sweeper.objectives.command.listing import is_below
 from sweeper.objectives.command.options import Options
-from sweeper.objectives.command.template import Template, filled, placeholders
+from sweeper.objectives.command.program import Program
+from sweeper.objectives.command.project import Project, Surroundings, absolute
+from sweeper.objectives.command.running import run_trial
+from sweeper.objectives.command.scripts import editable_installs, scripts_of
+from sweeper.objectives.command.template import Template, placeholders
 from sweeper.trial import Checked, Context, Objective, Params, Trial
 
-FILE = "<file> "
-"""Among a trial's parameters, a keyed file goes by its name with this before it."""
-KEY_VERSION = 1
-KEPT_BYTES = 20e6  # of what a final trial leaves in its folder
+KEY_VERSION = 2
+MAX_KEPT_CODE_BYTES = 20e6
 SEEDLESS = (
     "The seed reaches the program in no visible way, so its seeds may all run alike. Put {seed} in the command, as in "
-    "--seed {seed}, or read SWEEPER_SEED."
+    "--seed {seed}, or in a parameter, as in seed={seed}; or read SWEEPER_SEED."
 )
 
-_HYDRA_MAIN = re.compile(rb"hydra\.main|from hydra import .*\bmain\b")
-_MLFLOW_CALL = re.compile(rb"(?<!def )\b(log_metrics?|mlflow_log_metric|autolog)\(")
-
-
-@functools.cache
-def _receiver(process_id: int) -> own_mlflow.Receiver:
-    """Return a process's server for programs' MLflow calls. A forked process needs one of its own."""
-    return own_mlflow.Receiver()
+_MLFLOW_CALL = re.compile(r"(?<!def )\b(log_metrics?|mlflow_log_metric|autolog)\(")
+_WANDB_CALL = re.compile(r"\b(wandb|run)\.log\(")
 
 
 @dataclass(frozen=True)
 class Command:
     """A command, with what reading its files has shown."""
 
-    template: Template
-    style: str
-    """This says how parameters are passed: `flags`, `hydra` or `wandb`."""
-    folder: Path
-    """The command runs in this folder."""
-    scores: str | None
-    """The program writes its scores to this file."""
-    keyed: dict[str, Path]
-    """The results depend on these files, which go by their names as seen from `folder`."""
-    options: Options
-    logs_to_mlflow: bool
+    program: Program
+    """This is all that a worker needs."""
+    project: Project = field(repr=False)
+    """Only the driver has this."""
+    scripts: list[Path]
+    listed: list[str]
+    """`files` lists these paths, which are keyed whatever they hold."""
     reads_seed: bool
-    stands_in_for_wandb: bool
-    roots: list[Path]
-    """The program's Python looks for modules in these folders."""
-    listed: Collection[str]
-    """These are the parameters that `files` lists."""
-    computes_imports: bool
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the project behind when the command is sent to a worker, which gets its archives instead."""
+        return {"program": self.program}
 
     @classmethod
     def of(
-        cls, settings: Mapping[str, Any], folder: Path, more: Sequence[Path], is_sweep: Callable[[Path], bool]
+        cls, settings: Mapping[str, Any], surroundings: Surroundings, listed: Sequence[str], secrets: Mapping[str, str]
     ) -> "Command":
-        """Return the command of a sweep's `command` keys. `more` are the paths that its `files` lists."""
+        """Return the command of a sweep's keys, and take the snapshot of its project.
+
+        `listed` are the paths under `files`, and `secrets` are what its `{secret:NAME}` stand for.
+        """
+        folder = surroundings.folder
         template = Template.of(str(settings["command"]))
-        scores_file = str(settings["command.scores"]) if settings.get("command.scores") else None
-        if not folder.is_dir():
-            raise Refusal(f"command.cwd: there is no folder {folder}.")
-        finder = files.Finder.of(folder, template.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")))
-        found = [path for path in finder.of_command(template.words, is_sweep) if path != folder / (scores_file or "")]
-        python = [path.read_bytes() for path in found if path.suffix == ".py"]
-        code = b"\n".join(path.read_bytes() for path in found)
-        uses_hydra = any(_HYDRA_MAIN.search(source) for source in python)
-        calls_mlflow = b"mlflow" in code and bool(_MLFLOW_CALL.search(code))
-        return cls(
+        search_path = _search_path(template, folder)
+        scripts = scripts_of(template.words, folder, search_path)
+        project = Project(surroundings, scripts)
+        config = None
+        if name := settings.get("command.config"):
+            config = ConfigFile.read(Path(absolute(folder, str(name))))
+        for word in (*listed, *([str(config.path)] if config else ()), *_fixed_words(template)):
+            project.common += project.parts_named_by(word)
+
+        code = {path: content.without_comments(path.name, path.read_text(errors="replace")) for path in scripts}
+        all_code = "\n".join(code.values())
+        style = settings.get("command.style") or ("hydra" if uses_hydra(code) else "flags")
+        uses_wandb = bool(settings.get("command.wandb"))
+        live_source = None
+        if "mlflow" in all_code and _MLFLOW_CALL.search(all_code) and "set_tracking_uri" not in all_code:
+            live_source = "mlflow"
+        elif uses_wandb and _WANDB_CALL.search(all_code):
+            live_source = "wandb"
+        program = Program(
             template=template,
-            style=settings.get("command.style") or ("hydra" if uses_hydra else "flags"),
+            style="equals" if style == "wandb" else style,
             folder=folder,
-            scores=scores_file,
-            keyed={os.path.relpath(path, folder): path for path in (*found, *more)},
-            options=Options.of(python),
-            logs_to_mlflow=calls_mlflow and b"set_tracking_uri" not in code,
-            reads_seed=b"SWEEPER_SEED" in code,
-            stands_in_for_wandb=bool(settings.get("command.wandb")),
-            roots=finder.roots,
-            listed=settings["files"],
-            computes_imports=not more and bool(files.COMPUTED_IMPORT.search(code.decode(errors="replace"))),
+            options=Options.of(text for path, text in code.items() if path.suffix == ".py"),
+            hydra=HydraApp.of(template.words, folder, code, project.sources()) if style == "hydra" else HydraApp(),
+            config=config,
+            added=[str(name) for name in settings.get("command.adds") or ()],
+            scores=settings.get("command.scores"),
+            items=settings.get("command.items"),
+            wanted=_wanted_scores(settings),
+            live_source=live_source,
+            uses_wandb=uses_wandb,
+            search_path=[str(entry) for entry in search_path],
+            shared=surroundings.shared,
+            secrets=dict(secrets),
+            other_secrets=project.secrets,
+            scratch=project.scratch,
         )
+        return cls(program, project, scripts, list(listed), reads_seed="SWEEPER_SEED" in all_code)
+
+    @property
+    def folder(self) -> Path:
+        """Return the folder that the command runs in a copy of."""
+        return self.program.folder
+
+    @property
+    def name(self) -> str:
+        """Return the name of the command's script, or else of its program."""
+        return Path(self.scripts[0] if self.scripts else self.program.template.words[0]).stem
 
     @property
     def identity(self) -> list[Any]:
-        """Return what stands for the command in trial keys. Its files' content is added by `check`."""
+        """Return what stands for the command in trial keys. Its files are added by `inputs`."""
+        program = self.program
         words = [re.sub(r"(^|=)\./", r"\1", word) for word in self.portable()]
-        return ["command", KEY_VERSION, words, self.style, self.scores, self.stands_in_for_wandb]
+        config = os.path.relpath(program.config.path, self.folder) if program.config else None
+        return ["command", KEY_VERSION, words, program.style, config, program.scores, program.items, program.uses_wandb]
 
-    def _renamed(self, word: str, new_paths: Mapping[str, str]) -> str:
-        """Return a word, with the absolute path of a keyed file replaced by that file's entry in `new_paths`."""
-        start, equals, path = word.rpartition("=")
-        if not path.startswith("/"):
-            return word
-        name = os.path.relpath(path, self.folder)
-        return start + equals + new_paths[name] if name in new_paths else word
+    @property
+    def keyed(self) -> dict[str, Path]:
+        """Return the files that every trial depends on, as named from `folder`. Large data elsewhere is left out."""
+        project = self.project
+        wanted = {part for name in self.listed for part in project.parts_named_by(name)}
+        parts = [part for part in project.common if part in wanted or not project.is_large_and_elsewhere(part)]
+        paths = [path for path in project.paths_in(parts) if not credentials.is_credential_file(path.name)]
+        return {os.path.relpath(path, self.folder): path for path in paths}
 
     def portable(self) -> list[str]:
-        """Return the command's words, with relative paths for its keyed files."""
-        words = [self._renamed(word, {name: f"./{name}" for name in self.keyed}) for word in self.template.words]
-        return [*(f"{name}={value}" for name, value in self.template.variables.items()), *words]
+        """Return the command's words, with relative paths for the files that it is keyed by."""
+        keyed = [str(path) for path in self.keyed.values()]
+        template = self.program.template
+        words = []
+        for word in (*(f"{name}={value}" for name, value in template.variables.items()), *template.words):
+            start, equals, path = word.rpartition("=")
+            if path.startswith("/") and path.strip("/") and any(is_below(file, path) for file in keyed):
+                path = f"./{os.path.relpath(path, self.folder)}"
+            words.append(start + equals + path)
+        return words
+
+    def texts(self) -> dict[str, bytes]:
+        """Return the code and configuration to keep with a sweep, the scripts first, by file name."""
+        sources = self.project.sources()
+        texts = {}
+        room = MAX_KEPT_CODE_BYTES
+        for path in sorted(sources, key=lambda path: (path not in self.scripts, path.suffix == ".json")):
+            room -= len(sources[path])
+            if room >= 0 and not credentials.is_credential_file(path.name):
+                name = os.path.relpath(path, self.folder).replace("../", "_/")
+                texts[name] = sources[path].encode(errors="surrogateescape")
+        return texts
 
     @property
     def objective(self) -> Objective:
         """Return the objective that runs this command."""
         return Objective(self.train, check=self.check, reuses_process=True)
 
+    def train(self, params: Params, trial: Trial) -> dict[str, float]:
+        """Run the program once, and return its scores."""
+        return run_trial(self.program, params, trial)
+
     def line(self, params: Mapping[str, Any], seed: int, folder: str) -> list[str]:
-        """Return the words of one trial, whose own folder is `folder`."""
-        return self.template.line(params, {"seed": seed, "dir": folder}, self.style, self.options)
+        """Return the words of one trial, whose `{dir}` is `folder`."""
+        return self.program.line(params, {"seed": seed, "dir": folder})
+
+    def declares(self, name: str) -> bool:
+        """Return whether the command, its script or its configuration is seen to have a parameter."""
+        program = self.program
+        in_config = program.config is not None and name in program.config.values
+        return in_config or name in program.template.placed or bool(program.options.find(name))
 
     def require_program(self) -> None:
         """Refuse a command whose program cannot be found."""
-        program = self.template.words[0]
-        if not placeholders(program) and not self._find_program(program, self.folder):
-            raise Refusal(f"command: there is no program {program} to run. Give its path, or its interpreter first.")
-
-    def _find_program(self, name: str, folder: Path) -> str | None:
-        """Return a program's path. Where there is no `python` on the PATH, that is the one running sweeper."""
-        wanted = folder / storage.expanded(name) if "/" in name else name
-        if found := shutil.which(wanted, path=self.template.variables.get("PATH")):
-            return str(found)
-        return sys.executable if name == "python" else None
+        name = self.program.template.words[0]
+        if not placeholders(name) and not self.program.find(name, self.folder):
+            raise Refusal(f"command: there is no program {name} to run. Give its path, or its interpreter first.")
 
     def check(self, params: Params, context: Context) -> Checked:
-        """Refuse parameters that cannot reach the program, and return the files that its results depend on."""
+        """Refuse parameters that cannot reach the program, and warn of those that may not."""
+        program = self.program
         self.line(params, 0, "")
-        notes = self._notes(params)
-        keyed = dict(self.keyed)
-        for name, value in params.items():
-            for text in _texts_in(value):
-                found = files.Finder(self.folder, list(self.roots)).of_value(name, text)
-                keyed |= {os.path.relpath(path, self.folder): path for path in found}
-                if not found and name not in self.listed and files.file_named(self.folder, text):
-                    notes.append(f"{name} names a file that is not keyed. If the program reads it, add files=[{name}].")
-        return Checked(params, files={FILE + name: path for name, path in keyed.items()}, notes=notes)
-
-    def _notes(self, params: Params) -> list[str]:
-        """Return warnings of values that may not reach the program, and of files that may not be keyed."""
+        if program.config:
+            for_config = program.for_config(params)
+            for name in for_config.keys() - program.config.values.keys() - set(program.added):
+                raise Refusal(
+                    f"{program.config.path.name} has no setting {name}. {nearest(name, program.config.values)} To add "
+                    f"it to the file, type +{name}=VALUE, or list it under command.adds."
+                )
+            program.config.with_values(for_config)
         notes = []
-        placed = self.template.placed
-        for name, value in params.items():
-            if self.style != "hydra" and name not in placed and (warning := self.options.warning(name, value)):
-                notes.append(warning)
+        if program.style in ("flags", "equals"):
+            for name, value in program.to_append(params).items():
+                notes.append(program.options.warning(name, value, joined=program.style == "equals"))
         in_a_value = any("seed" in placeholders(value) for value in params.values() if isinstance(value, str))
-        if not ("seed" in placed or in_a_value or self.reads_seed):
+        if not ("seed" in program.template.placed or in_a_value or self.reads_seed):
             notes.append(SEEDLESS)
-        if not self.keyed:
-            notes.append("No file of the command is keyed, so editing one reruns nothing. List them under files.")
-        if self.computes_imports:
-            notes.append("The script imports by computed names. If --dry-run lacks a module, list it under files.")
-        return notes
+        return Checked(params, notes=[note for note in notes if note])
 
-    def train(self, params: Params, trial: Trial) -> dict[str, float]:
-        """Run the program once, and return its scores."""
-        keyed = {key.removeprefix(FILE): Path(value) for key, value in params.items() if key.startswith(FILE)}
-        params = Params({key: value for key, value in params.items() if not key.startswith(FILE)})
-        with tempfile.TemporaryDirectory(prefix="sweeper-trial-") as scratch, ExitStack() as stack:
-            trial_dir = Path(scratch, "dir")
-            trial_dir.mkdir()
-            folder = stack.enter_context(mirror.working_folder(keyed, self.folder, Path(scratch, "code"), trial))
-            moved = {name: str(folder / name) for name in self.keyed}
-            program, *words = (self._renamed(word, moved) for word in self.line(params, trial.seed, str(trial_dir)))
-            values = {**params, "seed": trial.seed, "dir": trial_dir}
-            scores_file = self._scores_file(values, folder, trial_dir, stack)
-            found = self._run([self._find_program(program, folder) or program, *words], folder, params, values, trial)
-            if scores_file:
-                found |= _read_scores(scores_file, params, trial)
-            if trial.role != "search":
-                _attach_files(trial_dir, trial)
-        if not found:
-            raise ValueError(
-                "The program gave no score. Let it print lines such as val_acc=0.81, log to MLflow without naming a "
-                "store, or write a JSON file that command.scores names."
-            )
-        return found
+    def inputs(self, params: Mapping[str, Any]) -> tuple[dict[str, Path], dict[str, str]]:
+        """Return the files to send with a trial, and the hashes for its key."""
+        project = self.project
+        parts = self._parts_of(params)
+        hashes = {"<project>": storage.digest([project.digest(part) for part in parts])}
+        for name, value in params.items():
+            if isinstance(value, str) and project.trees[0].holds(value):  # Moving the project changes no key.
+                hashes[name] = f"<in project> {os.path.relpath(value, self.folder)}"
+        return project.sent_with(parts), hashes
 
-    def _scores_file(self, values: Mapping[str, Any], folder: Path, trial_dir: Path, stack: ExitStack) -> Path | None:
-        """Return where the program will write its scores, if it writes any.
-
-        That is in the trial's folder if the command is told of one. Otherwise trials share the file, and take turns.
-        """
-        if self.scores is None:
-            return None
-        knows_trial_dir = "dir" in self.template.placed or any("{dir}" in str(value) for value in values.values())
-        path = (trial_dir if knows_trial_dir else folder) / filled(self.scores, values)
-        if not path.is_relative_to(trial_dir):
-            stack.enter_context(FileLock(Path(tempfile.gettempdir(), f"sweeper-{storage.digest(str(path))}.lock")))
-            if path.exists():
-                os.utime(path, (0, 0))  # so that an earlier trial's scores are not taken for this one's
-        return path
-
-    def _variables(self, params: Params, values: Mapping[str, Any], trial: Trial) -> dict[str, str]:
-        """Return the environment variables that the program gets besides those of this process."""
-        variables = {"PYTHONUNBUFFERED": "1", "SWEEPER_ROLE": trial.role}
-        variables |= {"SWEEPER_SEED": str(trial.seed), "SWEEPER_DIR": str(values["dir"])}
-        variables |= {name: filled(text, values) for name, text in self.template.variables.items()}
-        if self.stands_in_for_wandb:
-            paths = [str(Path(__file__).with_name("stand_in"))]
-            if others := variables.get("PYTHONPATH", os.environ.get("PYTHONPATH")):
-                paths.append(others)
-            variables |= {"PYTHONPATH": os.pathsep.join(paths), "SWEEPER_PARAMS": json.dumps(params)}
-        return variables
-
-    def _run(
-        self, words: list[str], folder: Path, params: Params, values: Mapping[str, Any], trial: Trial
-    ) -> dict[str, float]:
-        """Run the program, report its curves as they come, and return the last scores that it printed or logged."""
-        receiver = _receiver(os.getpid())
-        receiver.take()  # drop what a failed trial has left there
-        variables = os.environ | receiver.variables() | self._variables(params, values, trial)
-        printed = scores.Curves(ignored=params)
-        logged = scores.Curves(ignored=())
-        last_line = ""
-
-        def read_line(line: str) -> None:
-            nonlocal last_line
-            last_line = line.strip() or last_line
-            point = printed.add(scores.printed(line))
-            if point and not self.logs_to_mlflow:
-                trial.report(*point)
-
-        def read_logged() -> None:
-            for step, metrics, _ in receiver.new_points():
-                point = logged.add({**metrics, "step": step})
-                if point and self.logs_to_mlflow:
-                    trial.report(*point)
-
-        status = process.run(words, folder, variables, on_line=read_line, on_poll=read_logged)
-        read_logged()
-        if status:
-            how = f"exited with status {status}" if status > 0 else f"was ended ({signal.strsignal(-status)})"
-            raise RuntimeError(f"The program {how}: {last_line[:500]}")
-        receiver.hand_to(trial, with_points=not self.logs_to_mlflow)
-        return printed.last | logged.last
+    def _parts_of(self, params: Mapping[str, Any]) -> list[str]:
+        """Return the parts of the project that a trial with these parameters depends on, whatever its seed."""
+        values = {**params, "seed": "*", "dir": "{dir}"}
+        texts = [*self.program.template.filled_texts(values), *_texts_in(list(params.values()))]
+        words = [word for text in texts if "{dir}" not in text for word in _path_words(text.replace("{seed}", "*"))]
+        named = [part for word in words for part in self.project.parts_named_by(word)]
+        return list(dict.fromkeys([*self.project.common, *named]))
 
 
-def _texts_in(value: Any) -> list[str]:
-    """Return a value if it is text, or the texts among its items if it is a list."""
-    items = value if isinstance(value, list) else [value]
-    return [item for item in items if isinstance(item, str)]
+def _search_path(template: Template, folder: Path) -> list[Path]:
+    """Return the folders in which the program's Python looks for modules, other than those of its environment."""
+    written = template.variables.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+    entries = [Path(absolute(folder, entry)) for entry in written.split(os.pathsep) if entry]
+    first = template.words[0]
+    program = absolute(folder, first) if "/" in first else shutil.which(first) or sys.executable
+    return list(dict.fromkeys([*entries, *editable_installs(program)]))
 
 
-def _read_scores(path: Path, params: Params, trial: Trial) -> dict[str, float]:
-    """Report the curves in the file that the program wrote, and return its last scores."""
-    if not path.is_file() or not path.stat().st_mtime:
-        raise FileNotFoundError(f"command.scores: the program did not write {path}.")
-    curves = scores.Curves(ignored=params)
-    records = scores.written(path)
-    for record in records:
-        point = curves.add(record)
-        if point and trial.role != "search" and len(records) > 1:  # a search would cut a training that is paid for
-            trial.report(*point)
-    return curves.last
+def _wanted_scores(settings: Mapping[str, Any]) -> list[str]:
+    """Return the names of the scores that the sweep asks for, the one that it selects on first."""
+    return list(dict.fromkeys(_texts_in([settings.get("metric.name"), settings.get("metric.compare")])))
 
 
-def _attach_files(trial_dir: Path, trial: Trial) -> None:
-    """Attach what the program left in the trial's folder, the smallest files first, for as long as there is room."""
-    room = KEPT_BYTES
-    for path in sorted(storage.members(trial_dir), key=lambda path: path.stat().st_size):
-        room -= path.stat().st_size
-        if room < 0:
-            trial.warn(
-                f"Only {KEPT_BYTES / 1e6:.0f} MB of what a trial leaves in {{dir}} is kept; save models elsewhere."
-            )
-            return
-        trial.attach(f"dir/{path.relative_to(trial_dir).as_posix()}", path)
+def _fixed_words(template: Template) -> list[str]:
+    """Return whatever may be a path in those words and variables of a command that are the same in every trial."""
+    texts = (*template.variables.values(), *template.words)
+    return [word for text in texts if not placeholders(text) for word in _path_words(text)]
+
+
+def _path_words(text: str) -> list[str]:
+    """Return whatever may be a path in a word such as `--data=a.csv`, `[a.csv,b.csv]` or `python train.py`."""
+    words = dict.fromkeys([text, text.partition("=")[2], *re.split(r"""[\s=,:'"\[\]]+""", text)])
+    return [] if "://" in text else [word for word in words if re.search(r"[^*]", word) and not word.startswith("-")]
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    """Yield a value if it is text, or else the texts at any depth in it."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(part)

@@ -38,12 +38,12 @@ class Options:
     ignores_unknown: bool = False
 
     @classmethod
-    def of(cls, sources: Iterable[bytes]) -> "Options":
+    def of(cls, sources: Iterable[str]) -> "Options":
         """Return the options that some Python files declare."""
         options = cls()
         for source in sources:
-            options.takes_values |= any(name.encode() in source for name in _TAKE_VALUES)
-            options.ignores_unknown |= b"parse_known_args" in source
+            options.takes_values |= any(name in source for name in _TAKE_VALUES)
+            options.ignores_unknown |= "parse_known_args" in source
             with suppress(SyntaxError, ValueError):
                 for node in ast.walk(ast.parse(source)):
                     if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("add_argument", "option"):
@@ -73,7 +73,7 @@ class Options:
         position = {name: index for index, name in enumerate(positionals)}
         return sorted(names, key=lambda name: position.get(name.replace("-", "_"), len(positionals)))
 
-    def warning(self, name: str, value: Any) -> str | None:
+    def warning(self, name: str, value: Any, joined: bool) -> str | None:
         """Return a warning if a value may not reach the script. Refuse a name that it would take for another."""
         if self.find(name):
             return None
@@ -81,7 +81,7 @@ class Options:
             raise Refusal(f"The script has no --{name}, and would take it for {self.by_name[longer[0]][0].flag}.")
         if self.ignores_unknown:
             return f"The script does not seem to have --{name}, and ignores options that it lacks."
-        if value is False and not self.takes_values:
+        if value is False and not (self.takes_values or joined):
             return f"{name}=false leaves out --{name}. If the program wants a value there, write --{name} {{{name}}}."
         return None
 
@@ -90,7 +90,7 @@ class Options:
         known = self.find(name)
         option = known[0] if known else Option(f"--{name}", takes_several=not joined)
         if value is None and (known or not joined):
-            return []
+            return _null_words(name, known)
         if any(other.action == "store_const" for other in known):
             return _constant_words(name, value, known)
         if isinstance(value, bool):
@@ -163,6 +163,18 @@ def _declared(spellings: list[str], keywords: dict[str | None, Any]) -> list[Opt
         const=keywords.get("const"),
     )
     return [option]
+
+
+def _null_words(name: str, known: list[Option]) -> list[str]:
+    """Return no word for a null if that is the option's default, and refuse it otherwise."""
+    is_switch = any(option.action in ("store_true", "store_false") for option in known)
+    if known and known[0].flag and known[0].default is None and not is_switch:
+        return []
+    default = f"its default, {known[0].default}" if known and known[0].default is not None else "its own default"
+    raise Refusal(
+        f"{name}=null cannot reach the script: without --{name}, it would run with {default}. Give the value that it "
+        f"takes for none, such as {name}=None or {name}=0. To run its default, leave the parameter out with `unset`."
+    )
 
 
 def _constant_words(name: str, value: Any, known: list[Option]) -> list[str]:

@@ -9,7 +9,6 @@ from pathlib import PurePath
 from typing import Any
 
 from sweeper.errors import Refusal, nearest
-from sweeper.objectives.command.options import Options
 
 TRIAL_PLACEHOLDERS = ("seed", "dir")
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{([A-Za-z_][\w./-]*)\}")
@@ -99,33 +98,27 @@ class Template:
         """Return the names that have a placeholder in the command."""
         return {name for text in (*self.words, *self.variables.values()) for name in placeholders(text)}
 
-    def line(self, params: Mapping[str, Any], of_trial: Mapping[str, Any], style: str, options: Options) -> list[str]:
-        """Return one trial's words. Parameters without a placeholder are appended as options.
-
-        `of_trial` holds the trial's `seed` and `dir`, which a parameter's text may name too.
-        """
-        params = {name: _with_trial_values(value, of_trial) for name, value in params.items()}
-        values = {**params, **of_trial}
+    def filled_words(self, values: Mapping[str, Any], style: str) -> list[str]:
+        """Return the words with values in place of their placeholders."""
         if unknown := self.placed - values.keys():
             name = min(unknown)
             raise Refusal(f"command: {{{name}}} is no parameter. {nearest(name, values)} Write {{{{ for a brace.")
-        words: list[str] = []
-        for word in self.words:
-            words += _filled_word(word, values, style)
-        appended = [name for name in params if name in TRIAL_PLACEHOLDERS or name not in self.placed]
-        for name in options.ordered(appended):
-            if style == "hydra":
-                words.append(f"{name}={hydra_text(params[name])}")
-            else:
-                words += options.words(name, params[name], joined=style == "wandb")
-        return words
+        return [part for word in self.words for part in _filled_word(word, values, style)]
+
+    def filled_texts(self, values: Mapping[str, Any]) -> list[str]:
+        """Return those words and variables that have placeholders, with values in their place."""
+        return [filled(text, values) for text in (*self.words, *self.variables.values()) if placeholders(text)]
 
 
-def _with_trial_values(value: Any, of_trial: Mapping[str, Any]) -> Any:
-    """Return a parameter's value with `{seed}` and `{dir}` filled in, if it is text."""
-    if not isinstance(value, str):
-        return value
-    return re.sub(r"\{(seed|dir)\}", lambda match: str(of_trial[match[1]]), value)
+def with_trial_values(params: Mapping[str, Any], of_trial: Mapping[str, Any]) -> dict[str, Any]:
+    """Return parameters with `{seed}` and `{dir}` filled in. A text that is only `{seed}` becomes the number."""
+    filled_in = dict(params)
+    for name, value in params.items():
+        if value == "{seed}":
+            filled_in[name] = of_trial["seed"]
+        elif isinstance(value, str):
+            filled_in[name] = re.sub(r"\{(seed|dir)\}", lambda match: str(of_trial[match[1]]), value)
+    return filled_in
 
 
 def _filled_word(word: str, values: Mapping[str, Any], style: str) -> list[str]:

@@ -1,0 +1,63 @@
+"""Takes credentials out of the settings, and leaves `{secret:NAME}` in their place. Only trials get them back."""
+
+import os
+import re
+from typing import Any
+
+from sweeper import credentials
+from sweeper.config.draft import Draft
+from sweeper.errors import Refusal
+
+_SETTINGS_THAT_REACH_TRIALS = ("command", "rows", "exclude", "baseline", "unset")
+
+
+def withhold_secrets(draft: Draft) -> dict[str, str]:
+    """Replace each credential in a draft by a placeholder, and return what all its placeholders stand for."""
+    secrets: dict[str, str] = {}
+    for key in _SETTINGS_THAT_REACH_TRIALS:
+        if key in draft.settings:
+            draft.settings[key] = _withheld(key, draft.settings[key], secrets)
+    draft.params = _withheld("", draft.params, secrets)
+    draft.grid = _withheld("", draft.grid, secrets)
+    draft.space = _withheld("", draft.space, secrets)
+    credentials.remember(secrets.values())
+    return secrets
+
+
+def _withheld(name: str, value: Any, secrets: dict[str, str]) -> Any:
+    """Return the value of the setting `name` with placeholders for its credentials, which are added to `secrets`."""
+    if isinstance(value, dict):
+        return {key: _withheld(name if key == "choices" else str(key), part, secrets) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_withheld(name, part, secrets) for part in value]
+    if not isinstance(value, str):
+        return value
+    for variable in credentials.PLACEHOLDER.findall(value):
+        secrets[variable] = secrets.get(variable) or _from_environment(variable)
+    found = {value: name} if credentials.is_credential(name, value) else credentials.found_in(value)
+    for secret in sorted(found, key=len, reverse=True):
+        variable = _free_variable(found[secret] or f"{name}_secret", secret, secrets)
+        secrets[variable] = secret
+        value = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", f"{{secret:{variable}}}", value)
+    return value
+
+
+def _from_environment(variable: str) -> str:
+    """Return the credential in an environment variable."""
+    if not os.environ.get(variable):
+        raise Refusal(
+            f"{{secret:{variable}}} stands for a credential, which sweeper never stores. Set the environment variable "
+            f"{variable} to it; `sweeper submit` passes that on with --env {variable}."
+        )
+    return os.environ[variable]
+
+
+def _free_variable(name: str, secret: str, secrets: dict[str, str]) -> str:
+    """Return a variable's name for a credential, such as API_KEY for `--api-key`, numbered if that is taken."""
+    stem = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
+    variable = stem
+    number = 1
+    while secrets.get(variable, secret) != secret:
+        number += 1
+        variable = f"{stem}_{number}"
+    return variable

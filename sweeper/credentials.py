@@ -1,0 +1,155 @@
+"""Recognising tokens, keys and passwords, so that trials can have them and nothing that is stored or shown does."""
+
+import mmap
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+MASK = "***"
+SHORTEST = 6  # Hiding a shorter text wherever it occurs would garble logs.
+PLACEHOLDER = re.compile(r"\{secret:(\w+)\}")
+"""In a spec, this stands for the credential in the environment variable that it names."""
+
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_CREDENTIAL_NAME = re.compile(
+    r"(^|_)((api|access|secret|private|auth|account|subscription|license|wandb|openai)_?key(_id)?|pass(word|wd|phrase)"
+    r"|secret|credentials?|authorization"
+    r"|(hf|hub|huggingface|auth|access|api|bearer|session|refresh|github|gitlab|gh|slack|bot|tracking)_?token)$"
+)
+_MAYBE_CREDENTIAL_NAME = re.compile(r"(^|_)(token|key|auth|pat|pwd|pass)$")  # as in `pad_token` and `sort_key` too
+_CREDENTIAL_FILE = re.compile(
+    r"(?i)\.env(\..*)?|.*\.(env|pem|key|p12|pfx)|\.?(netrc|pgpass|pypirc|npmrc|git-credentials)|id_(rsa|ed25519|ecdsa)"
+    r"|(.*[._-])?(secrets?|credentials?|passwords?|api[_-]?keys?|token|service[_-]account|kaggle)"
+    r"(\.(ya?ml|json|toml|ini|cfg|txt))?"
+)
+_KNOWN_FORMS = re.compile(
+    r"(?<![\w-])(hf_[A-Za-z0-9]{20,}|sk-(?=[\w-]{0,200}\d)[\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}"
+    r"|glpat-[\w-]{20,}|xox[abprs]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|wandb_v1_\w{20,})"
+    r"|Bearer ([\w.~+/=-]{8,})"
+    r"|://[^/\s:@]*+:([^/\s]+)@"
+    r"|://([\w-]{20,}+)@"
+    r"|[?&](?i:\w{0,30}(?:token|password|secret|key)|sig\w{0,30})=([^&\s'\"]+)"
+)
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]++)["']?\]?(?:[ \t]*+[:=][ \t]*+|(?P<space>[ \t]++))"""
+    r"""(?=(?P<quote>["'])(?P<quoted>[^"'\n]{1,4096}+)(?P=quote)|(?P<bare>[^\s"',;]{1,4096}+))"""
+)
+_HINT = re.compile(r"(?i)key|token|pass|secret|credential|auth|pwd|pat\b")
+_NOT_A_VALUE = re.compile(r"(?i)true|false|null|none|\*.*|[$<{%(\[].*|[\w.]+[(\[].*|[~.]*/.*|.*\.(json|ya?ml|txt|pem)")
+
+_known: set[str] = set()
+"""These are the credentials that this process has come across."""
+
+
+def is_credential(name: str, value: Any) -> bool:
+    """Return whether a setting or a variable holds a credential, rather than nothing or a reference to one."""
+    if not isinstance(value, str) or not value or _NOT_A_VALUE.fullmatch(value):
+        return False
+    words = re.sub(r"[^a-z0-9]+", "_", _CAMEL_HUMP.sub("_", name).lower())
+    if _CREDENTIAL_NAME.search(words):
+        return True
+    looks_random = len(value) >= 12 and re.search(r"\d", value) and re.fullmatch(r"[\w.+/=-]+", value)
+    return bool(looks_random and _MAYBE_CREDENTIAL_NAME.search(words))
+
+
+def is_credential_file(name: str) -> bool:
+    """Return whether a file is named like one that holds credentials, such as `secrets.yaml` or `.env`."""
+    return bool(_CREDENTIAL_FILE.fullmatch(name))
+
+
+def found_in(text: str, is_code: bool = False) -> dict[str, str]:
+    """Return the credentials in a text, each with the name that it is assigned to, or "" if its form gave it away.
+
+    In code, a value without quotes is an expression and no credential.
+    """
+    found = {}
+    text = PLACEHOLDER.sub(MASK, text)
+    for match in _KNOWN_FORMS.finditer(text):
+        value = match[match.lastindex or 0]
+        if not _NOT_A_VALUE.fullmatch(value):
+            found[value] = ""
+    if not _HINT.search(text):
+        return found
+    for match in _ASSIGNMENT.finditer(text):
+        name = match["name"]
+        if not _HINT.search(name) or (match["space"] and not name.startswith("--")):
+            continue
+        value = match["quoted"] or ("" if is_code else match["bare"])
+        if not value.startswith("--") and value != "Bearer" and is_credential(name, value):
+            found[value] = name
+    return found
+
+
+def found_in_file(name: str, text: str) -> set[str]:
+    """Return the credentials in a file. In one that is named for them, any long word with a digit is one."""
+    found = set(found_in(text, is_code=name.endswith(".py")))
+    if is_credential_file(name):
+        found.update(word for word in re.findall(r"[\w+/.-]{16,}", text) if re.search(r"\d", word) and word[0] != "/")
+    return found
+
+
+def remember(values: Iterable[str]) -> None:
+    """Have `hidden` and `erase_from` hide these credentials too."""
+    _known.update(values)
+
+
+def _all_known() -> list[str]:
+    """Return the remembered credentials and those in environment variables, the longest first."""
+    in_variables = {value for name, value in os.environ.items() if _HINT.search(name) and is_credential(name, value)}
+    return sorted((value for value in _known | in_variables if _is_distinctive(value)), key=len, reverse=True)
+
+
+def _is_distinctive(value: str) -> bool:
+    """Return whether a credential is unlikely to occur by chance, as a short one or a plain word would."""
+    return len(value) >= SHORTEST and not (len(value) < 10 and value.isalpha() and value.islower())
+
+
+def hidden(text: str, is_code: bool = False) -> str:
+    """Return a text with a mask in place of each credential that is known or can be recognised."""
+    for value in _all_known():
+        text = text.replace(value, MASK)
+    for value in sorted(found_in(text, is_code), key=len, reverse=True):
+        if _is_distinctive(value):
+            text = text.replace(value, MASK)
+        else:  # It is hidden only where it is assigned.
+            text = re.sub(rf"""((?i:key|token|pass\w*|secret)["']?[ :=]+["']?){re.escape(value)}""", rf"\1{MASK}", text)
+    return text
+
+
+def erase_from(files: Iterable[Path]) -> None:
+    """Overwrite the known credentials in files with as many asterisks, which leaves a pickle or a model readable."""
+    values = [value.encode(errors="replace") for value in _all_known()]
+    if not values:
+        return
+    for path in files:
+        if path.is_symlink() or not path.is_file() or not path.stat().st_size:
+            continue
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            present = [value for value in values if content.find(value) >= 0]
+        if present:
+            _overwrite(path, present)
+
+
+def _overwrite(path: Path, values: list[bytes]) -> None:
+    """Replace a file by a copy without the values. The file itself may be a hard link to one of the user's."""
+    copy = path.with_name(f".{path.name}.erased")
+    shutil.copyfile(path, copy)
+    with copy.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+        for value in values:
+            while (start := content.find(value, 0)) >= 0:
+                content[start : start + len(value)] = b"*" * len(value)
+    copy.replace(path)
+
+
+def revealed(value: Any, secrets: Mapping[str, str]) -> Any:
+    """Return a value with the credential in place of each `{secret:NAME}`, at any depth."""
+    if isinstance(value, str):
+        return PLACEHOLDER.sub(lambda match: secrets.get(match[1], match[0]), value)
+    if isinstance(value, dict):
+        return type(value)({key: revealed(part, secrets) for key, part in value.items()})
+    if isinstance(value, list | tuple):
+        return type(value)(revealed(part, secrets) for part in value)
+    return value
