@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 # Okabe and Ito's palette, with a marker for each colour so that no reading depends on colour alone.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -24,9 +24,9 @@ STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.titlesize": 8,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
-    "legend.fontsize": 7,
+    "xtick.labelsize": 7.5,
+    "ytick.labelsize": 7.5,
+    "legend.fontsize": 7.5,
     "lines.linewidth": 1.1,
     "axes.formatter.useoffset": False,
     "grid.color": "#eeeeee",
@@ -104,12 +104,19 @@ def lines(axes: Axes, series: Mapping[str, Mapping[float, Estimate]], scale: flo
             style["markersize"] = 1
         handles.append(axes.errorbar(positions, means, errors(estimates, scale), elinewidth=0.7, **style))
     if logarithmic:
-        axes.set_xscale("log")
-        axes.xaxis.set_minor_locator(NullLocator())
-        axes.xaxis.set_major_formatter("{x:g}")
+        log_x_axis(axes)
     if len(xs) <= 12:
         axes.set_xticks(xs, [f"{x:g}" for x in xs])
     return handles
+
+
+def log_x_axis(axes: Axes) -> None:
+    """Give the x axis a log scale with plain numbers. Matplotlib's own need the math that our style turns off."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=7))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter("{x:g}")
 
 
 def _suits_log_scale(xs: Sequence[float]) -> bool:

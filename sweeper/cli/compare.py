@@ -14,7 +14,10 @@ from sweeper.report.wording import listed
 from sweeper.store.folder import Recorded, find_sweep
 
 VERDICT_WORDS = {"better": "better", "worse": "worse", "open": "within noise", "same": "the same runs"}
-CAPTION = "Δ is the second minus the first, paired by seed, ± half a 95% interval; the intervals hold all at once."
+CAPTION = (
+    "Δ is the second minus the first, paired by seed, ± half a 95% interval; the intervals hold all at once, and ‡ "
+    "marks a real difference."
+)
 
 
 def compare_command(arguments: Namespace) -> Outcome:

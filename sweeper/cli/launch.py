@@ -13,8 +13,7 @@ from sweeper.cli.output import MOST_ROWS, Outcome, near, say, table
 from sweeper.errors import Refusal, redact
 from sweeper.full_study import full_study
 from sweeper.plan.cells import Plan
-from sweeper.report import findings, tables, tuning
-from sweeper.report.overall import overall
+from sweeper.report import answers, findings, tables
 from sweeper.report.progress import Progress
 from sweeper.report.summary import Summary
 from sweeper.storage import expanded
@@ -24,7 +23,6 @@ from sweeper.tracking import backend, ui
 
 EXIT_STATUS = {"finished": 0, "incomplete": 1, "interrupted": 130}
 MOST_SCORES = 3
-MOST_RANGE_WARNINGS = 3
 
 
 def launch_command(arguments: Namespace) -> Outcome:
@@ -55,9 +53,8 @@ def _run_sweep(plan: Plan, arguments: Namespace) -> Outcome:
         "status": launched.status,
         "dir": str(plan.folder),
         "trials": asdict(launched.counts),
-        **summary.as_json(),
-        "overall": [asdict(result) for result in overall(summary)],
-        "warnings": plan.manifest.warnings,
+        **answers.as_json(summary),
+        "warnings": findings.warnings(summary),
     }
     if launched.status == "interrupted":
         progress.note(f"Interrupted; every finished trial is kept. To resume:\n  {_command_line(arguments.overrides)}")
@@ -146,20 +143,27 @@ def _rerun_one_trial(plan: Plan, arguments: Namespace) -> Outcome:
 
 def show_table(summary: Summary) -> None:
     """Print a sweep's table and its caption."""
-    built = tables.build(summary, max_metrics=MOST_SCORES)
+    built = tables.build(summary, max_metrics=MOST_SCORES, best_mark="*")
     rows = tables.marked_rows(built, str, "%s *")
-    best_rows = [row for row, mark in enumerate(built.marks) if mark == "best"]
-    say()
-    table(built.header, rows[:MOST_ROWS], built.score_column, best_rows)
+    shown = list(range(len(rows)))
     if len(rows) > MOST_ROWS:
-        say(f"… and {len(rows) - MOST_ROWS:,} more cells, in results.csv.")
-    say(built.caption.replace("Bold:", "*:"), prose=True)
+        best_first = [cell.index for cell in summary.ranked(summary.cells, summary.metric, summary.mode)]
+        shown = list(dict.fromkeys(best_first + shown))[:MOST_ROWS]
+    best_rows = [place for place, row in enumerate(shown) if built.marks[row] == "best"]
+    say()
+    table(built.header, [rows[row] for row in shown], built.score_column, best_rows)
+    if len(rows) > MOST_ROWS:
+        say(f"… and {len(rows) - MOST_ROWS:,} more cells behind these, in results.csv.")
+    say(built.caption, prose=True)
 
 
 def show_summary(summary: Summary) -> None:
-    """Print a sweep's table and its findings."""
+    """Print a sweep's answer, its table and its findings."""
+    say()
+    for sentence in answers.answer(summary):
+        say(sentence, prose=True)
     show_table(summary)
     say()
-    for sentence in findings.findings(summary) + tuning.bound_warnings(summary)[:MOST_RANGE_WARNINGS]:
+    for sentence in findings.findings(summary):
         say(f"- {sentence}", prose=True)
     say()

@@ -8,8 +8,8 @@ from sweeper.cli.launch import show_summary
 from sweeper.cli.output import Outcome, near, say
 from sweeper.errors import Refusal
 from sweeper.finished import write_report
+from sweeper.report import answers, findings
 from sweeper.report.layout import TableOptions
-from sweeper.report.overall import overall
 from sweeper.report.status import read_status
 from sweeper.store.folder import find_sweep
 
@@ -21,15 +21,20 @@ def report_command(arguments: Namespace) -> Outcome:
     folder = find_sweep(arguments.sweep, arguments.out)
     if arguments.digits is not None and not 0 <= arguments.digits <= MOST_DIGITS:
         raise Refusal(f"--digits {arguments.digits}: give 0 to {MOST_DIGITS}.")
-    layout = TableOptions(_names(arguments.rows), _names(arguments.columns), _names(arguments.scores), arguments.digits)
+    layout = TableOptions(
+        _names(arguments.rows),
+        _names(arguments.columns),
+        _names(arguments.scores),
+        arguments.digits,
+        arguments.tuned,
+        sd=arguments.spread == "sd",
+    )
     summary = write_report(folder, layout, _labels(arguments.label))
 
     show_summary(summary)
     say(f"Table:  {near(folder / 'table.tex')}")
     say(f"Report: {near(folder / 'report.html')}")
-    answer = asdict(read_status(folder)) | summary.as_json()
-    answer["overall"] = [asdict(entry) for entry in overall(summary)]
-    return 0, answer
+    return 0, asdict(read_status(folder)) | answers.as_json(summary) | {"warnings": findings.warnings(summary)}
 
 
 def _names(option: str | None) -> list[str] | None:

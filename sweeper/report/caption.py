@@ -1,57 +1,35 @@
-"""The captions under the tables, which say how the numbers were made and what the marks mean."""
+"""The caption under a table, in three sentences: what was measured, how, and what the marks mean."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+from sweeper.direction import Direction
+from sweeper.report.names import uncapitalised
 from sweeper.report.summary import Summary
-from sweeper.report.wording import span, span_of
+from sweeper.report.wording import counted, joined_with_and, span, span_of
 
 PREVIEW = "Preview: the quick preset trains briefly. Use preset=full or preset=paper for results."
+RESOLVED = "‡"
 
 
-def caption(
-    summary: Summary,
-    score_names: list[str],
-    format_score: Callable[[float], str],
-    tied_mark: str,
-    has_deltas: bool,
-    for_paper: bool = False,
-) -> str:
-    """Return the caption of a table.
+class Style(NamedTuple):
+    """How a table shows its entries."""
 
-    Args:
-        summary: The sweep that the table shows.
-        score_names: The scores in the table.
-        format_score: How to write a value of the leading score.
-        tied_mark: How the table marks the cells that are not shown to be worse than the best.
-        has_deltas: Whether the table has a column of differences from the baseline.
-        for_paper: Whether to use the labels, and to add the sweep's description and tuning budget.
-    """
-    manifest = summary.manifest
-    sentences = []
-    if for_paper and manifest.description:
-        sentences.append(_as_sentence(manifest.description))
-    if manifest.preview:
-        sentences.append(PREVIEW)
-    sentences += _about_time_limit(summary)
-    sentences += manifest.caption
-    sentences += _about_design(summary, format_score)
-    sentences += _about_intervals(summary, score_names)
-    if has_deltas:
-        sentences.append(
-            "Δ: minus the baseline, paired by seed, ± half a 95% interval that holds for all rows at once."
-        )
-    for name, direction in manifest.compared.items():
-        if name in score_names:
-            title = summary.names.key(name) if for_paper else name
-            sentences.append(f"{title}: {direction.words}.")
-    if summary.metric in score_names and any(cell.mark for cell in summary.cells):
-        sentences.append(_about_marks(summary, tied_mark))
-    if for_paper and not manifest.budget:
-        if manifest.search_trials:
-            sentences.append(f"Each search has {manifest.search_trials} trials.")
-        else:
-            sentences.append("No cell was tuned.")
-    return " ".join(sentences)
+    best: str = "Bold"
+    tied: str = "†"
+    has_deltas: bool = False
+    shows_sd: bool = False
+
+
+def caption(summary: Summary, score_names: list[str], format_score: Callable[[float], str], style: Style) -> str:
+    """Return the caption of a table of these scores. `format_score` writes a value of the leading one."""
+    sentences = [
+        _what_was_measured(summary, score_names),
+        _how_it_was_measured(summary, score_names, style),
+        _what_the_marks_mean(summary, score_names, format_score, style),
+        _about_time_limit(summary),
+    ]
+    return " ".join(f"{'; '.join(clauses)}." for clauses in sentences if clauses)
 
 
 def seed_count(summary: Summary) -> str:
@@ -61,11 +39,77 @@ def seed_count(summary: Summary) -> str:
     return "1 seed" if count == "1" else f"{count} seeds"
 
 
-def _as_sentence(text: str) -> str:
-    """Return `text` ending in one full stop, unless it is a question."""
-    if text.endswith("?"):
-        return text
-    return text.rstrip(".") + "."
+def _what_was_measured(summary: Summary, score_names: list[str]) -> list[str]:
+    """Return the clauses that name the study, and the objective's own on its data and task."""
+    manifest = summary.manifest
+    names = summary.names
+    opening = manifest.description.rstrip(".?")
+    if not opening:
+        opening = names.key(score_names[0]) if score_names else manifest.name
+        if manifest.axes:
+            opening += f" by {joined_with_and([names.in_sentence(axis) for axis in manifest.axes])}"
+        if manifest.imported_from:
+            opening += f", from the runs in {manifest.imported_from}"
+    if manifest.preview:
+        opening = f"Preview, with brief training: {uncapitalised(opening)}"
+    return [opening, *(uncapitalised(clause.rstrip(".")) for clause in manifest.caption)]
+
+
+def _how_it_was_measured(summary: Summary, score_names: list[str], style: Style) -> list[str]:
+    """Return the clauses on the intervals, the tuning, and which way each score is better."""
+    manifest = summary.manifest
+    names = summary.names
+    intervals = [cell.metrics[name] for cell in summary.cells for name in score_names if name in cell.metrics]
+    covered = seed_count(summary)
+    if style.shows_sd and summary.most_seeds > 1:
+        clause = f"Entries are the mean ± the standard deviation over {covered}"
+    elif all(interval.low is None for interval in intervals):
+        clause = f"Entries are from {covered}, with no interval and no test"
+    else:
+        if summary.with_items.intersection(score_names):
+            covered = "the test items" if summary.most_seeds == 1 else f"{covered} and the test items"
+        clause = f"Entries are the mean ± half the 95% t-interval over {covered}"
+        if any(interval.clipped for interval in intervals):
+            clause += ", or its ends where the score's range cuts it"
+
+    tuned = [names.in_sentence(name) for name in summary.tuned_names]
+    if tuned:
+        shared = any(cell.uses_shared_search for cell in summary.cells)
+        clause += f", after tuning {joined_with_and(tuned)} {'once for several cells' if shared else 'in each cell'}"
+        clause += f" on a budget of {counted(manifest.budget or 0, 'full training')}"
+    elif not manifest.imported_from:
+        clause += ", without tuning"
+    directions = {name: direction for name, direction in summary.compared.items() if name in score_names}
+    if len(directions) == 1 and Direction.NONE not in directions.values():
+        return [clause, *(direction.words for direction in directions.values())]
+    return [clause, *(f"for {names.in_sentence(name)}, {direction.words}" for name, direction in directions.items())]
+
+
+def _what_the_marks_mean(
+    summary: Summary, score_names: list[str], format_score: Callable[[float], str], style: Style
+) -> list[str]:
+    """Return the clauses on the marks that the table has, and on the margin."""
+    marks = {cell.mark for cell in summary.cells} if summary.metric in score_names else set()
+    clauses = []
+    if "best" in marks:
+        clauses.append(f"{style.best} marks the best mean{' of each condition' if len(summary.groups) > 1 else ''}")
+    if "tied" in marks:
+        clauses.append(f"{style.tied} marks what was tested against it and not shown to be worse")
+    if style.has_deltas:
+        clauses.append(f"Δ is the difference from the baseline, with {RESOLVED} where it is shown to be real")
+    tested = [comparison for comparison in summary.comparisons if comparison.difference.low is not None]
+    if clauses and tested:
+        clause = "tests hold at 5% over all comparisons"
+        if not summary.manifest.imported_from:
+            clause = f"tests are paired by seed and {clause.removeprefix('tests ')}"
+        if searches := max(comparison.claim.searches for comparison in tested) - 1:
+            clause += f", and over {searches + 1} independent searches"
+        clauses.append(clause)
+    if clauses and summary.margins:
+        margin = span(format_score(summary.margins[0]), format_score(summary.margins[-1]))
+        unit = " points" if summary.manifest.score(summary.metric).percent else ""
+        clauses.append(f"differences under {margin}{unit} count as none")
+    return clauses
 
 
 def _about_time_limit(summary: Summary) -> list[str]:
@@ -76,53 +120,10 @@ def _about_time_limit(summary: Summary) -> list[str]:
     parts = []
     tuned = [cell for cell in summary.cells if cell.info.tuned_on == cell.index]
     if any(not cell.finals for cell in tuned):
-        if summary.manifest.budget:
-            spent = span_of(cell.spent for cell in tuned)
-            parts.append(f"each search has had {spent} of its {summary.manifest.budget} full trainings")
-        else:
-            spent = span_of(len(cell.search_trials) for cell in tuned)
-            parts.append(f"each search has had {spent} of its {summary.manifest.search_trials} trials")
+        spent = span_of(cell.spent for cell in tuned)
+        parts.append(f"each search has had {spent} of its {summary.manifest.budget} full trainings")
     seeds = span_of(len(cell.finals) for cell in summary.cells)
     parts.append(f"each cell has {seeds} of {max(summary.verdicts.seeds_due)} seeds")
     if waiting := summary.verdicts.needed_repeats():
-        parts.append(f"the searches of {len(waiting)} cells are still to be repeated")
-    return [f"Cut short by time={limit}: {', and '.join(parts)}. Launching again goes on."]
-
-
-def _about_design(summary: Summary, format_score: Callable[[float], str]) -> list[str]:
-    """State the search budget, the margin and the limit of `seeds=auto`, where the sweep has them."""
-    manifest = summary.manifest
-    sentences = []
-    if manifest.budget:
-        sentences.append(f"Each search has a budget of {manifest.budget} full trainings.")
-    if summary.margins:
-        margin = span(format_score(summary.margins[0]), format_score(summary.margins[-1]))
-        if manifest.score(summary.metric).percent:
-            margin += " points"
-        sentences.append(f"Differences under {margin} count as none (seeds.margin).")
-    if manifest.interim_seeds:
-        sentences.append(f"Seeds were added, up to {len(manifest.seeds)}, until each cell was settled.")
-    return sentences
-
-
-def _about_intervals(summary: Summary, score_names: list[str]) -> list[str]:
-    """Say what the intervals in the table mean."""
-    if len(summary.manifest.seeds) == 1:
-        sentences = ["One seed, so there is no interval and no test."]
-    else:
-        sentences = [f"Mean ± half the 95% t-interval over {seed_count(summary)}, which covers reruns on these data."]
-    shown = [cell.metrics[name] for cell in summary.cells for name in score_names if name in cell.metrics]
-    if any(interval.clipped for interval in shown):
-        sentences.append("An interval in brackets is cut at the end of the score's range.")
-    return sentences
-
-
-def _about_marks(summary: Summary, tied_mark: str) -> str:
-    """Say what bold type and `tied_mark` mean."""
-    best = "Bold: the best mean"
-    if len(summary.groups) > 1:
-        best += " of each condition"
-    tied = f"{tied_mark}: not shown to be worse"
-    if len(summary.manifest.seeds) > 1:
-        tied += ", in a test paired by seed at 5% over all comparisons"
-    return f"{best}. {tied}."
+        parts.append(f"the searches of {counted(len(waiting), 'cell')} are still to be repeated")
+    return [f"Cut short by time={limit}: {', and '.join(parts)}"]

@@ -9,6 +9,8 @@ from sweeper.report.summary import CellSummary, Summary
 from sweeper.report.tables import formatter
 from sweeper.store.formats import log_name
 
+MAX_CHARTS = 40
+"""Only this many of the leading cells get a chart, since each takes reading its trials' whole curves."""
 MAX_SEEDS = 5
 MAX_POINTS = 30
 MAX_LOGS = 100
@@ -39,15 +41,16 @@ def of_cells(summary: Summary) -> list[Details]:
     format_score = formatter(summary, metric)
     common = common_settings(summary)
     logs = _failure_logs(summary)
-    with_results = [cell for cell in summary.cells if cell.finals]
-    curve_metric = curves.curve_metric(summary, with_results[: curves.MAX_CURVES])
+    leading = summary.ranked(summary.cells, metric, summary.mode)[:MAX_CHARTS]
+    curve_metric = curves.curve_metric(summary, leading[: curves.MAX_CURVES])
+    charted = {cell.index for cell in leading}
 
     details = []
     for cell in summary.cells:
         settings = [f"{name}={show(value)}" for name, value in cell.final_params.items() if name not in common]
         scored = [trial for trial in cell.finals if metric in trial.metrics]
         seeds = [f"{trial.seed}: {format_score(trial.metrics[metric])}" for trial in scored]
-        polylines, caption = _chart(summary, cell, curve_metric)
+        polylines, caption = _chart(summary, cell, curve_metric if cell.index in charted else None)
         details.append(Details(cell, ", ".join(settings), ", ".join(seeds), polylines, caption, logs[cell.index]))
     return details
 

@@ -14,7 +14,7 @@ from typing import Any
 import matplotlib
 
 from sweeper import plots, storage
-from sweeper.report import figures, training
+from sweeper.report import figures, search_figures, training
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.trial import CellResult, Plot
 
@@ -55,7 +55,8 @@ def save_all(
             problems.append(f"{description} could not be drawn: {type(error).__name__}: {error}")
 
     with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings(action="ignore"):
-        save_each(lambda: itertools.chain(figures.draw(summary), training.draw(summary, importances)), "Some figures")
+        drawn = [figures.draw(summary), training.draw(summary), search_figures.draw(summary, importances)]
+        save_each(lambda: itertools.chain(*drawn), "Some figures")
         if own_figures is not None:
             save_each(lambda: own_figures(_cell_results(summary)), "The objective's figures")
 

@@ -18,7 +18,7 @@ from sweeper.trial import Plot
 MAX_ROWS = 30
 MAX_SERIES = 8
 MAX_TICKS = 12
-ABOUT_BARS = "Bars are 95% intervals over seeds."
+ABOUT_BARS = "Bars are 95% intervals."
 
 
 def draw(summary: Summary) -> Iterator[Plot]:
@@ -75,7 +75,7 @@ def _lines(summary: Summary, cells: list[CellSummary], x_axis: str, series_axes:
     handles = plots.lines(axes, series, summary.scale(summary.metric))
     plots.legend(axes.figure, handles, list(series), title=short("".join(map(names.key, series_axes))))
     axes.set(xlabel=short(names.key(x_axis)), ylabel=short(summary.score_heading(summary.metric)))
-    axis_names = " and ".join(names.key(axis) for axis in [x_axis, *series_axes])
+    axis_names = " and ".join(names.in_sentence(axis) for axis in [x_axis, *series_axes])
     return Plot("lines", f"{names.key(summary.metric)} by {axis_names}. {ABOUT_BARS}", axes.figure)
 
 
@@ -91,15 +91,15 @@ def _heat_map(summary: Summary, cells: list[CellSummary], row_axis: str, column_
     canvas = plots.figure(width, height=min(5.0, 1.0 + 0.3 * len(row_labels)))
     axes = canvas.subplots()
     image = axes.imshow(means, cmap="cividis", aspect="auto", interpolation="nearest")
-    caption = f"Mean {summary.metric}"
+    caption = f"Mean {summary.names.in_sentence(summary.metric)}"
     if len(row_labels) <= 10 and len(column_labels) <= 8:
-        caption += ", ± half its 95% interval over seeds"
+        caption += ", ± half its 95% interval"
         format_score = formatter(summary, summary.metric)
         for cell, row, column in zip(cells, rows, columns):
             interval = cell.metrics[summary.metric]
             text = f"{format_score(interval.mean)}\n{interval_text(interval, format_score)}".rstrip()
             is_light = np.asarray(image.norm(means[row, column])) > 0.55
-            axes.text(column, row, text, ha="center", va="center", fontsize=6, color="black" if is_light else "white")
+            axes.text(column, row, text, ha="center", va="center", fontsize=7, color="black" if is_light else "white")
     _label_axis(axes.yaxis, summary.names.key(row_axis), row_labels)
     _label_axis(axes.xaxis, summary.names.key(column_axis), column_labels)
     axes.grid(False)
@@ -144,10 +144,10 @@ def _dots(summary: Summary, cells: list[CellSummary]) -> Plot:
     scale = summary.scale(metric)
     if len(cells) <= MAX_ROWS:
         shown = cells
-        caption = f"{metric} of each cell."
+        caption = f"{summary.names.key(metric)} of each cell."
     else:
         shown = summary.ranked(cells, metric, summary.mode)[:MAX_ROWS]
-        caption = f"{metric} of the leading {len(shown)} of {len(cells):,} cells."
+        caption = f"{summary.names.key(metric)} of the leading {len(shown)} of {len(cells):,} cells."
 
     labels = [summary.names.cell(cell.info.axes) for cell in shown]
     estimates = [estimate(summary, cell) for cell in shown]
@@ -165,7 +165,7 @@ def _dots(summary: Summary, cells: list[CellSummary]) -> Plot:
 def _differences(summary: Summary, comparisons: list[Comparison]) -> Plot:
     """Draw the difference in each comparison, or in the closest ones, over a band for the margin."""
     scale = summary.scale(summary.metric)
-    caption = "Differences paired by seed, with 95% intervals that hold all at once. Filled dots are resolved."
+    caption = "Differences, with 95% intervals that hold all at once. Filled dots are resolved."
     shown = comparisons
     if len(comparisons) > MAX_ROWS:
         shown = sorted(comparisons, key=lambda comparison: abs(comparison.difference.diff))[:MAX_ROWS]

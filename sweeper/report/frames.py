@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweeper.records import show
+from sweeper.report.item_findings import largest_gaps
 from sweeper.report.summary import CellSummary, Summary
 
 if TYPE_CHECKING:
@@ -130,6 +131,7 @@ def trial_rows(summary: Summary) -> Rows:
         }
         if summary.manifest.search_trials:
             fields["repeat"] = slot.repeat
+            fields["source"] = trial.source
         params = blank_axes | summary.cells[slot.cell].info.axes | trial.values
         rows.append(_row(params, fields, blank_metrics | trial.metrics))
     return rows
@@ -147,6 +149,15 @@ def comparison_rows(summary: Summary) -> Rows:
             **comparison.fields(),
         }
         for comparison in summary.all_comparisons
+    ]
+
+
+def item_rows(summary: Summary) -> Rows:
+    """Return a row for each of the test items on which the closest pairs of cells differ most."""
+    return [
+        {"a": comparison.a.info.label, "b": comparison.b.info.label, "id": gap.id, "a_score": gap.a, "b_score": gap.b}
+        for comparison, gaps in largest_gaps(summary)
+        for gap in gaps
     ]
 
 

@@ -45,13 +45,13 @@ def importances(summary: Summary, cell: CellSummary) -> dict[str, float]:
 def _comparable_trials(summary: Summary, cell: CellSummary) -> list[TrialRow]:
     """Return search trials that trained for equally long.
 
-    Those are the completed ones. A search by rounds completes few, so its largest set of trials that were paused at
-    the same point is taken if there are more of those.
+    Those are the completed ones. A search that pauses trials completes few, so its largest set of trials that were
+    paused at the same point is taken if there are more of those.
     """
-    completed = [trial for trial in cell.search_trials if trial.state == "complete"]
+    completed = [trial for trial in cell.search_trials if trial.state == "complete" and trial.source != "confirmation"]
     metric = str(summary.manifest.metric)
     paused = [trial for trial in cell.search_trials if trial.state == "pruned" and metric in trial.metrics]
-    if not summary.manifest.budget or not paused:
+    if not paused:
         return completed
     commonest_length, count = Counter(trial.steps for trial in paused).most_common(1)[0]
     if count <= len(completed):

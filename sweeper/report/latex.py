@@ -33,6 +33,7 @@ _ESCAPES = {
     "±": r"$\pm$",
     "×": r"$\times$",
     "Δ": r"$\Delta$",
+    "‡": r"$\ddagger$",
     ABSENT: "--",
 }
 _MARK_TEMPLATES = {"best": r"\textbf{%s}", "tied": r"\underline{%s}", "": "%s"}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sweeper.errors import Refusal, nearest
 from sweeper.report import tables
-from sweeper.report.caption import caption
+from sweeper.report.caption import Style, caption
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.report.tables import ABSENT, NumberFormat
 from sweeper.stats.difference import Difference
@@ -24,6 +24,10 @@ class TableOptions:
     columns: Sequence[str] | None = None
     scores: Sequence[str] | None = None
     digits: int | None = None
+    tuned: bool = False
+    """Each cell's tuned values get columns too."""
+    sd: bool = False
+    """The standard deviation over seeds follows ±, in place of half the interval."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Entry:
     text: str
     mark: str = ""
     cell: int | None = None
+    value: float | None = None
+    """The page sorts a column by this."""
 
 
 class Row(NamedTuple):
@@ -73,6 +79,8 @@ def build(summary: Summary, options: TableOptions | None = None) -> Layout:
         headings.append(summary.score_heading(name))
         if deltas and name == summary.metric:
             headings.append("Δ")
+    tuned = summary.tuned_names if options.tuned else []
+    headings += [summary.names.key(name) for name in tuned]
 
     groups = _cells_by_values(summary, across)
     cells = _cells_by_values(summary, [*side, *across])
@@ -85,7 +93,8 @@ def build(summary: Summary, options: TableOptions | None = None) -> Layout:
                 entries += [Entry(ABSENT)] * len(headings)
             else:
                 for name in scores:
-                    entries += _entries(summary, cell, name, formats[name], deltas)
+                    entries += _entries(summary, cell, name, formats[name], deltas, options.sd)
+                entries += [Entry(tables.setting_text(cell.chosen.get(name, ABSENT))) for name in tuned]
         rows.append(Row(_value_names(summary, first_cell, side), entries))
 
     format_leading = tables.formatter(summary, summary.metric)
@@ -95,22 +104,23 @@ def build(summary: Summary, options: TableOptions | None = None) -> Layout:
         groups=[", ".join(_value_names(summary, cell, across)) for cell in groups.values()],
         headings=headings,
         rows=rows,
-        caption=caption(summary, scores, format_leading, "Underlined", has_deltas=bool(deltas), for_paper=True),
+        caption=caption(summary, scores, format_leading, Style("Bold", "underlining", bool(deltas), options.sd)),
     )
 
 
 def _entries(
-    summary: Summary, cell: CellSummary, name: str, format_score: NumberFormat, deltas: dict[int, Difference]
+    summary: Summary, cell: CellSummary, name: str, format_score: NumberFormat, deltas: dict[int, Difference], sd: bool
 ) -> list[Entry]:
     """Return a cell's entry for one score. For the leading score, its difference from the baseline follows."""
-    text = tables.score_text(summary, cell, name, format_score)
+    text = tables.score_text(summary, cell, name, format_score, sd)
+    mean = cell.metrics[name].mean if name in cell.metrics else None
     if name != summary.metric:
-        return [Entry(text, cell=cell.index)]
+        return [Entry(text, cell=cell.index, value=mean)]
     if not cell.complete:
         text += f" ({tables.seeds_text(summary, cell)} seeds)"
-    entries = [Entry(text, cell.mark, cell.index)]
+    entries = [Entry(text, cell.mark, cell.index, mean)]
     if cell.index in deltas:
-        entries.append(Entry(tables.delta(deltas[cell.index], format_score)))
+        entries.append(Entry(tables.delta(deltas[cell.index], format_score), value=deltas[cell.index].diff))
     elif deltas:
         entries.append(Entry(ABSENT))
     return entries
@@ -170,15 +180,18 @@ def _is_compact(summary: Summary, side: list[str], across: list[str]) -> bool:
 
 
 def _choose_scores(summary: Summary, options: TableOptions, has_groups: bool) -> list[str]:
-    """Return the scores that were asked for. The default is three, or only the leading one under column groups."""
+    """Return the scores of `--scores`, or else the compared ones. Under column groups that is only the leading one."""
     if options.scores:
         for name in options.scores:
             if name not in summary.metric_names:
                 raise Refusal(f"This sweep has no score {name}. {nearest(name, summary.metric_names)}")
         return list(options.scores)
+    asked = tables.asked_scores(summary)
     if has_groups:
-        return [name for name in tables.tabled_scores(summary, 1) if name == summary.metric]
-    return tables.tabled_scores(summary, 3)
+        return [name for name in asked if name == summary.metric]
+    if not summary.manifest.metric:
+        return tables.tabled_scores(summary, 3)
+    return [name for name in asked if name in summary.compared]
 
 
 def _number_format(summary: Summary, name: str, digits: int | None) -> NumberFormat:

@@ -74,11 +74,11 @@ def _rank(score: float, scores: list[float]) -> float:
     return higher + (scores.count(score) + 1) / 2
 
 
-def sentence(results: list[Overall]) -> str:
+def sentence(summary: Summary, results: list[Overall]) -> str:
     """Describe the leading choices of a ranking in one sentence."""
     parts = []
     for result in results[:MAX_NAMED]:
-        part = f"{label(result.axes)} has mean rank {result.mean_rank:.2f}"
+        part = f"{summary.names.cell(result.axes)} has mean rank {result.mean_rank:.2f}"
         if result.above is not None:
             part += f", really better than the baseline in {result.above} and worse in {result.below}"
         parts.append(part)

@@ -3,7 +3,9 @@
 Matplotlib and Jinja are imported only when a report is written, since a launch with nothing to do needs neither.
 """
 
+import base64
 import functools
+import hashlib
 import importlib
 import shlex
 from collections import defaultdict
@@ -13,8 +15,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sweeper import storage
-from sweeper.records import label
-from sweeper.report import details, findings, frames, importance, latex, layout, methods, overall, tables, tuning
+from sweeper.report import (
+    answers,
+    appendix,
+    details,
+    findings,
+    frames,
+    importance,
+    item_findings,
+    latex,
+    layout,
+    methods,
+    overall,
+    tables,
+)
 from sweeper.report.caption import PREVIEW
 from sweeper.report.summary import Summary
 from sweeper.store import provenance
@@ -24,8 +38,10 @@ if TYPE_CHECKING:
     from sweeper.report.figure_files import SavedFigure
 
 FILES = ("report.html", "table.md", "table.tex", "methods.txt", "results.csv", "trials.csv", "comparisons.csv")
+OPTIONAL_FILES = ("appendix.tex", "classes.csv", "items.csv")
 MARKER_FILE = ".report"
 MAX_LISTED_CELLS = 200
+MAX_UNSORTED_ROWS = 12
 MAX_STUDIES_WITH_IMPORTANCES = 30
 
 OwnFigures = Callable[[Sequence[CellResult]], Iterable[Plot]]
@@ -55,7 +71,8 @@ def write(
     """
     folder = summary.recorded.folder
     paper_table = layout.build(summary, table_options)
-    _write_tables(summary, paper_table)
+    search_table = appendix.build(summary)
+    _write_tables(summary, paper_table, search_table)
 
     searched = [cell for cell in summary.cells if cell.search_trials]
     importances = {
@@ -65,8 +82,9 @@ def write(
     figures = _figures(summary, own_figures, importances, all_problems)
     html = _render(
         **_template_values(summary),
-        paper=paper_table,
-        studies=[(cell, importances.get(cell.index, {})) for cell in searched],
+        paper=_best_rows_first(summary, paper_table),
+        latex=latex.table(paper_table, summary.manifest.name),
+        appendix=search_table,
         figures=figures,
         problems=all_problems,
     )
@@ -77,7 +95,8 @@ def write(
 def files(folder: Path) -> list[Path]:
     """Return the paths of the report's files in a sweep's folder, with the spec that it came from."""
     figures = sorted((folder / "figures").glob("[!.]*"))
-    return [folder / name for name in ("spec.yaml", *FILES)] + figures
+    optional = [folder / name for name in OPTIONAL_FILES if (folder / name).exists()]
+    return [folder / name for name in ("spec.yaml", *FILES)] + optional + figures
 
 
 def stamp(summary: Summary) -> str:
@@ -122,7 +141,7 @@ def _write_text(path: Path, text: str) -> None:
     storage.write(path, text.encode(errors="replace"), durable=False)
 
 
-def _write_tables(summary: Summary, paper_table: layout.Layout) -> None:
+def _write_tables(summary: Summary, paper_table: layout.Layout, search_table: layout.Layout | None) -> None:
     """Write the Markdown, LaTeX and CSV tables, and the methods paragraph."""
     contents = {
         "table.md": tables.markdown(tables.build(summary)),
@@ -134,8 +153,24 @@ def _write_tables(summary: Summary, paper_table: layout.Layout) -> None:
     }
     if summary.classes:
         contents["classes.csv"] = frames.csv_text(frames.class_rows(summary))
+    if summary.with_items:
+        contents["items.csv"] = frames.csv_text(frames.item_rows(summary))
+    if search_table:
+        contents["appendix.tex"] = latex.table(search_table, f"{summary.manifest.name}-search")
     for name, text in contents.items():
         _write_text(summary.recorded.folder / name, text)
+
+
+def _best_rows_first(summary: Summary, table: layout.Layout) -> layout.Layout:
+    """Return a table that is too long for one screen with its rows in the order of their best score."""
+    if len(table.rows) <= MAX_UNSORTED_ROWS:
+        return table
+    ranks = {cell.index: rank for rank, cell in enumerate(summary.ranked(summary.cells, summary.metric, summary.mode))}
+
+    def best_rank(row: layout.Row) -> int:
+        return min((ranks[entry.cell] for entry in row.entries if entry.cell in ranks), default=len(ranks))
+
+    return replace(table, rows=sorted(table.rows, key=best_rank))
 
 
 def _figures(
@@ -153,7 +188,9 @@ def _render(**values: Any) -> str:
 
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    return environment.get_template("page.html.j2").render(**values)
+    script = Path(__file__).with_name("page.js").read_text(encoding="utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()  # No other script may run.
+    return environment.get_template("page.html.j2").render(script=script, script_hash=script_hash, **values)
 
 
 def _template_values(summary: Summary) -> dict[str, Any]:
@@ -163,12 +200,14 @@ def _template_values(summary: Summary) -> dict[str, Any]:
     return {
         "summary": summary,
         "manifest": summary.manifest,
-        "answer": findings.answer(summary),
+        "answer": answers.answer(summary),
         "findings": findings.findings(summary),
         "overall": overall.overall(summary),
-        "table": tables.build(summary),
+        "table": tables.build(summary, every_score=True),
         "cells_with_shared_search": [cell for cell in summary.cells if cell.uses_shared_search],
-        "bound_warnings": tuning.bound_warnings(summary),
+        "item_gaps": item_findings.largest_gaps(summary),
+        "verdict_word": functools.partial(findings.verdict_word, summary),
+        "name": summary.names.cell,
         "common_settings": details.common_settings(summary),
         "details": details.of_cells(summary),
         "methods": methods.paragraph(summary),
@@ -182,8 +221,6 @@ def _template_values(summary: Summary) -> dict[str, Any]:
         "caution": findings.CAUTION,
         "max_listed": MAX_LISTED_CELLS,
         "format_of": functools.cache(functools.partial(tables.formatter, summary)),
-        "setting": tables.setting_text,
-        "label": label,
     }
 
 

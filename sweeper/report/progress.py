@@ -1,5 +1,6 @@
 """Show a launch's progress on standard error: one live line in a terminal, and plain lines elsewhere."""
 
+import math
 import sys
 import time
 from collections import defaultdict
@@ -18,7 +19,8 @@ from sweeper.report.tables import duration
 from sweeper.report.time_left import TimeEstimator
 from sweeper.report.wording import counted
 
-MIN_SECONDS_BETWEEN_LINES = 5.0
+SECONDS_BETWEEN_LINES = 30.0
+SECONDS_BETWEEN_LINES_IN_TERMINAL = 5.0
 MAX_SECONDS_OF_SILENCE = 60.0
 MAX_ERRORS_SHOWN = 5
 
@@ -43,7 +45,7 @@ class Progress(Listener):
         self._seed_counts: dict[int, int] = defaultdict(int)
         self._best_search_score: float | None = None
         self._first_started_at = 0.0
-        self._last_shown_at = 0.0
+        self._last_shown_at = -math.inf
         self._update_pending = False
 
     def __enter__(self) -> Self:
@@ -159,14 +161,14 @@ class Progress(Listener):
     def _seconds_between_updates(self) -> float:
         """Return how long to wait between updates. A live line is slowed only in a sweep of many trials."""
         if not self._live_line:
-            return MIN_SECONDS_BETWEEN_LINES
+            return SECONDS_BETWEEN_LINES_IN_TERMINAL if self._console.is_terminal else SECONDS_BETWEEN_LINES
         return 0.1 if self._ran > 200 else 0.0
 
     def _show_status(self) -> None:
         """Show the status line, or put that off if the last one was shown only just now."""
         now = time.monotonic()
         too_soon = now - self._last_shown_at < self._seconds_between_updates()
-        self._update_pending = too_soon and self._done < self._total
+        self._update_pending = too_soon and not (self._live_line and self._done == self._total)
         if self._update_pending:
             return
         self._last_shown_at = now

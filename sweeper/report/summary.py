@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from sweeper.report.names import Names
 from sweeper.search.claims import Claim, Outcome
 from sweeper.search.effects import Effect
 from sweeper.search.verdicts import ConditionResult, Verdicts
-from sweeper.stats import intervals, ties, variance_shares
+from sweeper.stats import intervals, variance_shares
 from sweeper.stats.difference import Difference
 from sweeper.stats.intervals import Interval
 from sweeper.store.folder import Recorded
@@ -132,6 +132,7 @@ class Summary:
         metric: The leading score, which is the first of `compared`. Its direction is `mode`.
         metric_names: Every score of the final trials, in the order in which tables show them.
         seedless: The scores that do not move with the seed in any cell.
+        with_items: The scores whose intervals also cover other test items.
         all_groups: A group for each compared score and condition.
         groups: The groups of the leading score.
     """
@@ -139,16 +140,16 @@ class Summary:
     def __init__(self, recorded: Recorded) -> None:
         self.recorded = recorded
         self.manifest = recorded.manifest
-        self.names = Names(self.manifest.labels)
+        self.names = Names(self.manifest.labels, [*self.manifest.axes, *self.tuned_names])
         self.verdicts = Verdicts(self.manifest, recorded.trials, recorded.attachment)
         self.compared = self.verdicts.compared
         self.metric = self.verdicts.metric
         self.mode = self.manifest.compare_mode
-        self._curves: dict[str, list[Point]] = {}
 
         self.cells = self._collect_cells()
         self.metric_names = self._ordered_metric_names()
         self.seedless: set[str] = set()
+        self.with_items: set[str] = set()
         for name in self._returned_metric_names():
             self._add_intervals(name)
         self.all_groups = [self._group(result) for result in self.verdicts.conditions]
@@ -187,17 +188,24 @@ class Summary:
         return [name for name in names if name not in validation] + validation
 
     def _add_intervals(self, name: str) -> None:
-        """Give each cell that has the score `name` its mean and interval over seeds."""
-        scores = self.verdicts.scores(name)
-        if ties.ignores_seed(scores):
+        """Give each cell that has the score `name` its mean, and its interval over seeds and test items."""
+        evidence = self.verdicts.evidence
+        sd_floor = evidence.sd_floor(name)
+        if sd_floor is None:
             self.seedless.add(name)
-            sd_floor = 0.0
-        else:
-            sd_floor = ties.sd_floor(scores)
-        for cell, row in zip(self.cells, scores):
+        for cell, row in zip(self.cells, evidence.scores(name)):
             values = row[~np.isnan(row)].tolist()
-            if values:
-                cell.metrics[name] = intervals.over_seeds(values, sd_floor).within(*self.manifest.score(name).bounds)
+            if not values:
+                continue
+            interval = intervals.over_seeds(values, sd_floor or 0.0)
+            if sd_floor is None:
+                interval = replace(interval, low=None, high=None)
+            if evidence.has_items(name, [cell.index]):
+                estimate = evidence.estimate(name, {cell.index: 1.0}, len(row))
+                if estimate and estimate.items:
+                    self.with_items.add(name)
+                    interval = interval.with_error(estimate.error)
+            cell.metrics[name] = interval.within(*self.manifest.score(name).bounds)
 
     def _group(self, result: ConditionResult) -> Group:
         """Return one condition's verdicts with cells in place of their indices, and mark the cells."""
@@ -225,6 +233,24 @@ class Summary:
         if not all(cell.complete for cell in self.cells):
             return False
         return not self.verdicts.needed_seeds() and not self.verdicts.needed_repeats()
+
+    @cached_property
+    def most_seeds(self) -> int:
+        """Return the largest number of seeds that any cell is due."""
+        return max(self.verdicts.seeds_due)
+
+    @cached_property
+    def tuned_names(self) -> list[str]:
+        """Return the parameters that are searched in any cell."""
+        return list(dict.fromkeys(name for cell in self.manifest.cells for name in cell.space))
+
+    def choice_name(self, cell: CellSummary) -> str:
+        """Return a cell's name without the axes that are conditions, unless it has no others."""
+        return self.names.cell(cell.choices or cell.info.axes)
+
+    def pair_name(self, comparison: Comparison) -> str:
+        """Return a name for a comparison, such as "4 heads against 12 heads"."""
+        return f"{self.names.cell(comparison.a.info.axes)} against {self.choice_name(comparison.b)}"
 
     @property
     def comparisons(self) -> list[Comparison]:
@@ -258,11 +284,9 @@ class Summary:
         return title
 
     def curve(self, trial: TrialRow) -> list[Point]:
-        """Return a trial's reports from the ledger, which has none for a trial that failed or was pruned."""
-        if trial.key not in self._curves:
-            result = self._ledger.trial(trial.key) if trial.steps else None
-            self._curves[trial.key] = result.curve[: trial.steps] if result else []
-        return self._curves[trial.key]
+        """Read a trial's reports from the ledger, which has none for a failed one. They are too many to keep."""
+        result = self._ledger.trial(trial.key) if trial.steps else None
+        return result.curve[: trial.steps] if result else []
 
     @cached_property
     def _ledger(self) -> DiskLedger:
@@ -295,7 +319,7 @@ class Summary:
             return {}
         axes = {}
         for name in self.manifest.axes:
-            axes[name] = [show(cell.info.axes.get(name)) for cell in cells]
+            axes[self.names.in_sentence(name)] = [show(cell.info.axes.get(name)) for cell in cells]
         return variance_shares.variance_shares(scores[has_every_seed], axes)
 
     @cached_property

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sweeper.records import show
-from sweeper.report.caption import caption
+from sweeper.report.caption import RESOLVED, Style, caption
 from sweeper.report.summary import CellSummary, Summary
 from sweeper.stats.difference import Difference
 from sweeper.stats.intervals import Interval
@@ -41,9 +41,9 @@ class Table:
     caption: str
 
 
-def build(summary: Summary, max_metrics: int = 8) -> Table:
+def build(summary: Summary, max_metrics: int = 8, every_score: bool = False, best_mark: str = "Bold") -> Table:
     """Return the table with a row for each cell. Its headings are the keys as they are typed, not their labels."""
-    names = tabled_scores(summary, max_metrics)
+    names = summary.metric_names if every_score else tabled_scores(summary, max_metrics)
     settings = [*_axis_columns(summary), *_tuned_columns(summary)]
     scores = [_score_column(summary, name) for name in names]
     deltas = _delta_columns(summary)
@@ -60,12 +60,25 @@ def build(summary: Summary, max_metrics: int = 8) -> Table:
         rows=[[column.texts[cell.index] for column in columns] for cell in summary.cells],
         marks=[cell.mark for cell in summary.cells],
         score_column=len(settings),
-        caption=caption(summary, names, formatter(summary, summary.metric), TIED, has_deltas=bool(deltas)),
+        caption=caption(
+            summary, names, formatter(summary, summary.metric), Style(best_mark, TIED, has_deltas=bool(deltas))
+        ),
     )
 
 
+def asked_scores(summary: Summary) -> list[str]:
+    """Return the compared scores, and then the one that selects, if any cell has them."""
+    asked = dict.fromkeys([*summary.compared, summary.manifest.metric])
+    return [name for name in asked if name in summary.metric_names]
+
+
 def tabled_scores(summary: Summary, limit: int) -> list[str]:
-    """Return the scores that a table shows: every compared one, and then others up to `limit` in all."""
+    """Return the scores that a table shows: every compared one, and then others up to `limit` in all.
+
+    A program prints settings and counters beside its scores, so it gets only the scores that were asked for.
+    """
+    if summary.manifest.command and summary.manifest.metric:
+        return asked_scores(summary)
     names = [name for name in summary.metric_names if name in summary.compared or summary.manifest.score(name).tabled]
     return names[: max(limit, len(summary.compared))]
 
@@ -162,27 +175,33 @@ def interval_text(interval: Interval, format_score: NumberFormat) -> str:
 
 
 def delta(difference: Difference, format_score: NumberFormat) -> str:
-    """Write a difference as "+0.10 ± 0.02", or with both ends if its interval is not symmetric."""
+    """Write a difference as "+0.10 ± 0.02", or with both ends if they are not symmetric. A real one is marked."""
     text = format_score(difference.diff)
     if difference.diff > 0:
         text = f"+{text}"
     if difference.low is None or difference.high is None:
         return text
     if math.isclose(difference.high - difference.diff, difference.diff - difference.low):
-        return f"{text} ± {format_score(difference.high - difference.diff)}"
-    return f"{text} ({format_score(difference.low)} to {format_score(difference.high)})"
+        text += f" ± {format_score(difference.high - difference.diff)}"
+    else:
+        text += f" ({format_score(difference.low)} to {format_score(difference.high)})"
+    return f"{text} {RESOLVED}" if difference.resolved else text
 
 
-def score_text(summary: Summary, cell: CellSummary, name: str, format_score: NumberFormat) -> str:
-    """Write a cell's mean and interval on one score, and its number of seeds if some trials did not return it."""
+def score_text(summary: Summary, cell: CellSummary, name: str, format_score: NumberFormat, sd: bool = False) -> str:
+    """Write a cell's mean on one score with its interval, or with `sd` its standard deviation over seeds.
+
+    The number of seeds follows if some trials did not return the score.
+    """
     if name not in cell.metrics:
         return ABSENT
     interval = cell.metrics[name]
-    is_leading = name == summary.metric
     text = format_score(interval.mean)
-    if interval.low is not None and (is_leading or name not in summary.seedless):
+    if sd and interval.sd is not None and name not in summary.seedless:
+        text += f" ± {format_score(interval.sd)}"
+    elif interval.low is not None and not sd:
         text += f" {interval_text(interval, format_score)}"
-    if not is_leading and interval.n < len(cell.finals):
+    if name != summary.metric and interval.n < len(cell.finals):
         text += f" (n={interval.n})"
     return text
 

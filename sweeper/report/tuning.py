@@ -1,17 +1,19 @@
 """Say how well the cells were tuned, and whether more tuning might change the answer."""
 
 import itertools
-import math
+import shlex
 import statistics
-from typing import Any, NamedTuple
+from collections import defaultdict
+from typing import NamedTuple
 
 from sweeper.config.spec import Dimension
+from sweeper.records import TrialRow
 from sweeper.report.summary import CellSummary, Summary, split_by_condition
 from sweeper.report.tables import formatter, setting_text
-from sweeper.report.wording import choice_label, listed
+from sweeper.report.wording import listed
+from sweeper.search.claims import edges_of
 
-NEAR_BOUND = 0.03
-"""A value is at a bound if it lies within this share of the range from it."""
+MAX_EDGES = 4
 LATE_SHARE = 0.75
 """A gain is late if it came after this share of the budget was spent."""
 UNSTABLE_GAPS = 10
@@ -35,7 +37,7 @@ def best_so_far(summary: Summary, cell: CellSummary) -> list[BestSoFar]:
     """Return the best score of a cell's search after each of its completed trials."""
     history: list[BestSoFar] = []
     for trial, spent in zip(cell.search_trials, cell.cumulative_spent):
-        if trial.state == "complete":
+        if trial.state == "complete" and trial.source != "confirmation":
             score = trial.metrics[str(summary.manifest.metric)]
             if history:
                 score = summary.manifest.mode.best([score, history[-1].score])
@@ -43,39 +45,29 @@ def best_so_far(summary: Summary, cell: CellSummary) -> list[BestSoFar]:
     return history
 
 
-def bound_warnings(summary: Summary) -> list[str]:
-    """Return a warning for each chosen value at the end of its range, which hints that the best lies beyond."""
-    warnings = []
+def _about_edges(summary: Summary) -> list[str]:
+    """Name each end of a range at which some cells' searches ended, and give the wider range to type."""
+    cells_at: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for cell in summary.cells:
-        if cell.info.tuned_on != cell.index:
-            continue
-        prefix = f"{cell.info.label}: " if cell.info.axes else ""
-        for name, value in cell.chosen.items():
-            bound = _bound_reached(cell.info.space[name], value)
-            if bound:
-                warnings.append(
-                    f"{prefix}the chosen {name}={setting_text(value)} is at the {bound}. A wider range may do better."
-                )
-    return warnings
+        if cell.info.tuned_on == cell.index:
+            for edge in edges_of(summary.verdicts.evidence, cell.index):
+                bound = setting_text(getattr(edge.dimension, edge.end))
+                end = f"{'lower' if edge.end == 'low' else 'upper'} end of its range ({bound})"
+                cells_at[edge.name, end, _as_override(edge.name, edge.wider)].append(summary.names.cell(cell.info.axes))
+    sentences = []
+    for (name, end, override), cells in list(cells_at.items())[:MAX_EDGES]:
+        where = f" for {listed(cells)}" if len(summary.cells) > 1 else ""
+        sentences.append(f"The best {name} is at the {end}{where}. A wider range may do better: {override}")
+    return sentences
 
 
-def _bound_reached(dimension: dict[str, Any], value: Any) -> str | None:
-    """Describe the bound of `dimension` that `value` lies at, as in "lower bound (0.1)", or return None."""
-    if "low" not in dimension or not Dimension(**dimension).holds(value):
-        return None
-    low = dimension["low"]
-    high = dimension["high"]
-    if isinstance(value, int) and value == low and value in (0, 1):  # A count cannot go lower.
-        return None
-    if dimension.get("log") and value > 0:
-        position = (math.log(value) - math.log(low)) / (math.log(high) - math.log(low))
-    else:
-        position = (value - low) / (high - low)
-    if position <= NEAR_BOUND:
-        return f"lower bound ({setting_text(low)})"
-    if position >= 1 - NEAR_BOUND:
-        return f"upper bound ({setting_text(high)})"
-    return None
+def _as_override(name: str, dimension: Dimension) -> str:
+    """Return the argument that searches a parameter over a range, quoted for a shell."""
+    if dimension.is_whole:
+        log = ",log:true" if dimension.log else ""
+        return shlex.quote(f"search.space.{name}={{low:{dimension.low},high:{dimension.high},integer:true{log}}}")
+    interval = f"interval({dimension.low:.6g},{dimension.high:.6g})"
+    return shlex.quote(f"{name}=tag(log,{interval})" if dimension.log else f"{name}={interval}")
 
 
 def sentences(summary: Summary) -> list[str]:
@@ -85,9 +77,12 @@ def sentences(summary: Summary) -> list[str]:
     if not all(cell.finals for cell in cells):
         metric = str(summary.manifest.metric)
         format_score = formatter(summary, metric)
-        scores = [f"{cell.info.label} {format_score(histories[cell.index][-1].score)}" for cell in cells]
+        scores = [
+            f"{summary.names.cell(cell.info.axes)} {format_score(histories[cell.index][-1].score)}" for cell in cells
+        ]
         return [f"The best {metric} that the searches have found, on one seed: {listed(scores)}."]
     return [
+        *_about_edges(summary),
         *_about_unstable_winners(summary, cells, histories),
         *_about_late_gains(summary, cells, histories),
         *_about_ranking(summary, cells, histories),
@@ -103,7 +98,7 @@ def _best_after(history: list[BestSoFar], spent: float) -> float | None:
 
 
 def _about_unstable_winners(summary: Summary, cells: list[CellSummary], histories: Histories) -> list[str]:
-    """Name the cells whose chosen setting, which the search scored on one seed, does far worse on some others."""
+    """Name the cells whose chosen setting does far worse on some fresh seeds than it did in the search."""
     metric = str(summary.manifest.metric)
     sign = summary.manifest.mode.sign
     final_scores = {}
@@ -120,12 +115,12 @@ def _about_unstable_winners(summary: Summary, cells: list[CellSummary], historie
     format_score = formatter(summary, metric)
     unstable = []
     for cell in cells:
-        search_score = histories[cell.index][-1].score
+        search_score = next(one for one in cell.search_trials if _is_winner(cell, one)).metrics[metric]
         scores = final_scores[cell.index]
         far_worse = [score for score in scores if sign * (search_score - score) > UNSTABLE_GAPS * noise]
         if far_worse:
             unstable.append(
-                f"{cell.info.label} ({format_score(search_score)} in the search, about "
+                f"{summary.names.cell(cell.info.axes)} ({format_score(search_score)} in the search, about "
                 f"{format_score(statistics.median(far_worse))} on {len(far_worse)} of {len(scores)} seeds)"
             )
     if not unstable:
@@ -134,6 +129,11 @@ def _about_unstable_winners(summary: Summary, cells: list[CellSummary], historie
         f"On fresh seeds, {metric} is far worse than in the search: {listed(unstable)}. The chosen setting may be "
         "unstable; a range that leaves it out may do better."
     ]
+
+
+def _is_winner(cell: CellSummary, trial: TrialRow) -> bool:
+    """Return whether a search trial ran the cell's chosen values to their end."""
+    return trial.state == "complete" and trial.values == cell.chosen
 
 
 def _about_late_gains(summary: Summary, cells: list[CellSummary], histories: Histories) -> list[str]:
@@ -149,7 +149,7 @@ def _about_late_gains(summary: Summary, cells: list[CellSummary], histories: His
         gain = summary.manifest.mode.sign * (history[-1].score - earlier_best)
         seed_sd = cell.metrics[metric].sd if metric in cell.metrics else None
         if gain > (seed_sd or 0.0):
-            improving.append(f"{cell.info.label} (by {format_score(gain)})")
+            improving.append(f"{summary.names.cell(cell.info.axes)} (by {format_score(gain)})")
     if not improving:
         return []
     return [
@@ -180,7 +180,7 @@ def _about_ranking(summary: Summary, cells: list[CellSummary], histories: Histor
         change = _ranking_change(summary, group, halfway, at_end)
         if change:
             changes.append(change)
-    metric = summary.manifest.metric
+    metric = summary.names.in_sentence(str(summary.manifest.metric))
     if changes:
         return [f"The ranking on {metric} changed over the last half of the tuning budget: {listed(changes)}."]
     return [f"The ranking on {metric} held over the last half of the tuning budget."]
@@ -197,7 +197,7 @@ def _ranking_change(
     old_leader = summary.manifest.mode.ranked(cells, lambda cell: halfway[cell.index])[0]
     leader = summary.manifest.mode.ranked(cells, lambda cell: at_end[cell.index])[0]
     if leader is old_leader:
-        lead = f"{leader.info.label} led throughout"
+        lead = f"{summary.names.cell(leader.info.axes)} led throughout"
     else:
-        lead = f"{leader.info.label} overtook {choice_label(old_leader)}"
+        lead = f"{summary.names.cell(leader.info.axes)} overtook {summary.choice_name(old_leader)}"
     return f"{lead}, and {swapped} of {len(pairs)} pairs changed places"

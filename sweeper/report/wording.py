@@ -2,15 +2,7 @@
 
 from collections.abc import Iterable
 
-from sweeper.records import label
-from sweeper.report.summary import CellSummary
-
 MAX_LISTED = 4
-
-
-def choice_label(cell: CellSummary) -> str:
-    """Return a cell's label without the axes that are conditions, unless it has no others."""
-    return label(cell.choices or cell.info.axes)
 
 
 def listed(names: list[str]) -> str:

@@ -64,7 +64,7 @@ class Contrasts:
         pooled = own
         if family.cells > 2:
             pooled = estimate.error
-            if not estimate.items:
+            if estimate.seeds and not estimate.items:
                 pooled = self._pooled_seed_error(seeds, estimate.seeds, over_searches) or pooled
             if over_searches:
                 pooled += evidence.pooled_search_error(self.name, weights, self._cells)

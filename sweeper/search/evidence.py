@@ -99,6 +99,13 @@ class Evidence:
         shared = first.keys() & second.keys()
         return len(shared) > 0 and all(first[run] == second[run] for run in shared)
 
+    def can_pair(self, name: str, cells: Iterable[int]) -> bool:
+        """Return whether cells are compared seed by seed. Imported ones are, if they share most of their seeds."""
+        if not self.manifest.imported_from:
+            return True
+        present = ~np.isnan(self.scores(name)[list(cells)])
+        return bool(2 * present.all(axis=0).sum() > present.sum(axis=1).min())
+
     def per_seed(self, name: str, weights: Weights, over_searches: bool) -> np.ndarray:
         """Return a weighted sum on each seed, or NaN. With `over_searches`, a cell counts by its mean over them."""
         scores = self._searches_of(name, weights, over_searches)
@@ -108,6 +115,8 @@ class Evidence:
 
     def estimate(self, name: str, weights: Weights, seeds: int, over_searches: bool = False) -> Estimate | None:
         """Estimate a weighted sum on the first `seeds` seeds, or return None if nothing shows how uncertain it is."""
+        if not self.can_pair(name, weights):
+            return self._unpaired_estimate(name, weights)
         sums = self.per_seed(name, weights, over_searches)[:seeds]
         shared = np.flatnonzero(~np.isnan(sums))
         if len(shared) == 0:
@@ -137,14 +146,28 @@ class Evidence:
         size = math.hypot(*(error.size for error in known)) / len(known) ** 0.5
         return StandardError(size * _norm(tuned), sum(error.df for error in known))
 
+    def _unpaired_estimate(self, name: str, weights: Weights) -> Estimate | None:
+        """Estimate a weighted sum from independent runs, as Welch's test does. Each cell needs two."""
+        sd_floor = self.sd_floor(name)
+        runs = [row[~np.isnan(row)] for row in self.scores(name)[list(weights)]]
+        if sd_floor is None or min(map(len, runs)) < 2:
+            return None
+        value = 0.0
+        error = StandardError()
+        for weight, scores in zip(weights.values(), runs):
+            value += weight * float(scores.mean())
+            error += StandardError.of_mean(weight * scores, abs(weight) * sd_floor / 2**0.5)
+        return Estimate(value, 0, error, error, StandardError(), 0)
+
     def _scores_by_search(self, name: str) -> np.ndarray:
         """Return a score as `[searches, cells, seeds]`, with NaN where a trial failed or has not run."""
         if name not in self._scores:
             manifest = self.manifest
             scores = np.full((manifest.repeats, len(manifest.cells), len(manifest.seeds)), np.nan)
+            column_of = {seed: column for column, seed in enumerate(manifest.seeds)}
             for slot, row in self.rows.items():
                 if slot.role != "search" and row.state == "complete" and slot.repeat < manifest.repeats:
-                    scores[slot.repeat, slot.cell, row.seed - manifest.seeds[0]] = row.metrics.get(name, np.nan)
+                    scores[slot.repeat, slot.cell, column_of[row.seed]] = row.metrics.get(name, np.nan)
             self._scores[name] = scores
         return self._scores[name]
 

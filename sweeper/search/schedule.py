@@ -307,6 +307,8 @@ class Schedule:
 
         study = self._study_of(spec)
         row = trial_row(spec, result, reused, spent=study.spent(spec.slot.number, result) if study else None)
+        if study:
+            row = replace(row, source=study.trials[spec.slot.number].source)
         self._rows.append(row)
         for listener in self.listeners:
             listener.settled(row, result, spec.params)

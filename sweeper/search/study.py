@@ -19,7 +19,7 @@ from sweeper.search import curves
 from sweeper.search.candidates import Candidates, Values
 from sweeper.search.curves import Paused
 from sweeper.search.memory import Ledger
-from sweeper.search.suggestions import suggest
+from sweeper.search.suggestions import suggest, uses_model
 from sweeper.search.unit_cube import UnitCube
 
 FIRST_BORROWING_ROUND = 2
@@ -57,6 +57,8 @@ class SearchTrial:
 
     values: Values
     seed: int
+    source: str
+    """This says where its values came from, as `TrialRow.source` does."""
     rung: int = 0
     pause_at: int | None = None
     result: TrialResult | None = None
@@ -152,7 +154,7 @@ class Study:
             leader = self._candidates.leader()
             if leader is None:
                 return
-            trial = SearchTrial(leader.values, self.plan.trial_seed + 1 + len(leader.other_seeds))
+            trial = SearchTrial(leader.values, self.plan.trial_seed + 1 + len(leader.other_seeds), "confirmation")
             yield [trial]
             leader.other_seeds.append(self._score(trial).score)
 
@@ -176,8 +178,10 @@ class Study:
             # Where a small space has no new candidates left, paused ones take their places.
             if len(chosen) < step.trials:
                 smoothed = number > 1 and self.plan.search.sampler == "gp" and not self.plan.space.branches
-                chosen += self._candidates.most_promising(step.rung, smoothed)[: step.trials - len(chosen)]
-            trials = [SearchTrial(values, self.plan.trial_seed, step.rung, step.pause_at) for values in chosen]
+                promising = self._candidates.most_promising(step.rung, smoothed)
+                chosen += [(values, "promoted") for values in promising[: step.trials - len(chosen)]]
+            seed = self.plan.trial_seed
+            trials = [SearchTrial(values, seed, source, step.rung, step.pause_at) for values, source in chosen]
             for trial in trials:
                 self._candidates.get(trial.values)
             if trials:
@@ -185,18 +189,25 @@ class Study:
             for trial in trials:
                 self._observe(trial)
 
-    def _new_candidates(self, name: str, step: Step, borrowed: list[Values]) -> list[Values]:
-        """Return a step's new candidates, from the journal if it has them. Up to a third of them are borrowed."""
+    def _new_candidates(self, name: str, step: Step, borrowed: list[Values]) -> list[tuple[Values, str]]:
+        """Return a step's new candidates with their sources, from the journal if it has them.
+
+        Up to a third of them are borrowed.
+        """
         entry: Mapping[str, Any] | None = self._ledger.entry(self.plan.key, name)
         if not entry:
             if not self.trials and not self.plan.repeat:
                 chosen = [self.plan.space.completed()]
+                sources = ["configured"]
             else:
                 chosen = borrowed[: math.ceil(step.trials / 3)]
+                sources = ["borrowed"] * len(chosen)
             if len(chosen) < step.trials:
-                chosen = chosen + suggest(self.plan, self._candidates, step.trials - len(chosen), name, chosen)
-            entry = self._ledger.journal(self.plan.key, name, {"candidates": chosen}, once=True)
-        return self._restored(entry["candidates"])
+                sampled = suggest(self.plan, self._candidates, step.trials - len(chosen), name, chosen)
+                chosen += sampled
+                sources += ["model" if uses_model(self.plan, self._candidates) else "random"] * len(sampled)
+            entry = self._ledger.journal(self.plan.key, name, {"candidates": chosen, "sources": sources}, once=True)
+        return list(zip(self._restored(entry["candidates"]), entry["sources"]))
 
     def _restored(self, journalled: Sequence[Values]) -> list[Values]:
         """Return candidates from the journal as the values that they were."""

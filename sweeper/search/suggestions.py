@@ -50,6 +50,11 @@ def suggest(plan: StudyPlan, candidates: Candidates, count: int, step_name: str,
     return found
 
 
+def uses_model(plan: StudyPlan, candidates: Candidates) -> bool:
+    """Return whether the study's sampler has seen enough trials to do better than draw at random."""
+    return plan.search.sampler != "random" and len(candidates.all()) > STARTUP_TRIALS
+
+
 def frozen_trial(space: CellSpace, values: Values, **outcome: Any) -> "optuna.trial.FrozenTrial":
     """Return an ended trial in Optuna's form. `outcome` goes to `optuna.create_trial`."""
     import optuna
@@ -74,7 +79,7 @@ def _sampler(plan: StudyPlan, candidates: Candidates, count: int, seed: int) -> 
     if plan.search.sampler == "random":
         return optuna.samplers.RandomSampler(seed)
     if plan.search.sampler == "tpe":
-        return optuna.samplers.TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS)
+        return optuna.samplers.TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS + 1)
     return GaussianProcessSampler(UnitCube(plan.space.unconditional), candidates.scored(), count, seed)
 
 

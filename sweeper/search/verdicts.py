@@ -86,6 +86,8 @@ class Verdicts:
         self._conditions = _conditions_of(manifest)
         self._analyses = InterimAnalyses(manifest.interim_seeds or [len(manifest.seeds)], self._count_families())
         self.seeds_due = [manifest.first_seeds] * len(manifest.cells)
+        if manifest.imported_from:
+            self.seeds_due = [len(rows) for rows in self._finals]
         if manifest.interim_seeds:
             for condition in self._conditions:
                 condition.sequential_test = self._sequential_test(condition.cells)
@@ -110,7 +112,7 @@ class Verdicts:
         """Return the final trials that are due and have not run, with the values to run them with."""
         needed = {}
         for cell, rows in enumerate(self._finals):
-            if not rows:  # The values that its search will choose are not known.
+            if not rows or self.manifest.imported_from:  # Without a row, the search has not chosen its values.
                 continue
             for seed in self.manifest.seeds[: self.seeds_due[cell]]:
                 slot = Slot(cell, "final", seed)
@@ -281,7 +283,10 @@ class Verdicts:
         stopped_within_margin = test is not None and condition.row_of[cell] in test.within_margin
         if claim.outcome == "open" and result.margin is not None and stopped_within_margin:
             claim = Claim(over_seeds, "equivalent")
-        if self.evidence.has_items(result.metric, pair):
+        if not self.evidence.can_pair(result.metric, pair):
+            claim = contrasts.test(weights, seeds, self._analyses.family(seeds, count, all_pairs))
+            claim = replace(claim, outcome=contrasts.outcome(claim.difference, result.margin))
+        elif self.evidence.has_items(result.metric, pair):
             with_items = contrasts.test(weights, seeds, self._analyses.family(seeds, count, all_pairs))
             outcome = contrasts.outcome(with_items.difference, result.margin)
             lacks_items = outcome == "open" and (claim.outcome != "open" or over_seeds.low is None)

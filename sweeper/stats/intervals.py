@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from sweeper.stats.standard_error import StandardError
+
 ALPHA = 0.05
 """This is the error rate of every interval and test."""
 
@@ -22,6 +24,11 @@ class Interval:
     n: int
     clipped: bool = False
     """This is true if an end was moved to keep the interval inside the score's range."""
+
+    def with_error(self, error: StandardError) -> "Interval":
+        """Return the t-interval around the same mean that another standard error gives."""
+        half_width = t_quantile(error.df, ALPHA / 2) * error.size
+        return replace(self, low=self.mean - half_width, high=self.mean + half_width)
 
     def within(self, least: float, most: float) -> "Interval":
         """Return the interval clipped to the score's range. The true mean lies in that range, so coverage is kept."""

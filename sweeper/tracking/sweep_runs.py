@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import storage
-from sweeper.records import Manifest, Point, Slot, TrialResult, TrialRow
+from sweeper.direction import is_test_score
+from sweeper.records import Manifest, Point, Slot, TrialResult, TrialRow, label, show
+from sweeper.report.names import Names
 from sweeper.store.workspace import Workspace
 from sweeper.tracking import backend, values, view
 from sweeper.tracking.client import Client, Run
@@ -21,6 +23,8 @@ from sweeper.tracking.values import MetricValue, metric_values
 
 PLACE = "sweeper.run"
 STAMP = "sweeper.stamp"
+WINNER = "sweeper.winner"
+SHOWN_NAME_LENGTH = 24
 STATUS_OF_STATE = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 
 
@@ -67,7 +71,7 @@ class SweepRuns:
 
     def log_curve(self, slot: Slot, points: Sequence[Point]) -> None:
         """Add points to the curves of a running trial."""
-        self.client.log(self._trial_run(slot), metric_values(points))
+        self.client.log(self._trial_run(slot), self._shown_values(slot, points))
 
     def finish_trial(self, trial: TrialRow, result: TrialResult, params: Mapping[str, Any]) -> None:
         """Show a trial's whole record. That takes three calls: create the run, log one batch, and set the status."""
@@ -89,12 +93,12 @@ class SweepRuns:
                     self.client.mlflow.log_artifacts(run.id, str(logged.artifacts))
 
         ended = result.started + result.seconds or time.time()
-        curve = [*result.curve, *logged.points]
+        curve = [*self._curve(trial, result), *logged.points]
         # MLflow shows a metric's value at its highest step, so the result goes one step past the curve.
         last_step = max((point.step + 1 for point in curve), default=0)
         self.client.log(
             run,
-            metric_values([*curve, Point(last_step, result.metrics, ended)]),
+            self._shown_values(trial.slot, [*curve, Point(last_step, result.metrics, ended)]),
             params=logged.merged_params({"seed": trial.seed, **params}),
             tags=logged.tags | _result_tags(trial, result) | {STAMP: stamp},
         )
@@ -102,10 +106,20 @@ class SweepRuns:
         self._open_places.remove(place)
         run.logged.clear()
 
-    def finish_cell(self, index: int, params: Mapping[str, Any], metrics: Mapping[str, float], complete: bool) -> None:
-        """Show a cell's axes and tuned values as parameters, and its means and intervals as metrics."""
+    def finish_cell(
+        self,
+        index: int,
+        params: Mapping[str, Any],
+        metrics: Mapping[str, float],
+        mark: str,
+        winner: Slot | None,
+        complete: bool,
+    ) -> None:
+        """Show a cell's settings as parameters and its means and intervals as metrics, and tag its search's winner."""
         run = self._cell_run(index)
-        stamp = storage.digest([params, metrics])
+        if winner and (winning_run := self._runs.get(_place_of(winner))) and WINNER not in winning_run.tags:
+            self.client.log(winning_run, tags={WINNER: True})
+        stamp = storage.digest([params, metrics, mark])
         if run.tags.get(STAMP) != stamp:
             # A repeated search may choose other values, but a parameter cannot change. The tag is always current.
             fixed = self.client.mlflow.get_run(run.id).data.params if STAMP in run.tags else {}
@@ -113,7 +127,7 @@ class SweepRuns:
                 run,
                 [MetricValue(name, value, time.time(), 0) for name, value in metrics.items()],
                 params={name: value for name, value in params.items() if values.key(name) not in fixed},
-                tags={STAMP: stamp, "sweeper.params": dict(params)},
+                tags={STAMP: stamp, "sweeper.params": dict(params), "sweeper.mark": mark},
             )
         self.client.set_status(run, "FINISHED" if complete else "FAILED")
 
@@ -139,6 +153,27 @@ class SweepRuns:
             if run.status == "RUNNING":
                 self.client.set_status(run, "KILLED")
 
+    def _curve(self, trial: TrialRow, result: TrialResult) -> list[Point]:
+        """Return a trial's curve. Where the tracker's queue left it out, the ledger has it."""
+        if result.curve or not trial.steps:
+            return result.curve
+        recorded = Workspace(self.folder.parent).ledger(self.folder).trial(trial.key)
+        return recorded.curve if recorded else []
+
+    def _shown_values(self, slot: Slot, points: Sequence[Point]) -> list[MetricValue]:
+        """Return the values that a trial's run shows. A search trial's test scores choose nothing, and stay out."""
+        found = metric_values(points)
+        if slot.role != "search":
+            return found
+        return [value for value in found if value.name == self.manifest.metric or not is_test_score(value.name)]
+
+    def _cell_name(self, index: int) -> str:
+        """Return a short name for a cell's run, since MLflow's list cuts a long one before the part that differs."""
+        axes = self.manifest.cells[index].axes
+        names = Names({}, list(self.manifest.axes))
+        name = label({names.short_key(axis): value for axis, value in axes.items()})
+        return name if len(name) <= SHOWN_NAME_LENGTH else ", ".join(map(show, axes.values()))
+
     def _sweep_run(self) -> Run:
         """Return the sweep's run, creating it if need be."""
         name = f"{self.folder.name} (preview)" if self.manifest.preview else self.folder.name
@@ -157,12 +192,12 @@ class SweepRuns:
     def _cell_run(self, index: int) -> Run:
         """Return a cell's run, creating it if need be."""
         tags = {"sweeper.level": "cell", "mlflow.parentRunId": self._sweep_run().id}
-        return self._run_at(str(index), self.manifest.cells[index].label, tags)
+        return self._run_at(str(index), self._cell_name(index), tags)
 
     def _trial_run(self, slot: Slot, started: float | None = None) -> Run:
         """Return a trial's run, creating it if need be."""
         cell = self.manifest.cells[slot.cell]
-        name = f"{cell.label}, {slot.name}" if cell.axes else slot.name
+        name = f"{slot.name}, {self._cell_name(slot.cell)}" if cell.axes else slot.name
         tags = {
             "sweeper.level": "trial",
             "sweeper.role": slot.role,
@@ -210,6 +245,8 @@ def _result_tags(trial: TrialRow, result: TrialResult) -> dict[str, Any]:
     tags: dict[str, Any] = {"sweeper.key": trial.key, "sweeper.state": trial.state, "sweeper.reused": trial.reused}
     for name, version in result.environment.items():
         tags[f"version.{name}"] = version
+    if trial.source:
+        tags["sweeper.source"] = trial.source
     if trial.error:
         tags["sweeper.error"] = trial.error
     return tags

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -94,6 +95,8 @@ class Tracker(Listener):
         """Queue a trial's record, which also covers whatever is still queued of its start and its curve."""
         self._running_since.pop(trial.slot, None)
         self._take_points(trial.slot)
+        if trial.state != "failed":  # The queue may grow long, and the ledger has the curve.
+            result = replace(result, curve=[])
         self.put(partial(SweepRuns.finish_trial, trial=trial, result=result, params=params))
 
     def _enqueue(self, task: _Task) -> None:

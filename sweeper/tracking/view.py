@@ -14,6 +14,11 @@ def of_cells(manifest: Manifest) -> dict[str, Any]:
     scores = [key(name) for name in manifest.compared]
     columns = [f"params.`{name}`" for name in _parameter_columns(manifest, axes)]
     columns += [f"metrics.`{name}`" for name in _metric_columns(scores)]
+    if manifest.metric and key(manifest.metric) not in scores:
+        columns.append(f"metrics.`{key(manifest.metric)}`")
+    columns += ["tags.`sweeper.mark`"]
+    if manifest.search_trials:
+        columns += ["tags.`sweeper.role`", "tags.`sweeper.winner`"]
     section = {
         "uuid": "cells",
         "name": "Axes and scores",

@@ -93,12 +93,20 @@ def test_the_report_shows_its_findings_and_figures_and_fits_a_phone(results, pag
     from playwright.sync_api import expect
 
     page.goto((results.dir / "report.html").as_uri())
-    expect(page.locator("#answer")).to_contain_text("depth=1 has the highest score")
-    expect(page.locator("#findings + ul")).to_contain_text("depth=1 has the highest mean score")
+    expect(page.locator("#answer")).to_contain_text("better with depth 1 than with depth 3")
+    expect(page.locator("#findings + ul")).to_contain_text("depth 1 has the best mean score")
 
     image_widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
     assert len(image_widths) == len(list(results.dir.glob("figures/*.png"))) >= 3
     assert all(image_widths)
+
+    page.locator("#paper th").first.click()
+    expect(page.locator("#paper tbody td").first).to_have_text("3")
+    page.locator("#paper th").first.click()
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy the LaTeX").click()
+    expect(page.locator("#copied")).to_have_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()") == (results.dir / "table.tex").read_text()
 
     expect(page.locator("#cell1")).to_be_hidden()
     page.locator("#paper a").last.click()
@@ -142,5 +150,5 @@ def test_the_sweeps_run_states_the_answer(results, link, page):
     sweep = the_run_named(results.dir.name, runs.at("sweep"))
     link_without_filters = link.partition("&")[0]
     page.goto(link_without_filters.replace("/runs?", f"/runs/{sweep.info.run_id}?"))
-    expect(page.get_by_text("depth=1 has the highest score").first).to_be_visible()
+    expect(page.get_by_text("better with depth 1 than with depth 3").first).to_be_visible()
     screenshot(page, "sweep.png")

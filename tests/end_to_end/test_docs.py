@@ -52,7 +52,7 @@ def shrunk(text, tiny):
     """Return a block of the manual with tiny models in place of the hub's, and with short searches."""
     text = text.replace("distilbert/distilbert-base-uncased", str(tiny / "distilbert"))
     text = re.sub(r"sentence-transformers/[\w-]+", str(tiny / "bert"), text)
-    return re.sub(r"trials: \d\d\b", "trials: 2", text)
+    return re.sub(r"(trials|budget): \d\d\b", r"\1: 2", text)
 
 
 def names_a_built_in_ablation(words):

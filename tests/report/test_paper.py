@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import sweeper
-from sweeper.report import findings, frames, latex, layout, tables
+from sweeper.report import findings, frames, latex, layout, methods, tables
 from tests.conftest import write
 from tests.report.test_report import AWKWARD_LABELS
 
@@ -38,7 +38,7 @@ def test_conditions_go_across_the_top_under_readable_names(sweep):
     assert {entry.mark for entry in second.entries} == {""}
     assert third.names == ["ccccc"]
     assert {entry.mark for entry in third.entries} == {"best"}
-    for phrase in ("over 8 seeds", "95% t-interval", "paired by seed", "No cell was tuned"):
+    for phrase in ("over 8 seeds", "95% t-interval", "paired by seed", "without tuning"):
         assert phrase in table.caption
     assert r"\label{tab:my-sweep}" in latex.table(table, "my_sweep")
 
@@ -98,6 +98,47 @@ def test_counts_are_written_alike_in_every_row(sweep):
     assert [row[2].split()[0] for row in table.rows] == ["5,102", "109,483,778"]
 
 
+def test_the_table_offers_the_tuned_values_and_the_standard_deviation_and_marks_a_real_difference(sweep):
+    def train(params, trial):
+        return {"score": params["gain"] + trial.seed % 3 * (1 + params["gain"] / 100), "echoed": 4}
+
+    search = {"budget": 1, "check": False, "space": {"lr": {"choices": [0.25, 0.5]}}}
+    summary = sweep(train, grid={"gain": [0, 10, 0.001]}, baseline=0, search=search, seeds=3)
+    table = layout.build(summary, layout.TableOptions(tuned=True, sd=True, digits=1))
+    assert table.headings == ["score", "Δ", "lr"]
+    assert [entry.text for entry in table.rows[1].entries] == ["11.1 ± 1.1", "+10.1 ± 0.4 ‡", "0.25"]
+    assert "standard deviation" in table.caption
+    assert "tuning lr in each cell" in table.caption
+    assert table.caption.count(". ") == 2
+
+
+def test_scores_that_no_seed_moves_have_no_interval_and_no_tie(sweep):
+    table = layout.build(sweep(lambda params, trial: {"score": params["x"]}, grid={"x": [0.55, 0.95]}))
+    assert [(row.entries[0].text, row.entries[0].mark) for row in table.rows] == [("0.5500", ""), ("0.9500", "best")]
+
+
+@pytest.mark.parametrize(
+    ("reports", "search", "said"),
+    [
+        (0, {"budget": 4}, {"random draws"}),
+        (0, {"budget": 5}, {"random draws", "confirmed"}),
+        (0, {"budget": 6, "sampler": "tpe"}, {"random draws", "TPE", "confirmed"}),
+        (9, {"budget": 4, "sampler": "random"}, {"random draws", "halving"}),
+        (9, {"budget": 4}, {"random draws", "Gaussian process", "halving"}),
+    ],
+)
+def test_the_methods_say_what_the_search_did(sweep, reports, search, said):
+    def train(params, trial):
+        for step in range(reports):
+            trial.report(step, {"score": params["x"]})
+        return {"score": params["x"]}
+
+    text = methods.paragraph(sweep(train, search=search | {"space": {"x": {"low": 0, "high": 1}}}))
+    assert {
+        phrase for phrase in ("random draws", "TPE", "Gaussian process", "halving", "confirmed") if phrase in text
+    } == said
+
+
 def random_sweep(sweep, number):
     """Run a sweep whose size, true means, direction, seeds and baseline are drawn from the seed `number`."""
     rng = random.Random(number)
@@ -129,7 +170,7 @@ def test_marks_sentences_csv_and_json_agree(sweep, number):
     assert [row["verdict"] for row in csv_rows] == [comparison["verdict"] for comparison in answer["comparisons"]]
 
     text = " ".join(findings.findings(summary))
-    called_real = " ".join(re.findall(r"is really (?:above|below) .*?\)\.", text))
+    called_real = " ".join(re.findall(r"is really (?:better|worse) than .*?\)\.", text))
     best = marks.index("best")
     for comparison in answer["comparisons"]:
         a = comparison["a"]["x"]
@@ -139,7 +180,7 @@ def test_marks_sentences_csv_and_json_agree(sweep, number):
         assert resolved == (comparison["p_adjusted"] < 0.05)
         assert resolved == (comparison["low"] * comparison["high"] > 0)
         if b == group.reference.index:
-            assert resolved == (f"x={a} " in called_real)
+            assert resolved == (f"x {a} " in called_real)
         if b == best:
             assert (marks[a] == "") == (comparison["verdict"] == "worse")
         if a == best:
@@ -149,7 +190,7 @@ def test_marks_sentences_csv_and_json_agree(sweep, number):
 def test_the_methods_paragraph_the_curves_and_the_figures(toy, cli):
     search = ("lr=tag(log,interval(1e-4,1))", "noise=interval(0,0.01)", "search.budget=6", "seeds=auto", "seeds.max=6")
     folder = cli("launch", toy, *search, "runner=inline", "mlflow.enabled=false").dir
-    methods = (folder / "methods.txt").read_text()
+    paragraph = (folder / "methods.txt").read_text()
     for part in (
         "depth (1, 3)",
         "lr (0.0001 to 1, log scale)",
@@ -158,7 +199,7 @@ def test_the_methods_paragraph_the_curves_and_the_figures(toy, cli):
         "core",
         "optuna",
     ):
-        assert part in methods
+        assert part in paragraph
     results = sweeper.load(folder)
     finals = results.curves.query("role == 'final' and depth == 1 and seed == 0")
     final = results.trials.score[finals.trial.iloc[0]]

@@ -32,7 +32,7 @@ def by_length(params, trial):
 def html_rows(folder):
     """Return the texts in the body of the page's table of results."""
     page = (folder / "report.html").read_text()
-    table = re.search(r'<table id="results">(.*?)</table>', page, re.S)[1]
+    table = re.search(r'<table id="results" class="sortable">(.*?)</table>', page, re.S)[1]
     rows = []
     for row in table.split("<tr")[2:]:
         texts = re.findall(r"<td[^>]*>(.*?)</td>", row, re.S)
@@ -44,7 +44,7 @@ def html_rows(folder):
 def no_figure_of_compute():
     """Leave out the figure of running times, which a busy machine would add even for these instant trials."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sweeper.report.training.MIN_SECONDS", math.inf)
+        patch.setattr("sweeper.report.costs.MIN_SECONDS", math.inf)
         yield
 
 
@@ -59,7 +59,8 @@ def awkward_sweep(tmp_path_factory):
 
 def test_labels_stay_text(awkward_sweep):
     page = (awkward_sweep / "report.html").read_text()
-    assert not re.search("<script|<i>|<b>&|could not be drawn", page)
+    assert not re.search("<script>alert|<i>|<b>&|could not be drawn", page)
+    assert page.count("<script") == 1
     assert not re.search(r'(src|href)="(?!data:|#cell)', page)
     assert [row[0] for row in html_rows(awkward_sweep)] == AWKWARD_LABELS
     with (awkward_sweep / "results.csv").open(newline="") as file:
@@ -151,9 +152,11 @@ def test_the_search_is_reported_with_a_warning_at_a_bound(toy, cli):
     (folder / "report.html").unlink()
     assert cli("report").json["status"] == "finished"
     page = (folder / "report.html").read_text()
-    assert "the chosen lr=0.5 is at the lower bound" in page
-    assert (folder / "figures/search_history.pdf").exists()
-    assert len(re.findall(r'<td class="number">\d+%</td>', page)) == 2
+    assert "The best lr is at the lower end of its range (0.5)" in page
+    assert {"search_lr", "search_noise", "search_history", "importance"} <= {
+        path.stem for path in folder.glob("*/*.pdf")
+    }
+    assert re.search(r"lr & 0.5 to 1, log scale & 0.5 & -- & 8.0", (folder / "appendix.tex").read_text())
 
 
 def test_a_search_that_keeps_the_configured_values_says_so(launch):
@@ -162,7 +165,7 @@ def test_a_search_that_keeps_the_configured_values_says_so(launch):
     write("o.yaml", "objective: o.py:train\nmetric: {name: score}\nparams: {steps: 1}")
     answer = launch("ablation=o.yaml", "search=none,few", "seeds=3")
     page = (answer.dir / "report.html").read_text()
-    assert "has the same settings, and so the same runs, as search=few." in page
+    assert "has the same settings, and so the same runs, as few." in page
     assert "seed noise." not in page
     assert "A wider range" not in page
 

@@ -36,7 +36,7 @@ def test_each_score_is_compared_in_its_own_direction_and_they_share_the_five_per
     p_acc = 2 * stats.ttest_rel(ACC[1], ACC[2]).pvalue
     p_loss = 2 * stats.ttest_rel(LOSS[1], LOSS[2]).pvalue
     assert comparisons == [("acc", {"x": 2}, pytest.approx(p_acc)), ("loss", {"x": 1}, pytest.approx(p_loss))]
-    assert "x=2 has the highest mean acc" in answer.text
+    assert "x 2 has the best mean acc" in answer.text
     assert "x=1 has the lowest mean loss" in answer.text
     results = sweeper.load(answer.dir)
     assert results.cells["mark"].tolist() == ["", "best"]
@@ -68,4 +68,4 @@ def test_no_interval_leaves_its_scores_range():
     assert (results.comparisons.low[0], results.comparisons.high[0]) == (-1, 1)
     table = (results.dir / "table.md").read_text()
     assert "**90.00 (0.00 to 100.00)** | 0.5000 (0.0000 to 5.5825) | 0.5000 ± 5.0825" in table
-    assert "cut at the end of the score's range" in table
+    assert "where the score's range cuts it" in table

@@ -22,7 +22,7 @@ def train(params, trial):
 def test_a_winner_that_fails_on_fresh_seeds_is_named(launch, metric, sign):
     write("o.py", FAILS_ON_SOME_SEEDS.format(failing=(1, 4)))
     answer = launch(*SEARCH, f"metric={metric}", "seeds=6")
-    finding = f"far worse than in the search: kind=b ({sign}0.7000 in the search, about {sign}0.4000 on 2 of 6 seeds)."
+    finding = f"far worse than in the search: b ({sign}0.7000 in the search, about {sign}0.4000 on 2 of 6 seeds)."
     assert finding in answer.text
     assert finding in (answer.dir / "report.html").read_text()
 
@@ -37,7 +37,7 @@ def test_no_winner_is_called_unstable_for_seed_noise_or_from_one_seed(launch, fa
     ("late_gain", "improving", "ranking"),
     [
         (0.0, False, "held over the last half"),
-        (0.3, True, "changed over the last half of the tuning budget: kind=b overtook kind=a, and 1 of 1 pairs"),
+        (0.3, True, "changed over the last half of the tuning budget: b overtook a, and 1 of 1 pairs"),
     ],
 )
 def test_a_late_gain_is_reported(launch, late_gain, improving, ranking):
@@ -53,5 +53,5 @@ def test_a_late_gain_is_reported(launch, late_gain, improving, ranking):
     )
     write("starts.yaml", "params: {x: 0.0, kind: a}\n")
     text = launch("ablation=starts.yaml", *SEARCH, "metric=score", "seeds=2").text
-    assert ("still improving in the last quarter of its budget, by more than seeds differ: kind=b" in text) == improving
+    assert ("still improving in the last quarter of its budget, by more than seeds differ: b" in text) == improving
     assert f"The ranking on score {ranking}" in text

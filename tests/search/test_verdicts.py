@@ -69,7 +69,7 @@ def test_equal_cells_end_within_the_margin_which_is_stated(sweep):
     assert not comparison.difference.resolved
     assert summary.groups[0].margin == 0.05
     assert -0.05 < comparison.difference.low <= 0 <= comparison.difference.high
-    assert "Differences under 0.050 count as none" in report_text(summary)
+    assert "differences under 0.050 count as none" in report_text(summary)
 
 
 def test_seeds_max_ends_the_sweep_and_each_interim_analysis_spends_its_share(sweep):
@@ -260,4 +260,4 @@ def test_an_axis_that_changes_nothing_is_no_finding(sweep, search):
 def test_unsettled_cells_are_named_with_their_conditions(sweep):
     settings = {"grid": cells(2) | {"size": [1, 2]}, "conditions": ["size"], "baseline": {"cell": 0}}
     summary = sweep(with_means(0.5, 0.5), "seeds.max=4", "seeds.margin=0", **settings)
-    assert "Not settled within seeds.max=4: cell=1, size=1; cell=1, size=2." in report_text(summary)
+    assert "Not settled within seeds.max=4: cell 1, size 1; cell 1, size 2." in report_text(summary)
