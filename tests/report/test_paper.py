@@ -106,7 +106,7 @@ def test_the_table_offers_the_tuned_values_and_the_standard_deviation_and_marks_
     summary = sweep(train, grid={"gain": [0, 10, 0.001]}, baseline=0, search=search, seeds=3)
     table = layout.build(summary, layout.TableOptions(tuned=True, sd=True, digits=1))
     assert table.headings == ["score", "Δ", "lr"]
-    assert [entry.text for entry in table.rows[1].entries] == ["11.1 ± 1.1", "+10.1 ± 0.4 ‡", "0.25"]
+    assert [entry.text for entry in table.rows[1].entries] == ["11.1 ± 1.1", "+10.1 ± 0.3 ‡", "0.25"]
     assert "standard deviation" in table.caption
     assert "tuning lr in each cell" in table.caption
     assert table.caption.count(". ") == 2

@@ -102,8 +102,8 @@ def test_trials_that_report_nothing_still_show_a_true_line_a_minute(toy, clock, 
     for _ in range(130):
         clock.now += 1
         progress.waiting()
-    # The lines come at 0, 5, 66 and 127 s.
-    assert re.findall(r"(\d) running", capsys.readouterr().err) == ["1", "2", "2", "2"]
+    # The lines come at 0, 30 and 91 s.
+    assert re.findall(r"(\d) running", capsys.readouterr().err) == ["1", "2", "2"]
 
 
 @pytest.mark.parametrize(

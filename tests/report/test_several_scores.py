@@ -37,7 +37,7 @@ def test_each_score_is_compared_in_its_own_direction_and_they_share_the_five_per
     p_loss = 2 * stats.ttest_rel(LOSS[1], LOSS[2]).pvalue
     assert comparisons == [("acc", {"x": 2}, pytest.approx(p_acc)), ("loss", {"x": 1}, pytest.approx(p_loss))]
     assert "x 2 has the best mean acc" in answer.text
-    assert "x=1 has the lowest mean loss" in answer.text
+    assert "x 1 has the best mean loss" in answer.text
     results = sweeper.load(answer.dir)
     assert results.cells["mark"].tolist() == ["", "best"]
     assert results.comparisons["metric"].tolist() == ["acc", "loss"]
