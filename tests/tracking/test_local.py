@@ -23,7 +23,7 @@ def test_runs_nest_and_are_written_once(toy, tracked, monkeypatch):
     answer = tracked(toy)
     runs = local_runs()
     named = {run.info.run_name: run for run in runs.all}
-    sweep, cell, trial = named[answer.dir.name], named["depth=3"], named["depth=3, seed 1"]
+    sweep, cell, trial = named[answer.dir.name], named["depth=3"], named["seed 1, depth=3"]
     assert runs.statuses() == ["FINISHED"] * 7
     assert trial.data.tags["mlflow.parentRunId"] == cell.info.run_id
     assert cell.data.tags["mlflow.parentRunId"] == sweep.info.run_id
