@@ -4,7 +4,7 @@ import shlex
 from typing import Any
 
 from sweeper import planning
-from sweeper.cli.output import MOST_ROWS, near, say, table
+from sweeper.cli.output import MOST_ROWS, abridged, near, say, table
 from sweeper.errors import Refusal, redact
 from sweeper.execution.estimate import estimate
 from sweeper.plan.cells import Plan
@@ -122,5 +122,5 @@ def _show_first_command(plan: Plan, schedule: Schedule) -> dict[str, Any]:
     words = command.line(first.params, first.seed, "DIR")
     keyed = [*command.keyed, *(str(path) for name, path in first.files.items() if name in first.params)]
     say(f"The first command, in {near(command.folder)}: {redact(shlex.join(words))}")
-    say(f"Keyed: {', '.join(keyed) or 'no file'}")
+    say(f"Keyed: {abridged(keyed) or 'no file'}")
     return {"command": words, "keyed": keyed}

@@ -1,7 +1,7 @@
 """Say what a sweep shows beyond its answer, in plain sentences."""
 
 from sweeper.direction import Direction
-from sweeper.report import answers, item_findings, overall, tuning
+from sweeper.report import answers, best_epoch, item_findings, overall, tuning
 from sweeper.report.summary import Comparison, Group, Summary
 from sweeper.report.tables import formatter
 from sweeper.report.wording import listed
@@ -20,6 +20,7 @@ def findings(summary: Summary) -> list[str]:
     sentences += _about_conditions(summary)
     sentences += _about_nearest_unresolved(summary)
     sentences += _about_seed_limit(summary)
+    sentences += best_epoch.sentences(summary)
     sentences += item_findings.sentences(summary)
     sentences += _about_tuning_luck(summary)
     sentences += tuning.sentences(summary)

@@ -111,6 +111,8 @@ def _about_statistics(summary: Summary) -> list[str]:
             f"among the looks, until each configuration was settled to within a margin of {margins}."
         )
     sentences.append(f"We report means over {seed_count(summary)} with 95% t-intervals.")
+    if manifest.epoch == "best":
+        sentences.append(f"Each run's scores are those of its epoch with the best {manifest.metric}.")
     if summary.with_items:
         sentences.append("Intervals and tests cover the choice of test items too, which are paired across the runs.")
     if tested:

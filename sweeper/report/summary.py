@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sweeper.direction import Direction
-from sweeper.records import CellInfo, Point, TrialRow, label, show
+from sweeper.records import CellInfo, Point, TrialResult, TrialRow, label, show
 from sweeper.report.classes import ClassScores, class_scores
 from sweeper.report.names import Names
 from sweeper.search.claims import Claim, Outcome
@@ -285,8 +285,12 @@ class Summary:
 
     def curve(self, trial: TrialRow) -> list[Point]:
         """Read a trial's reports from the ledger, which has none for a failed one. They are too many to keep."""
-        result = self._ledger.trial(trial.key) if trial.steps else None
+        result = self.result(trial) if trial.steps else None
         return result.curve[: trial.steps] if result else []
+
+    def result(self, trial: TrialRow) -> TrialResult | None:
+        """Read a trial's whole record from the ledger, or return None if that has none."""
+        return self._ledger.trial(trial.key)
 
     @cached_property
     def _ledger(self) -> DiskLedger:

@@ -23,6 +23,7 @@ STUDIES = {
     "metrics_published": (15, 3, 0),
     "metrics_tuned": (15, 4, 15 * 22),
     "heads": (42, 4, 0),
+    "heads_trained": (6, 5, 6 * 5),
     "distilbert": (3, 1, 0),
     "cheaper_training": (3, 1, 0),
     "lead": (6, 4, 6 * 18),

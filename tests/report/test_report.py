@@ -183,3 +183,18 @@ def test_extreme_and_missing_values(launch):
     comparisons = [(one["a"]["x"], one["b"]["x"], one["resolved"]) for one in answer.json["comparisons"]]
     assert comparisons == [(2, 1, True), ("inf", 1, True)]
     assert html_rows(answer.dir)[0][2] == "2 (n=1)"
+
+
+@pytest.mark.parametrize(("peak", "is_said"), [(0.9, True), (0.6, False)])
+def test_the_findings_say_when_the_best_epoch_would_change_a_verdict(launch, peak, is_said):
+    write(
+        "o.py",
+        f"""
+        def train(params, trial):
+            for step, score in enumerate([0.1, {peak}, 0.5] if params["overfits"] else [0.1, 0.6, 0.7]):
+                trial.report(step, {{"score": score + trial.seed / 1000}})
+            return {{"score": score + trial.seed / 1000}}
+        """,
+    )
+    text = launch("objective=o.py:train", "metric=score", "overfits=true,false", "seeds=3").text
+    assert ("the verdict would change for overfits against no overfits" in text) == is_said
