@@ -19,7 +19,7 @@ _CREDENTIAL_NAME = re.compile(
     r"|secret|credentials?|authorization"
     r"|(hf|hub|huggingface|auth|access|api|bearer|session|refresh|github|gitlab|gh|slack|bot|tracking)_?token)$"
 )
-_MAYBE_CREDENTIAL_NAME = re.compile(r"(^|_)(token|key|auth|pat|pwd|pass)$")  # as in `pad_token` and `sort_key` too
+_MAYBE_CREDENTIAL_NAME = re.compile(r"(^|_)(token|pat|pwd)$|^_*(key|auth|pass)$")  # as in `pad_token` too
 _CREDENTIAL_FILE = re.compile(
     r"(?i)\.env(\..*)?|.*\.(env|pem|key|p12|pfx)|\.?(netrc|pgpass|pypirc|npmrc|git-credentials)|id_(rsa|ed25519|ecdsa)"
     r"|(.*[._-])?(secrets?|credentials?|passwords?|api[_-]?keys?|token|service[_-]account|kaggle)"
@@ -86,7 +86,7 @@ def found_in(text: str, is_code: bool = False) -> dict[str, str]:
 def found_in_file(name: str, text: str) -> set[str]:
     """Return the credentials in a file. In one that is named for them, any long word with a digit is one."""
     found = set(found_in(text, is_code=name.endswith(".py")))
-    if is_credential_file(name):
+    if is_credential_file(name) and not name.startswith(".env"):  # That names its values, and may hold settings too.
         found.update(word for word in re.findall(r"[\w+/.-]{16,}", text) if re.search(r"\d", word) and word[0] != "/")
     return found
 
@@ -103,8 +103,9 @@ def _all_known() -> list[str]:
 
 
 def _is_distinctive(value: str) -> bool:
-    """Return whether a credential is unlikely to occur by chance, as a short one or a plain word would."""
-    return len(value) >= SHORTEST and not (len(value) < 10 and value.isalpha() and value.islower())
+    """Return whether a credential is unlikely to occur by chance, as a short one, a word or a number would."""
+    is_plain = value.isdigit() or (value.isalpha() and value.islower())
+    return len(value) >= (2 * SHORTEST if is_plain else SHORTEST)
 
 
 def hidden(text: str, is_code: bool = False) -> str:

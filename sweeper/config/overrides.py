@@ -96,7 +96,7 @@ def by_key(overrides: Sequence[Override]) -> tuple[dict[str, Override], list[str
         if isinstance(earlier.value, dict) and isinstance(value, dict):
             value = _merge_mappings(earlier.value, value)
         elif (earlier.text, earlier.deletes) != (override.text, override.deletes):
-            dropped = f"~{earlier.key}" if earlier.deletes else f"{earlier.key}={redact(earlier.text)}"
+            dropped = f"~{earlier.key}" if earlier.deletes else redact(f"{earlier.key}={earlier.text}")
             warnings.append(f"{earlier.key} is given twice; the last holds, not {dropped}.")
         typed[override.key] = replace(override, value=value, adds=earlier.adds or override.adds)
     return typed, warnings

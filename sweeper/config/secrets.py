@@ -36,7 +36,7 @@ def _withheld(name: str, value: Any, secrets: dict[str, str]) -> Any:
         secrets[variable] = secrets.get(variable) or _from_environment(variable)
     found = {value: name} if credentials.is_credential(name, value) else credentials.found_in(value)
     for secret in sorted(found, key=len, reverse=True):
-        variable = _free_variable(found[secret] or f"{name}_secret", secret, secrets)
+        variable = _variable_for(found[secret] or f"{name}_secret", secret, secrets)
         secrets[variable] = secret
         value = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", f"{{secret:{variable}}}", value)
     return value
@@ -52,12 +52,12 @@ def _from_environment(variable: str) -> str:
     return os.environ[variable]
 
 
-def _free_variable(name: str, secret: str, secrets: dict[str, str]) -> str:
-    """Return a variable's name for a credential, such as API_KEY for `--api-key`, numbered if that is taken."""
-    stem = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
-    variable = stem
-    number = 1
-    while secrets.get(variable, secret) != secret:
-        number += 1
-        variable = f"{stem}_{number}"
+def _variable_for(name: str, secret: str, secrets: dict[str, str]) -> str:
+    """Return a variable's name for a credential, such as API_KEY for `--api-key`."""
+    variable = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
+    if secrets.get(variable, secret) != secret:
+        raise Refusal(
+            f"{name} looks like a credential, and is given several values. Those are never stored, so their results "
+            "could not be told apart. Put each in an environment variable, and write {secret:NAME} in its place."
+        )
     return variable

@@ -301,7 +301,7 @@ class Spec(Section):
     command_shared: Annotated[list[str], BeforeValidator(as_list), Field(alias="command.shared")] = []
     """Trials may write to these files and folders, such as a cache, which are neither copied nor keyed."""
     command_cwd: Annotated[str | None, Field(alias="command.cwd")] = None
-    """The program runs in this folder."""
+    """The program runs in a copy of this folder."""
     command_wandb: Annotated[bool, Field(alias="command.wandb")] = False
     """Run the program's W&B calls offline, and read its scores from them. A W&B sweep file turns this on."""
     preset: str | None = None
@@ -311,7 +311,7 @@ class Spec(Section):
     params: dict[str, Any] = {}
     """These parameters have [fixed values](ablations.md#your-own-ablation)."""
     files: Annotated[list[str], BeforeValidator(as_list)] = []
-    """These parameters name input files. A command may also list paths."""
+    """These parameters name input files. A command may also list paths that it reads outside its project."""
     grid: dict[str, Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]] = {}
     """These are the axes, each with its values."""
     when: dict[str, dict[str, Any]] = {}

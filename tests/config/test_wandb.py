@@ -140,7 +140,7 @@ def test_the_real_library_runs_offline_with_tables_and_artifacts(launch):
         run = wandb.init(project="x", config={"lr": 9})
         lr = run.config.as_dict()["lr"]
         for epoch in range(3):
-            run.log({"val_loss": lr / (1 + epoch), "table": wandb.Table(columns=["a"], data=[[1]]), "note": "x" * 20000})
+            run.log({"val_loss": lr / (1 + epoch), "table": wandb.Table(columns=["a"], data=[[1]]), "a": "x" * 20000})
         open("model.bin", "w").write("weights")
         artifact = wandb.Artifact("model", "model")
         artifact.add_file("model.bin")

@@ -88,6 +88,16 @@ def means(answer, name):
         ('{\n  "val": {\n    "acc": 0.9\n  },\n  "test": {\n    "acc": 0.8\n  }\n}', {"val/acc": 0.9, "test/acc": 0.8}),
         ("an open { brace\nacc=0.5", {"acc": 0.5}),
         ("{'loss': [0.4, 0.3], 'val_accuracy': [0.6, 0.7]}", {"loss": 0.3, "val_accuracy": 0.7}),
+        (
+            "train_loss=0.1 acc=0.9\nval_loss=0.2 acc=0.8",
+            {"train_loss": 0.1, "acc": 0.9, "val_loss": 0.2, "val_acc": 0.8},
+        ),
+        ("acc=0.7\nBest epoch: 3, acc: 0.9", {"acc": 0.7, "best_epoch": 3, "best_acc": 0.9}),
+        ("-- Fold 1/2 --\nacc: 0.9\nFOLD 2\nacc: 0.8", {"fold_1_acc": 0.9, "fold_2_acc": 0.8}),
+        ("Teacher:\n  acc: 0.9\nStudent:\n  acc: 0.8\nf1: 1.0", {"teacher_acc": 0.9, "student_acc": 0.8, "f1": 1}),
+        ("100%|##| 5/5 [00:01<00:00, 4.2batch/s, loss=0.3]val_acc=0.8", {"val_acc": 0.8}),
+        ("[10:00:01] INFO     val_acc=0.5      train.py:42", {"val_acc": 0.5}),
+        ('{"level": "INFO", "acc": 0.5}', {"acc": 0.5}),
         # Tables
         (
             "epoch  train_loss  val_acc  time\n1  0.5  0.1  00:03\nsaved\n2  0.4  0.3  00:03",

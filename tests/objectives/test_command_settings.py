@@ -38,7 +38,8 @@ def test_values_are_set_in_each_kind_of_file(name, text, load):
 
 
 def test_yaml_is_changed_as_by_hand():
-    text = "rate: &r 1\ncopy: *r\nbase: &b {size: 1, x: 1}\nown: *b\nmerged: {<<: *b}\nlist: [{a: 1}]\nodd: 1e-3\ntag: !Net x"
+    text = "rate: &r 1\ncopy: *r\nbase: &b {size: 1, x: 1}\nown: *b\nmerged: {<<: *b}\n"
+    text += "list: [{a: 1}]\nodd: 1e-3\ntag: !Net x"
     values = {"rate": 2, "own.size": 3, "merged.size": 4, "list.0.a": None}
     changed = ConfigFile.read(write("a.yaml", text)).with_values(values)
     assert "odd: 1e-3\ntag: !Net" in changed
@@ -177,7 +178,7 @@ def test_a_function_gets_its_credentials_and_nothing_else_does(launch):
         ('{"clientSecret": "a b c d e"}', ["a b c d e"]),
         ("--token 4f9a8b7c6d5e4f3a2b1c", ["4f9a8b7c6d5e4f3a2b1c"]),
         ("Authorization: Bearer abcdefgh123", ["abcdefgh123"]),
-        ("--pad_token <pad> max_tokens=100 sort_key=length tokenizer=bert-base-uncased-v2", []),
+        ("--pad_token <pad> max_tokens=100 model_key=gpt-4o-mini-2024 tokenizer=bert-base-uncased-v2", []),
         ("api_key: ${API_KEY}\npassword: null\ncredentials: keys/gcp.json\nuse_auth_token: true", []),
         ("the secret ingredient is sk-learn-is-a-library-for-everyone", []),
     ],

@@ -81,10 +81,10 @@ def joined(words: list[str]) -> str:
     return re.sub(r"(?<=top)[_-](?=\d)", "", "_".join(words).lower()).replace("-", "_")
 
 
-def label_words(label: str) -> list[str]:
-    """Return those words of a label, such as a table's heading, that belong in a name."""
+def label_words(label: str, or_all: bool = True) -> list[str]:
+    """Return those words of a label, such as a table's heading, that belong in a name, `or_all` if none does."""
     words = re.findall(r"[\w/@.-]*\w", label)
-    return [word for word in words if word.lower() not in _FILLERS] or words
+    return [word for word in words if word.lower() not in _FILLERS] or (words if or_all else [])
 
 
 def decimal_comma(text: str) -> float | None:
@@ -113,6 +113,8 @@ class _LineReader:
         self._heading: list[str] = []
         """These words, such as those of `Teacher:` or `[ema]`, hold for the rest of the line."""
         self._split = split
+        self._held_out: str | None = None
+        """This is the split in an earlier name, such as `val_loss`, which holds for a bare `acc` after it."""
         self._heading_is_used = False
         self._times_named: dict[str, int] = {}
 
@@ -201,6 +203,7 @@ class _LineReader:
         *before, counter = self._label
         if any(is_named_like_a_score(word) or word.lower() == "best" for word in before[-1:]):
             self._take_value(value)
+            self._heading = [word for word in before[-1:] if word.lower() == "best"] or self._heading
             return
         self.record.scores[counter.lower()] = value
         self._label = [word for word in before if _SPLIT.fullmatch(word)]
@@ -231,6 +234,10 @@ class _LineReader:
             self._split = own_splits[0]
         if self._split and not any(map(names_a_split, words)):
             words = [self._split, *words]
+        elif self._held_out and is_named_like_a_score(words[-1]) and not any(map(names_a_split, words)):
+            words = [self._held_out, *words]
+        elif named := _SPLIT.search(words[-1]):
+            self._held_out = None if named[0].lower().startswith("train") else named[0]
         return joined([*self._heading, *words])
 
     def _add(self, name: str, value: float) -> None:

@@ -63,7 +63,7 @@ class Command:
         template = Template.of(str(settings["command"]))
         search_path = _search_path(template, folder)
         scripts = scripts_of(template.words, folder, search_path)
-        project = Project(surroundings, scripts)
+        project = Project(surroundings, scripts, template.words)
         config = None
         if name := settings.get("command.config"):
             config = ConfigFile.read(Path(absolute(folder, str(name))))

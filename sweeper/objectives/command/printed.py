@@ -18,12 +18,19 @@ MAX_SOURCE_CHARACTERS = 160
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]|\x08")
 _WARNING = re.compile(r"(\[rank\d+\]:)?\[?[WEF]\d{3,4} \d\d:\d\d:\d\d")  # as torch's and TensorFlow's C++ log them
-_PROGRESS_BAR = re.compile(r"\d(it/s|s/it)[,\]]|\d%\|")  # What a bar shows depends on the clock.
+# What a progress bar shows depends on the clock. A line may go on after one, where both streams share a pipe.
+_END_OF_BAR = re.compile(r"\[\d++:\d\d(?=[^\[\]]{0,60}(?:/s|s/))[^\[\]]*+\]")
+_PROGRESS_BAR = re.compile(r"\d(it/s|s/it),|\d%\||\d:\d\d:\d\d • ")
 _LOGGER_PREFIX = re.compile(
-    r"""(?:.{0,120}?\b(?:INFO|DEBUG|WARNING)\b\]?(?::[\w.]++:|\s++[-|]\s[\w.:<>]++\s[-|]\s|\|[\w.:]++\]\s[^>]{0,30}>>)?)?
-    (?:.{0,120}?\.(?:py|cpp|cc):\d++\]?)?""",
+    r"""^[^={]{0,120}?\b(?:INFO|DEBUG|WARNING)\b\]?
+    (?::[\w.]++:|\s++[-|]\s[\w.:<>]++\s[-|]\s|\|[\w.:]++\]\s[^>]{0,30}>>)?""",
     re.VERBOSE,
 )
+_SOURCE_LINE = re.compile(r"(?<![\w/-])[\w/-]++\.(?:py|cpp|cc):\d++")
+_FOLD = re.compile(
+    r"(?i)\W*+(?:(?:training|starting|running)\s(?:on\s|for\s)?)?fold\W{0,3}(\d++)(?:\s?(?:/|of)\s?\d++)?\W*+"
+)
+_BLOCK_HEADING = re.compile(r"([\w -]{1,40}):")
 _WRAPPED_NUMBER = re.compile(rf"\b(?:tensor|array|np\.\w++)\(({NUMBER})(?:, [^()]*+)?\)")
 _CELL_NUMBER = re.compile(rf"(?i)\*?(?P<number>{NUMBER})\*?\ ?%?(?:\ ?(?:±|\+/-).*)?|(?P<comma>\d++,\d++)")
 _COUNT = re.compile(r"(\d++)/\d++")
@@ -112,6 +119,9 @@ class PrintedScores:
 
     def __init__(self) -> None:
         self._split: str | None = None
+        self._fold: list[str] = []
+        self._block: list[str] = []
+        """These are the words of a heading such as `Teacher:`, which holds for the indented lines below it."""
         self._headers: list[tuple[Callable[[str], list[str]], list[str]]] = []
         """These are the ways in which the latest header can be cut into columns, each with the columns' names."""
         self._open_dict: list[str] = []
@@ -121,13 +131,18 @@ class PrintedScores:
     def read(self, line: str) -> list[Record]:
         """Take in a line, and return the records that it completes."""
         line = _TERMINAL_CODE.sub("", line).rstrip()
+        *bars, line = _END_OF_BAR.split(line)
+        if bars and not line:
+            return []
         if _PROGRESS_BAR.search(line) or _WARNING.match(line) or line.startswith("wandb:"):
             return []
         records = []
         if self._open_dict and not line.startswith((" ", "\t", "}", '"')):
             records = self.finish()
         if not self._open_dict:
-            line = _LOGGER_PREFIX.sub("", line, count=1).strip()
+            if not line.startswith((" ", "\t")):
+                self._block = []
+            line = _SOURCE_LINE.sub("", _LOGGER_PREFIX.sub("", line)).strip()
         self._open_braces = max(0, self._open_braces + line.count("{") - line.count("}"))
         self._open_dict.append(line)
         if not self._open_braces or len(self._open_dict) > MAX_DICT_LINES:
@@ -142,8 +157,18 @@ class PrintedScores:
         start, end = text.find("{"), text.rfind("}") + 1
         content = _parsed_dict(text[start:end]) if 0 <= start < end else None
         if content is not None:
-            return _from(text, self._read_dict(text[:start], content, text[end:]))
-        return [record for line in held for record in _from(line, self._read_text(line))]
+            return self._qualified(text, self._read_dict(text[:start], content, text[end:]))
+        return [record for line in held for record in self._qualified(line, self._read_text(line))]
+
+    def _qualified(self, text: str, records: list[Record]) -> list[Record]:
+        """Return the records of a text with that as their source, and with the headings above it in their names."""
+        above = [*self._fold, *self._block]
+        for record in records:
+            record.source = " ".join(text[:MAX_SOURCE_CHARACTERS].split())
+            if above:
+                record.scores = {_under(above, name): value for name, value in record.scores.items()}
+                record.unreadable = {_under(above, name): what for name, what in record.unreadable.items()}
+        return records
 
     def _read_dict(self, before: str, content: Mapping[Any, Any], after: str) -> list[Record]:
         """Return the records of a dict, with the counters and the label that stand around it."""
@@ -166,6 +191,9 @@ class PrintedScores:
         if not line:
             self._split = None
             return []
+        if fold := _FOLD.fullmatch(line[:MAX_SOURCE_CHARACTERS]):
+            self._fold = ["fold", fold[1]]
+            return []
         if record := self._read_row(line):
             return [record]
         record = lines.read_line(line, self._split)
@@ -176,6 +204,10 @@ class PrintedScores:
             return [record]
         if split := lines.split_announced_by(line):
             self._split = split
+        elif heading := _BLOCK_HEADING.fullmatch(line):
+            self._block = lines.label_words(heading[1], or_all=False)[-lines.MAX_LABEL_WORDS :]
+            if any(word.lower() in STEPS for word in self._block):
+                self._block = []
         elif len(line) < MAX_ROW_CHARACTERS:
             self._note_header(line)
         return []
@@ -229,11 +261,9 @@ class PrintedScores:
             return None
         if self._split and not any(map(lines.names_a_split, [*label, *names])):
             label.insert(0, self._split)
-        return Record({name if name in STEPS else lines.joined([*label, name]): v for name, v in scores.items()})
+        return Record({_under(label, name): value for name, value in scores.items()})
 
 
-def _from(text: str, records: list[Record]) -> list[Record]:
-    """Return records with the text that they were read from as their source."""
-    for record in records:
-        record.source = " ".join(text[:MAX_SOURCE_CHARACTERS].split())
-    return records
+def _under(words: list[str], name: str) -> str:
+    """Return a name with some words before it, unless it is a counter's."""
+    return name if name in STEPS or not words else lines.joined([*words, name])

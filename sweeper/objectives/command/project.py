@@ -82,8 +82,8 @@ class Project:
     The hashes are grouped into parts. Every trial depends on the `common` parts, and on those that its parameters name.
     """
 
-    def __init__(self, surroundings: Surroundings, scripts: Sequence[Path]) -> None:
-        """Take the snapshot of the project that these scripts belong to."""
+    def __init__(self, surroundings: Surroundings, scripts: Sequence[Path], words: Sequence[str]) -> None:
+        """Take the snapshot of the project of a command with these words, which runs these scripts."""
         self.folder = surroundings.folder
         self.trees: list[Tree] = []
         self.parts: dict[str, Digests] = {}
@@ -106,7 +106,8 @@ class Project:
         self.common = [self._add_part(tree.layout.root, tree, self._may_matter) for tree in own]
         for script in scripts:
             self.common += self.parts_named_by(str(script))
-        spelt = "\n".join(self._add_spelt_paths(scripts))
+        inline_code = [word for word in words if " " in word and not word.startswith(("/", "-"))]  # as after `sh -c`
+        spelt = "\n".join([*self._add_spelt_paths(scripts), *inline_code])
         for tree in own:
             tree.layout.is_reached_directly = _leads_to(tree.layout.root, spelt)
             tree.seal()
@@ -204,6 +205,8 @@ class Project:
     def _take(self, root: str, copies: bool = True) -> Tree:
         """Take the snapshot of a file or folder, without the trees that lie in it."""
         excluded = [*self._excluded, str(self.scratch.parent), *(tree.layout.root for tree in self.trees)]
+        if is_too_wide(root):  # The hidden files of a home folder are other programs'.
+            excluded += map(str, Path(root).glob(".*"))
         try:
             tree = Tree(root, self.scratch / f"{len(self.trees)}.zip", excluded, copies)
         except TooManyFiles:

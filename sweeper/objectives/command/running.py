@@ -5,6 +5,7 @@ import math
 import os
 import re
 import signal
+import stat
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -152,7 +153,9 @@ class _Call:
         with Progress(self.trial, self._program.wanted[:1], resumes) as progress:
             receiver = _receiver(os.getpid())
             receiver.take()  # This drops what a failed trial has left there.
-            reading = Reading(self._program, self._params, progress, receiver, self.folder)
+            reading = Reading(
+                self._program, self._params.keys() - set(self._program.wanted), progress, receiver, self.folder
+            )
             variables = os.environ | receiver.variables() | self._variables()
             with sharing.guarding(self._models) as check_models:
                 status = process.run(
@@ -237,7 +240,10 @@ class _Call:
             return written
         if not self.folder.has(path):
             parent = next(folder for folder in Path(path).parents if os.path.isdir(folder))  # noqa: PTH112
-            if os.path.lexists(path) or parent == Path("/"):  # It is shared, or it is text such as /v1/chat.
+            is_text = (
+                len(parent.parts) < 3 and not parent.stat().st_mode & stat.S_IWOTH
+            )  # as /v1/chat or /home/index is
+            if is_text or os.path.lexists(path):
                 return written
             self.folder.open_up_to(str(parent))
         return self.folder.path_of(path) + ("/" if written.endswith("/") else "")

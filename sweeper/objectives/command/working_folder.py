@@ -59,6 +59,7 @@ class WorkingFolder:
     def __init__(self, launch_scratch: Path, folder: Path, secrets: Iterable[str]) -> None:
         """Begin an empty copy for a command that runs in `folder`."""
         tidy(launch_scratch.parent)
+        tidy(launch_scratch)
         self._roots: list[str] = []
         self._idle_place = scratch.named(launch_scratch)
         self._place = self._idle_place
