@@ -29,12 +29,16 @@ def data_command(arguments: Namespace) -> Outcome:
     return 0, description
 
 
-def parse_data_settings(overrides: Sequence[str]) -> dict[str, Any]:
-    """Return the settings in arguments such as `data.text=body`. Each must give one value to a key of the data."""
-    known = [key for key in KEYS if key.startswith(("data.", "episode."))]
+def parse_data_settings(overrides: Sequence[str], more_keys: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Return the settings in arguments such as `data.text=body`.
+
+    Each must give one value, to a key of the data or to one that starts as one of `more_keys` does.
+    """
+    known = [key for key in KEYS if key.startswith(("data.", "episode.", *more_keys))]
     settings = {}
     for override in map(parse, overrides):
-        if override.key not in known:
+        is_learners_own = "learner" in more_keys and override.key.startswith("learner.")
+        if override.key not in known and not is_learners_own:
             raise Refusal(f"Unknown key {override.key}. {nearest(override.key, known)}")
         if isinstance(override.value, Axis | Searched):
             raise Refusal(f"{override.key} takes one value here; quote a value that holds a comma.")

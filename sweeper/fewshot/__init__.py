@@ -14,6 +14,10 @@ from sweeper.trial import Objective, Score
 # Raise with any change that alters a result; tests/fewshot/test_curves.py notices one.
 VERSION = 1
 
+_FLOOR = "The accuracy of answering with the support set's rarer label, without reading a word."
+_COV_SCORE = "The mean absolute covariance of the features that enter the last layer"
+_CORRELATION = "The mean absolute correlation between different features that enter the last layer"
+
 
 def _lazy(module: str, name: str) -> Callable[..., Any]:
     """Return a function of one of this package's modules, which is imported, with torch, on the first call."""
@@ -24,7 +28,7 @@ def _may_name_file(key: str, value: str) -> bool:
     """Return whether a setting's value can be a path. A built-in name is never one, even beside a file of that name."""
     if key == "learner":
         return bool(re.search(r"\.py:\w+$", value))
-    takes_paths = key in ("data", "data.test", "model", "model.encoder", "model.vectors")
+    takes_paths = key in ("data", "data.test", "model", "model.encoder", "model.vectors", "model.label_names")
     return takes_paths and value != "glove" and value not in entries(key)
 
 
@@ -55,11 +59,13 @@ objective = Objective(
         "val/f1": Score(percent=True, held_out="test/f1", tabled=False),
         "test/acc": Score(percent=True),
         "test/f1": Score(percent=True),
-        "test/floor": Score("none", percent=True),
-        "test/cov_score": Score("none", least=0),
-        "test/cov_score_init": Score("none", least=0),
-        "test/correlation": Score("none", least=0, most=1),
-        "test/correlation_init": Score("none", tabled=False, least=0, most=1),
+        "test/floor": Score("none", percent=True, about=_FLOOR),
+        "test/cov_score": Score("none", least=0, about=f"{_COV_SCORE}, after adaptation."),
+        "test/cov_score_init": Score("none", least=0, about=f"{_COV_SCORE}, before adaptation."),
+        "test/correlation": Score("none", least=0, most=1, about=f"{_CORRELATION}, after adaptation."),
+        "test/correlation_init": Score(
+            "none", tabled=False, least=0, most=1, about=f"{_CORRELATION}, before adaptation."
+        ),
         "parameters": Score("none", least=0),
         "epochs": Score("none", tabled=False, least=0),
     },

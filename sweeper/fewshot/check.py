@@ -5,18 +5,18 @@ Torch is imported only to try out what the user brought: an encoder, a model or 
 
 import functools
 import itertools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from sweeper import storage
 from sweeper.errors import Refusal
-from sweeper.fewshot import check_encoder, costs, literature, user_code
+from sweeper.fewshot import caption, check_encoder, costs, literature, user_code
 from sweeper.fewshot.config import Config
 from sweeper.fewshot.data import prepare, vectors
 from sweeper.fewshot.defaults import chosen_learner, complete
 from sweeper.fewshot.episodes import kind_of
 from sweeper.fewshot.families import family_of
-from sweeper.fewshot.families.base import TRAINED_PART
 from sweeper.fewshot.resolved import Resolved
 from sweeper.fewshot.unused import unused
 from sweeper.trial import Checked, Context, Params
@@ -53,8 +53,13 @@ def check(params: Params, context: Context) -> Checked:
         cost=costs.relative_time(config, settings) * resolved.work_left,
         work_left=resolved.work_left,
         memory_gb=costs.memory_gb(config, resolved),
+        uses_gpu=family_of(config).uses_gpu,
         notes=resolved.notes,
-        caption=[*_what_is_trained(config, settings, context), *resolved.caption],
+        caption=[
+            caption.task(config, settings, context),
+            *caption.training(config, settings, context),
+            *resolved.caption,
+        ],
         published=literature.published(settings),
         ranges=learner.ranges(config) if has_learner else {},
         reports=settings.get("train.epochs", 0),
@@ -62,10 +67,22 @@ def check(params: Params, context: Context) -> Checked:
     )
 
 
-def as_pretrained(encoder: str) -> dict[str, Any]:
-    """Return the checked settings with which an encoder labels texts by prototypes, without any training."""
-    given = {"model.encoder": encoder, "model.train_layers": 0, "episode.kind": "classify", "learner.unbiased": True}
+def as_pretrained(encoder: str, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Return the checked settings with which an encoder labels texts: by default by prototypes, and untrained."""
+    settings = settings or {}
+    given = {"model.encoder": encoder, "episode.kind": "classify", **settings}
     config = complete(given, Context())
+    learner = chosen_learner(config)
+    if family_of(config).takes_learner and not learner.adapts:
+        given.setdefault("model.train_layers", 0)
+    if family_of(config).takes_learner and "unbiased" in learner.settings:
+        given.setdefault("learner.unbiased", True)
+    config = complete(given, Context())
+    reasons = unused(config, given)
+    for key in (*settings, "model.encoder"):
+        if key in reasons:
+            raise Refusal(f"{key} has no effect: {reasons[key]}.")
+    _refuse_impossible(config, {key: value for key, value in config.flat().items() if key not in reasons})
     resolved = Resolved(config.flat())
     check_encoder.resolve_shape(config, Context(), resolved)
     check_encoder.fetch_and_try(config, given, resolved)
@@ -93,53 +110,20 @@ def _training_settings(config: Config, settings: dict[str, Any]) -> dict[str, An
     return training
 
 
-def _what_is_trained(config: Config, settings: dict[str, Any], context: Context) -> list[str]:
-    """Return the caption's sentences on a model that is not trained, or not as a whole."""
-    if "learner" not in settings or not kind_of(config.episode).has_training_classes:
-        return []
-    if not config.train.epochs:
-        return _not_trained(config, context)
-    sentences = []
-    if part := family_of(config).trained_part():
-        where = [f"{key}={settings[key]}" for key in TRAINED_PART if key in context.axes and key in settings]
-        subject = f"model={config.model.name}"
-        if where:
-            subject += f" at {', '.join(where)}"
-        sentences.append(f"Of {subject}, training changes only {part}.")
-    if config.train.shared_tasks and "train.shared_tasks" not in context.axes:
-        sentences.append(
-            f"All seeds train on the same {config.train.shared_tasks:,} tasks and share their validation tasks; each "
-            "has test tasks of its own."
-        )
-    return sentences
-
-
-def _not_trained(config: Config, context: Context) -> list[str]:
-    """Return the caption's sentences on an untrained model and the learner that reads it out."""
-    model, family = config.model, family_of(config)
-    sentence = f"model={model.name}"
-    if family.is_sentence_encoder and not Path(str(model.encoder)).exists():
-        sentence += f" ({model.encoder})"
-    sentence += " is not trained"
-    cause = "train.epochs" if family.can_train else "model.train_layers"
-    if cause in context.axes:
-        sentence += f" at {cause}=0"
-    sentences = [f"{sentence}."]
-    if summary := vars(chosen_learner(config)).get("summary"):  # an inherited summary would describe another learner
-        sentences.append(f"learner={config.learner}: {summary}.")
-    return sentences
-
-
 def _prepare_data(config: Config, given: dict[str, Any], context: Context, resolved: Resolved) -> None:
     """Read and split the data, and fetch the word vectors, so that trials are given finished files."""
     if kind_of(config.episode).has_training_classes:
         data = prepare.prepare(config.data, config.episode, *_largest_episode(config, context))
     else:
-        data = prepare.prepare_classification(config.data, config.episode.shots, chosen="episode.shots" in given)
+        data = prepare.prepare_classification(config.data, config.episode, chosen="episode.shots" in given)
         resolved.params["episode.shots"] = data.shots
-        if config.data.test:
-            resolved.files["data.test"] = data.path
+        if data.cross_validates:
+            resolved.fingerprint["folds"] = "dealt in turn"
+    data = prepare.with_names(data, config.data, resolved.params.get("model.label_names"))
     resolved.files["data"] = data.path
+    for key in ("data.test", "model.label_names"):  # what these files say is in the corpus
+        if isinstance(resolved.params.get(key), str):
+            resolved.files[key] = data.path
     resolved.notes += data.notes
 
     if resolved.params.get("model.vectors", "scratch") != "scratch":

@@ -4,15 +4,20 @@ from typing import Any
 
 from sweeper import storage
 from sweeper.errors import Refusal
+from sweeper.fewshot.caption import model_name
 from sweeper.fewshot.config import Config
-from sweeper.fewshot.data import hub, sentence_modules
+from sweeper.fewshot.data import hub
 from sweeper.fewshot.defaults import chosen_learner
 from sweeper.fewshot.families import family_of
+from sweeper.fewshot.families.base import PROMPT
+from sweeper.fewshot.models import sentence_modules
 from sweeper.fewshot.models.blocks import cached_on_disk
 from sweeper.fewshot.resolved import Resolved
 from sweeper.trial import Context
 
 SPECIAL_TOKENS = 4
+SENTENCE_MARKS = 2
+"""One token opens a single text, and one closes it."""
 READ_FROM_CACHE = 0.05
 """Reading cached features takes this share of the time that computing them does."""
 LORA_WEIGHTS_PER_LAYER = 18
@@ -33,12 +38,9 @@ def resolve_shape(config: Config, context: Context, resolved: Resolved) -> None:
     layers = shape["model.layers"]
 
     if shape["model.heads"] != encoder.heads:
-        resolved.caption.append(
-            f"model.heads re-splits the pretrained weights; no head is removed, and only {encoder.heads} heads is "
-            "what was pretrained."
-        )
+        resolved.caption.append(f"The pretrained {encoder.heads} heads are re-split, and none is removed.")
     if layers < encoder.layers and "model.layers" not in context.axes:
-        resolved.caption.append(f"model={model.name} keeps {layers} of its {encoder.layers} layers.")
+        resolved.caption.append(f"Of {model_name(config)}, the first {layers} of {encoder.layers} layers are kept.")
     resolved.caption.append("Pretrained encoders may have seen these texts.")
 
     resolved.encoder_weights = encoder.weights(layers)
@@ -81,13 +83,24 @@ def _resolve_trained_layers(config: Config, encoder: hub.Encoder, layers: int, r
 
 
 def fetch_and_try(config: Config, given: dict[str, Any], resolved: Resolved) -> None:
-    """Download the encoder, take over a sentence encoder's own pooling, and try out an encoder that the user chose."""
+    """Download the encoder, try out one that the user chose, and take over a sentence encoder's own settings."""
     params, family = resolved.params, family_of(config)
+    hub.download(params["model.encoder"], params["model.revision"])
+    if "model.encoder" in given:  # the built-in models' own encoders are known to be whole
+        _try_out(family.uses_pooler, resolved)
+    if PROMPT in family.reads:
+        modules = sentence_modules.read(params["model.encoder"], params["model.revision"])
+        _resolve_reading(modules, given, params)
+        if family.is_sentence_encoder:
+            _resolve_pooling(modules, given, resolved)
+        elif modules.exceeds_settings or modules.pooling != "mean":
+            params["model.own_modules"] = True
+
+
+def _try_out(uses_pooler: bool, resolved: Resolved) -> None:
+    """Load and run the encoder, once for each version of its files, and refuse one that would score wrongly."""
+    params = resolved.params
     folder = hub.download(params["model.encoder"], params["model.revision"])
-    if family.is_sentence_encoder:
-        _resolve_pooling(given, params)
-    if "model.encoder" not in given:  # the built-in models' own encoders are known to be whole
-        return
     model = Config.of(params).model
     masked = model.code.endswith(":Prompt")
     cut = bool(params.get("model.train_layers"))
@@ -99,16 +112,28 @@ def fetch_and_try(config: Config, given: dict[str, Any], resolved: Resolved) -> 
 
     key = storage.digest([2, hub.identity(folder, model.revision), model.layers, masked, cut])
     facts = cached_on_disk(storage.cache_dir() / "checked" / key, try_out)
-    if facts["lacks_pooler"] and family.uses_pooler:
+    if facts["lacks_pooler"] and uses_pooler:
         resolved.notes.append(f"The encoder of model={model.name} comes without a pooler, which starts at random.")
 
 
-def _resolve_pooling(given: dict[str, Any], params: dict[str, Any]) -> None:
+def _resolve_reading(modules: sentence_modules.Modules, given: dict[str, Any], params: dict[str, Any]) -> None:
+    """Use the prompt and the text length that the encoder names, unless the user set them."""
+    if "model.prompt" not in given:
+        params["model.prompt"] = modules.prompt
+    if modules.max_length:
+        longest = hub.describe(params["model.encoder"], params["model.revision"]).longest_text
+        wanted = given.get("model.max_tokens", modules.max_length - SENTENCE_MARKS)
+        params["model.max_tokens"] = min(int(wanted), longest - SENTENCE_MARKS)
+
+
+def _resolve_pooling(modules: sentence_modules.Modules, given: dict[str, Any], resolved: Resolved) -> None:
     """Use the pooling and normalisation that the encoder names, unless the user set them."""
-    modules = sentence_modules.read(params["model.encoder"], params["model.revision"])
+    params = resolved.params
     own = {"model.pooling": modules.pooling, "model.normalize": modules.normalize}
     params |= {key: value for key, value in own.items() if key not in given}
-    if modules.dense and params["model.pooling"].count("+") != modules.pooling.count("+"):
+    if modules.has_layers and params["model.pooling"].count("+") != modules.pooling.count("+"):
         raise Refusal(
             f"model.pooling={params['model.pooling']} does not fit the dense layer of {params['model.encoder']}."
         )
+    if modules.exceeds_settings:
+        resolved.fingerprint["modules"] = "all followed"

@@ -92,6 +92,8 @@ class DataConfig(Section):
     """Read the labels from this column; by default it is found."""
     separator: str | None = None
     """This character separates a text's several labels."""
+    alike_labels: Literal["merge", "keep"] | None = None
+    """Make one class of labels such as `Billing` and `billing`, or keep them apart. By default they are refused."""
     encoding: str | None = None
     """Read data files in this encoding, such as `cp1251` or `utf-16`, where they are not UTF-8."""
     split_seed: Annotated[int, _Rule(_as_given, ge=0)] = 0
@@ -103,7 +105,7 @@ class DataConfig(Section):
     shuffle_labels: bool = False
     """Shuffle the labels, as a control on which nothing should beat chance."""
     test: str | None = None
-    """Test on this file, which has the training classes. It selects `episode.kind=classify`."""
+    """Test on this file or folder, which has the training classes. It selects `episode.kind=classify`."""
     test_classes: Names | None = None
     """Test on [these classes](data.md#choosing-the-classes)."""
     val_classes: Names | None = None
@@ -124,8 +126,10 @@ class EpisodeConfig(Section):
     """Draw [one-class episodes](methods.md#one-class-episodes) as the paper does, or without its leak."""
     ways: Several = 5
     """An N-way episode has this many classes."""
-    shots: Count = 1
-    """Each class has this many examples; for `classify`, at most this many."""
+    shots: Whole = 1
+    """Each class has this many examples; for `classify`, at most this many. 0 needs `model.label_names`."""
+    folds: Several | None = None
+    """Cross-validate `classify` on the drawn examples, in this many folds. All examples are then drawn by default."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +143,7 @@ class ModelConfig(Section):
     """This is `module:Class`; with `source`, it is the name of the class in that file."""
     source: str | None = None
     max_tokens: Several = 64
-    """Cut each text after this many tokens."""
+    """Cut each text after this many tokens. A sentence encoder's default is its own `max_seq_length`."""
     vectors: str = "distilbert/distilbert-base-uncased"
     """Use these [word vectors](data.md#word-vectors)."""
     train_words: bool = False
@@ -150,6 +154,11 @@ class ModelConfig(Section):
     """Load the encoder from this hub name or folder."""
     revision: str | None = None
     """Use this revision of a hub model; by default the cached one."""
+    prompt: str | None = None
+    """Put this before every text that a sentence encoder reads; by default, the encoder's own default prompt."""
+    own_modules: bool | None = None
+    label_names: bool | str | None = None
+    """Let each class's [name](data.md#class-names) join its examples, or its description from this file."""
     layers: Count | None = None
     """Keep this many of the encoder's first layers; by default all."""
     heads: Count | None = None
@@ -295,5 +304,5 @@ def _nested(params: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-DERIVED = ("model.family", "model.code", "model.source")
+DERIVED = ("model.family", "model.code", "model.source", "model.own_modules")
 KEYS = tuple(key for key in Config().flat() if key not in DERIVED)

@@ -148,7 +148,8 @@ def _episode_kind(name: str, family: type[Family], given: Mapping[str, Any], con
     if "one_class" in neighbours_kinds:
         return "one_class"
     task = given.get("data.task") or tasks_of(str(given.get("data", "")), given.get("data.encoding"))[0]
-    if "episode.ways" in given or "episode.shots" in given or "nway" in neighbours_kinds or task == "missing_word":
+    has_nway_setting = not given.keys().isdisjoint(("episode.ways", "episode.shots", "model.label_names"))
+    if has_nway_setting or "nway" in neighbours_kinds or task == "missing_word":
         return "nway"
     return "one_class"
 

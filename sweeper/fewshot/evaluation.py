@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sweeper import storage
 from sweeper.fewshot import scores, stages
 from sweeper.fewshot.config import AdaptConfig
 from sweeper.fewshot.data.corpus import Corpus
@@ -14,6 +15,8 @@ from sweeper.fewshot.trainer import Trainer
 from sweeper.trial import Params, Trial
 
 COV_SCORE_QUERIES = 600
+ID_DIGITS = 12
+ID_CHARACTERS = 60
 
 
 def evaluate(params: Params, state: State, trial: Trial) -> dict[str, float]:
@@ -30,6 +33,7 @@ def evaluate(params: Params, state: State, trial: Trial) -> dict[str, float]:
     test = stages.measure(trainer, corpus, "test", trainer.config.eval, trial.seed, inspected_episodes(trainer))
     metrics |= test.metrics | {"parameters": trainer.model.size(), "epochs": state["epochs"]}
     _attach_accuracies(trial, trainer, corpus, test)
+    trial.items("test/acc", _accuracy_by_text(trainer, corpus, test))
     if params.get("episode.draw") == "paper":
         metrics["test/floor"] = scores.minority_floor(test.episodes.support_labels, test.episodes.query_labels)
     if "features" in test.details:
@@ -65,6 +69,23 @@ def _attach_accuracies(trial: Trial, trainer: Trainer, corpus: Corpus, test: Mea
     hits = np.bincount(classes, test.right.ravel())
     by_class = {corpus.classes[c]: (hits[c] / counts[c], counts[c]) for c in np.flatnonzero(counts)}
     trial.attach("classes", {"test/acc": by_class})
+
+
+def _accuracy_by_text(trainer: Trainer, corpus: Corpus, test: Measured) -> dict[str, float]:
+    """Return how often each test text was answered correctly, under an id that depends on the text alone.
+
+    A classifier's errors are worth reading, so there the id starts with the text. Episodes have too many for that.
+    """
+    queries = test.episodes.query.ravel()
+    counts, hits = np.bincount(queries), np.bincount(queries, test.right.ravel())
+    accuracies = {}
+    for index in np.flatnonzero(counts):
+        text = corpus.texts[index]
+        item = storage.bytes_digest(text.encode())[:ID_DIGITS]
+        if not trainer.kind.has_training_classes:
+            item = text if len(text) <= ID_CHARACTERS else f"{text[:ID_CHARACTERS]}… {item}"
+        accuracies[item] = float(hits[index] / counts[index])
+    return accuracies
 
 
 def _score_and_attach_features(trial: Trial, test: Measured) -> dict[str, float]:

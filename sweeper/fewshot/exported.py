@@ -15,13 +15,14 @@ from sweeper.fewshot.config import Config
 from sweeper.fewshot.data.corpus import Corpus
 from sweeper.fewshot.episodes import draw
 from sweeper.fewshot.learners.base import Learner
-from sweeper.fewshot.models.base import Adaptable
+from sweeper.fewshot.models.base import Adaptable, Weights
 from sweeper.fewshot.trainer import Trainer
 from sweeper.trial import Params, Trial
 
 FORMAT = 3
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+ADAPTED = "adapted.safetensors"
 VOCABULARY = "vocabulary.json"
 TEST_DATA = "test_data.corpus"
 
@@ -39,6 +40,10 @@ class Stored:
     """These texts stand in for the negative examples that a single class lacks."""
     support: list[list[str]] = field(default_factory=list)
     """Under `episode.kind=classify`, these are the examples that the seed drew, each as `[text, label]`."""
+    names: dict[str, str] = field(default_factory=dict)
+    """Under `model.label_names`, these texts stood for the classes."""
+    adapted: Weights | None = None
+    """These are a classifier's weights after its steps on `support`, so that predicting need not repeat them."""
 
 
 def export(params: Params, state: dict[str, Any], trial: Trial, folder: Path) -> None:
@@ -51,6 +56,13 @@ def export(params: Params, state: dict[str, Any], trial: Trial, folder: Path) ->
     if "model.encoder" in files:
         settings.pop("model.revision", None)
     examples, example_rows = _training_examples(trainer, corpus, trial.seed)
+    if settings.get("model.label_names"):
+        settings["model.label_names"] = True
+        examples["names"] = corpus.name_texts()
+    if trainer.config.episode.kind == "classify" and trainer.learner.adapts:
+        adapted = trainer.adapted(draw(corpus, trainer.config.episode, "test", 1, trial.seed))
+        save_file({name: weight.cpu().contiguous() for name, weight in adapted.items()}, folder / ADAPTED)
+        examples["is_adapted"] = True
     (folder / TEST_DATA).write_bytes(corpus.only("test", example_rows).to_bytes())
     content = {"format": FORMAT, "seed": trial.seed, "threads": trial.threads, "params": settings, "files": files}
     (folder / CONFIG).write_text(json.dumps(content | examples, indent=2))
@@ -85,8 +97,10 @@ def _training_examples(trainer: Trainer, corpus: Corpus, seed: int) -> tuple[dic
     episode = trainer.config.episode
     if episode.kind == "classify":
         drawn = draw(corpus, episode, "test", 1, seed)
-        rows = drawn.support[0].tolist()
-        support = [[corpus.texts[row], corpus.classes[label]] for row, label in zip(rows, drawn.support_labels[0])]
+        names = [] if corpus.names is None else corpus.names.tolist()
+        pairs = [pair for pair in zip(drawn.support[0].tolist(), drawn.support_labels[0]) if pair[0] not in names]
+        support = [[corpus.texts[row], corpus.classes[label]] for row, label in pairs]
+        rows = [row for row, _ in pairs]
         return {"support": support}, rows
     if episode.kind == "one_class" and _may_use_prototypes(trainer):
         rows = corpus.background.tolist()
@@ -120,6 +134,8 @@ def read(folder: Path) -> Stored:
             threads=content["threads"],
             background=content.get("background", []),
             support=content.get("support", []),
+            names=content.get("names", {}),
+            adapted=load_file(folder / ADAPTED) if content.get("is_adapted") else None,
         )
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise Refusal(f"{folder} is not a whole exported model ({error}). Write one with `sweeper export`.") from None

@@ -10,6 +10,7 @@ import torch
 from sweeper.fewshot.config import AdaptConfig
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.episodes import Episodes, kind_of
+from sweeper.fewshot.models.base import Weights
 from sweeper.fewshot.models.baseline import Baseline
 from sweeper.fewshot.models.matching import MatchingNetwork
 from sweeper.fewshot.trainer import Trainer
@@ -21,10 +22,12 @@ BASELINE_SHARPNESS = 10
 """A baseline's cosines lie close together. This factor spreads their probabilities, and changes no label."""
 
 
-def probabilities(trainer: Trainer, members: Sequence[Ints], query: Ints) -> np.ndarray:
-    """Return `[queries, classes]`, given the examples of each class."""
+def probabilities(trainer: Trainer, members: Sequence[Ints], query: Ints, adapted: Weights | None = None) -> np.ndarray:
+    """Return `[queries, classes]`, given the examples of each class, or the weights that are `adapted` to them."""
     if not len(query):
         return np.zeros((0, len(members)))
+    if adapted:
+        return _softmax(trainer.scores_under(adapted, _episode(len(members), *_support_set(members), query)))
     model = trainer.model
     model.expect(np.concatenate([*members, query]))
     if isinstance(model, Baseline):
@@ -103,7 +106,13 @@ def _score(
     trainer: Trainer, how: AdaptConfig, ways: int, support: Ints, labels: Ints, query: Ints, reference: int = 0
 ) -> np.ndarray:
     """Return the model's scores `[queries, ways]` for one episode."""
-    episode = Episodes(
+    scores, _ = trainer.scores(_episode(ways, support, labels, query, reference), how)
+    return np.asarray(scores[0])
+
+
+def _episode(ways: int, support: Ints, labels: Ints, query: Ints, reference: int = 0) -> Episodes:
+    """Return one episode, whose queries' labels are not known."""
+    return Episodes(
         classes=np.arange(ways)[None],
         reference=np.array([reference]),
         support=support[None],
@@ -111,8 +120,6 @@ def _score(
         query=query[None],
         query_labels=np.zeros_like(query)[None],
     )
-    scores, _ = trainer.scores(episode, how)
-    return np.asarray(scores[0])
 
 
 def _softmax(scores: np.ndarray) -> np.ndarray:

@@ -52,6 +52,8 @@ def texts_of(corpus: Corpus) -> Texts:
 
 def devices(trial: Trial) -> list[str]:
     """Return the trial's GPUs, or the CPU."""
+    if trial.gpus and torch.backends.mps.is_available():
+        return ["mps"]
     return [f"cuda:{index}" for index in range(math.ceil(trial.gpus))] or ["cpu"]
 
 
@@ -160,9 +162,7 @@ def _report(trial: Trial, epoch: int, metrics: dict[str, float]) -> bool:
     """Report an epoch, and return whether the search pauses the trial here. It is then evaluated as it stands."""
     try:
         trial.report(epoch, metrics)
-    except Stop as stop:
-        if not stop.paused:
-            raise
+    except Stop:
         return True
     return False
 

@@ -88,6 +88,29 @@ class Tasks:
             features = self._features(self.episodes.reference[:, None])
             return self._with_prototypes(features, np.ones((count, 1), np.int64), unbiased=False)
 
+    def body(self) -> Weights:
+        """Return the model's own weights, without a head for each task."""
+        return self._read.weights
+
+    def features(self, weights: Weights, texts: Ints) -> Tensor:
+        """Return the features of any `[T, N]` texts under these weights, for a model that reads single texts."""
+        _, (inputs,) = self.model.read(self.episodes.reference, texts)
+        return self.model.score(weights, inputs).features
+
+    @torch.no_grad()
+    def from_mean_directions(self, body: Weights) -> Weights:
+        """Return `body` under a head that scores by the cosine to each class's mean direction, for testing.
+
+        Unlike a distance, the cosine does not favour the classes with more examples, whose means are shorter.
+        """
+        features = self.features(body, self._support_texts)
+        members = self.model.send(self._support_labels[:, None] == np.arange(self.ways)[:, None])
+        with _full_precision(features):
+            directions = F.normalize(members.to(features.dtype) @ F.normalize(features, dim=-1), dim=-1)
+            # The features have a length of about 1 / √temperature, so the scores are cosines over the temperature.
+            weight = directions * self.model.config.model.temperature**-0.5 / self.model.head_gain
+        return body | {HEAD_WEIGHT: weight, HEAD_BIAS: weight.new_zeros(weight.shape[:2])}
+
     def from_prototypes(self, unbiased: bool = False) -> Weights:
         """Return the model's weights under a head that scores by the squared distance to each class's mean feature.
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections import deque
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -19,10 +20,11 @@ from sweeper.fewshot.learners.base import Details, Learner
 from sweeper.fewshot.learners.metric import Metric
 from sweeper.fewshot.learners.untrained import Untrained
 from sweeper.fewshot.models import loading
-from sweeper.fewshot.models.base import Model, to_array
+from sweeper.fewshot.models.base import Adaptable, Model, Weights, to_array
 from sweeper.fewshot.models.baseline import Baseline
 from sweeper.fewshot.models.matching import MatchingNetwork
 from sweeper.fewshot.models.word_model import WordModel
+from sweeper.fewshot.tasks import Tasks
 
 
 class Trainer:
@@ -81,6 +83,26 @@ class Trainer:
             for batch in episodes[inspected:].batches(self.learner.at_once(how)):
                 scores.append(self.learner.predict(batch, how))
         return to_array(torch.cat(scores)), {name: np.concatenate(arrays) for name, arrays in details.items()}
+
+    def adapted(self, episode: Episodes) -> Weights:
+        """Return the weights, with their head, after adapting to one episode's support set as testing does."""
+        assert isinstance(self.model, Adaptable)
+        self.model.eval()
+        self.model.expect(np.unique(episode.support))
+        with self._precision():
+            steps = self.learner.adapt(Tasks(self.model, episode, testing=True), self.config.eval)
+            (weights,) = deque(steps, maxlen=1)
+        return {name: weight.detach() for name, weight in weights.items()}
+
+    @torch.no_grad()
+    def scores_under(self, adapted: Weights, episode: Episodes) -> np.ndarray:
+        """Return the scores `[Q, labels]` of one episode's queries, under the weights that `adapted` returned."""
+        assert isinstance(self.model, Adaptable)
+        self.model.eval()
+        tasks = Tasks(self.model, episode, testing=True)
+        weights = {name: weight.to(self.model.device) for name, weight in adapted.items()}
+        with self._precision():
+            return to_array(tasks.score(weights, tasks.query).logits[0])
 
     def _precision(self) -> AbstractContextManager[Any]:
         """Return the context in which the model computes at the configured precision."""

@@ -63,10 +63,11 @@ def _unused_by_data(config: Config) -> Unused:
     if data.name != "acd":
         yield ("data.reference", "data.train_pool"), "only data=acd has two pools"
     if data.name in entries("data"):
-        yield ("data.text", "data.label", "data.separator"), f"data={data.name} has no columns"
+        yield ("data.text", "data.label", "data.separator", "data.alike_labels"), f"data={data.name} has no columns"
         if not data.test:
             yield ("data.encoding",), f"data={data.name} is not a file of yours"
     if data.name in ("huffpost", "acd") and kind_of(config.episode).has_training_classes:
         yield ("data.split_seed",), f"data={data.name} comes with its splits"
     if data.task == "missing_word":
         yield ("data.test_classes", "data.val_classes"), "missing words are split so that they share no sentence"
+        yield ("model.label_names", "data.alike_labels"), "the classes are missing words, not labels"

@@ -1,13 +1,46 @@
 import pytest
 
+from sweeper import codec
 from sweeper.fewshot import objective, stages
 from sweeper.fewshot.data import corpus
 from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.episodes import draw
 from sweeper.fewshot.trainer import Trainer
-from sweeper.trial import Context, Params
+from sweeper.trial import Context, Params, Stop, Trial
 
 USUAL_ENCODER = {"distilbert": "distilbert", "bert": "bert", "bert_prompt": "bert", "frozen": "bert", "encoder": "bert"}
+
+
+class MemoryTrial(Trial):
+    """A final trial that keeps what it is given. It is paused at one step, and restores a given checkpoint."""
+
+    seed = 3
+    role = "final"
+    threads = 1
+    gpus = 0
+
+    def __init__(self, pause_at=None, checkpoint=None):
+        self.pause_at = pause_at
+        self.checkpoint = checkpoint
+        self.reports = []
+        self.attached = {}
+
+    def report(self, step, metrics):
+        self.reports.append((step, metrics))
+        if step == self.pause_at:
+            raise Stop
+
+    def attach(self, name, value):
+        self.attached[name] = value
+
+    def warn(self, message):
+        pass
+
+    def save(self, state):
+        self.checkpoint = codec.pack(state)
+
+    def restore(self):
+        return self.checkpoint and codec.unpack(self.checkpoint)
 
 
 def configured(params):

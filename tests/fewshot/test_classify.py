@@ -1,6 +1,11 @@
 """Classifying with the same classes in training and test, splitting classes by name, and `predict`'s scores."""
 
+import json
+import os
 import shutil
+import subprocess
+import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +14,11 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
 import sweeper
+from sweeper.fewshot import objective
 from sweeper.fewshot.episodes import draw
+from sweeper.trial import Context, Params, items_attachment
 from tests.conftest import topic_rows, write
-from tests.fewshot.conftest import configured, mean
+from tests.fewshot.conftest import MemoryTrial, configured, mean
 
 ROWS = topic_rows(4, 40)
 FEW = ROWS[0:8] + ROWS[40:48] + ROWS[80:88] + ROWS[120:128]
@@ -33,9 +40,10 @@ def files(here):
     return "data=few.csv", "data.test=test.csv"
 
 
-def episodes(split, seed=0, data="few.csv", test="test.csv", shots=None):
+def episodes(split, seed=0, data="few.csv", test="test.csv", shots=None, folds=None):
     """Return the support sets and the query sets of a split's episodes, each as sorted `(text, label)` pairs."""
     settings = {"model": "tfidf", "data": data, "episode.kind": "classify", "data.test": test, "episode.shots": shots}
+    settings["episode.folds"] = folds
     config, corpus = configured({key: value for key, value in settings.items() if value is not None})
     drawn = draw(corpus, config.episode, split, 99, seed)
 
@@ -117,6 +125,7 @@ def test_shuffled_labels_are_classified_at_chance(launch):
         ("data.test=typo.csv", 'label "Topic1" has no training example. Did you mean topic1?'),
         ("data.test=both.csv", "several labels"),
         ("data.test=none.csv", "there is no file"),
+        ("data=typo.csv", '"Topic1" and "topic1"'),
         ("data=ones.csv", "none is left to validate on"),
         ("model=bica", "Use model=encoder, frozen or tfidf"),
         ("model=matching", "Use model=encoder, frozen or tfidf"),
@@ -209,3 +218,62 @@ def test_an_export_weighs_a_lone_class_against_training_texts(train, cli, model,
     own, other = sweeper.predict("away", {"only": ["t1w0 t1w1"]}, ["t1w0 t1w1", "w1 w2 w3 w4 w5"])
     assert own.label == "only"
     assert own.score > other.score
+
+
+def test_a_small_class_takes_no_examples_from_the_others(files):
+    save("uneven.csv", ROWS[0:12] + ROWS[40:48] + ROWS[80:83] + ROWS[120:121])
+    (support,), _ = episodes("test", data="uneven.csv")
+    assert Counter(label for _, label in support) == {"topic0": 8, "topic1": 8, "topic2": 3, "topic3": 1}
+    supports, queries = episodes("val", data="uneven.csv")
+    assert [sorted(kept + held) for kept, held in zip(supports, queries)] == [support] * 4
+    assert all(len({label for _, label in kept}) == 4 for kept in supports)
+
+
+def test_with_folds_validation_reads_only_the_drawn_examples(files):
+    save("all.csv", ROWS[:20] + ROWS[40:60] + ROWS[80:100] + ROWS[120:140])
+    (drawn,), _ = episodes("test", data="all.csv", shots=5, folds=5)
+    supports, queries = episodes("val", data="all.csv", shots=5, folds=5)
+    assert sorted(row for fold in queries for row in fold) == drawn
+    assert [sorted(kept + held) for kept, held in zip(supports, queries)] == [drawn] * 5
+    assert len(episodes("test", data="all.csv", folds=5)[0][0]) == 80
+
+
+def test_labels_spelt_alike_are_merged_or_kept_on_request(files, cli):
+    save("typed.csv", [*FEW, ("one more", "Topic1"), ("and another", "TOPIC1")])
+    save("test.csv", [*TEST, ("a last one", "Topic1")])
+    words = ("typed.csv", "data.test=test.csv")
+    assert "4 classes; examples: 34 train" in str(cli("data", *words, "data.alike_labels=merge").json["notes"])
+    assert "6 classes; examples: 34 train" in str(cli("data", *words, "data.alike_labels=keep").json["notes"])
+
+
+def test_each_test_text_is_an_item(files, tiny):
+    checked = objective.check(Params({"model": "tfidf", "data": "few.csv", "data.test": "test.csv"}), Context())
+    params = Params({**checked.params, **{name: str(path) for name, path in checked.files.items()}})
+    trial = MemoryTrial()
+    metrics = objective.evaluate(params, objective.fit(params, trial), trial)
+    items = trial.attached[items_attachment("test/acc")]
+    right = dict(zip(json.loads(items["ids"]), items["scores"]))
+    assert right.keys() == {text for text, _ in TEST}
+    assert np.mean([right[text] for text, _ in TEST]) == pytest.approx(metrics["test/acc"])
+
+
+def test_one_command_picks_a_recipe_whose_export_predicts_the_same_in_a_new_process(files, launch, cli, tiny):
+    for name, rows in {"few.csv": FEW, "test.csv": TEST}.items():
+        save(name, [(text, ["billing", "login", "outage", "refund"][int(label[-1])]) for text, label in rows])
+    answer = launch("ablation=classify", *files, f"model.encoder={tiny / 'bert'}", "seeds=1", "eval.lr=0.003")
+    cells = {tuple(cell["axes"].values()): cell["metrics"] for cell in answer.json["cells"]}
+    assert len(cells) == 6
+    assert cells["encoder", False]["test/acc"]["mean"] > cells["frozen", False]["test/acc"]["mean"]
+    winner = cli("export", "--to", "best").json
+    assert winner["metrics"]["val/acc"] == max(metrics["val/acc"]["mean"] for metrics in cells.values())
+    assert cli("predict", "best", "test.csv").json["accuracy"] == winner["metrics"]["test/acc"]
+
+    about = cli("export", "--cell", "model=encoder,model.label_names=true", "--to", "away").json["metrics"]
+    shutil.rmtree("sweeps")
+    command = [sys.executable, "-m", "sweeper", "predict", "away", "test.csv", "--json"]
+    found = json.loads(
+        subprocess.run(command, capture_output=True, check=True, env=os.environ | {"SWEEPER_CACHE": "new"}).stdout
+    )
+    assert (found["accuracy"], found["f1"]) == (about["test/acc"], pytest.approx(about["test/f1"]))
+    adapted_again = cli("predict", "away", "test.csv", "--support", "few.csv").json["predictions"]
+    assert [row["label"] for row in adapted_again] == [row["label"] for row in found["predictions"]]

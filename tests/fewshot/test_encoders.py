@@ -67,7 +67,7 @@ def sentence_model(source, pooling, dense=False):
     """Copy an encoder into a folder as sentence-transformers saves one, and return that folder."""
     folder = Path(shutil.copytree(source, "sentences")).resolve()
     modules = {"": "Transformer", "1_Pooling": "Pooling"}
-    write(folder / "1_Pooling/config.json", json.dumps(pooling))
+    write(folder / "1_Pooling/config.json", json.dumps({"word_embedding_dimension": 16, **pooling}))
     if dense:
         modules["2_Dense"] = "Dense"
         tanh = "torch.nn.modules.activation.Tanh"
@@ -76,7 +76,9 @@ def sentence_model(source, pooling, dense=False):
         weights = {"linear.weight": torch.randn(6, 16), "linear.bias": torch.randn(6)}
         save_file(weights, folder / "2_Dense/model.safetensors")
     modules["3_Normalize"] = "Normalize"
-    listing = [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules.items()]
+    listing = [
+        {"name": kind, "path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules.items()
+    ]
     write(folder / "modules.json", json.dumps(listing))
     return folder
 

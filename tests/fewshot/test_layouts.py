@@ -140,3 +140,92 @@ def test_a_class_named_like_a_split_hides_no_other(cli):
         write(f"texts/{label.replace('topic5', 'dev_tools/git')}/{n}.txt", text)
     write("texts/unsup/0.txt", "no label")
     assert list(cli("data", "texts").json["classes"].values()) == [12] * 6
+
+
+def parallel(texts, labels, rows):
+    """Return two files, one with a text and one with a label a line."""
+    return {texts: lines("{text}", rows), labels: lines("{label}", rows)}
+
+
+def per_class(name, header, pattern):
+    """Return a file for each class in each of two splits."""
+    files = {}
+    for n, split in enumerate(("train", "test")):
+        for label in CLASSES:
+            rows = [row for row in ROWS[n::2] if row[1] == label]
+            files[name.format(split=split, label=label)] = header + lines(pattern, rows)
+    return files
+
+
+FOLDERS = {
+    "a table for each class": per_class("{split}set/{label}.csv", "id;intent;utterance\n", "1;{label};{text}"),
+    "with one label in many": per_class("{split}set/{label}.csv", "intent;utterance\n", "query;{text}"),
+    "without a label column": per_class("{split}/{label}.csv", "text\n", '"{text}"'),
+    "lines for each class": per_class("{split}/{label}.txt", "", "{text}"),
+    "without splits": {f"{name}.txt": lines("{text}", [row for row in ROWS if row[1] == name]) for name in CLASSES},
+    "shards": {
+        f"{split}/part-{n}.csv": "text,queue\n" + lines('"{text}",{label}', ROWS[n::4])
+        for n, split in enumerate(["train", "train", "test", "test"])
+    },
+    "seq.in": parallel("train/seq.in", "train/label", ROWS[::2])
+    | parallel("valid/seq.in", "valid/label", ROWS[1::2])
+    | {"train/seq.out": "O O\n", "intent_label.txt": "topic0\n"},
+    "text and labels": parallel("train_text.txt", "train_labels.txt", ROWS[::2])
+    | parallel("test_text.txt", "test_labels.txt", ROWS[1::2])
+    | {"mapping.txt": "0\ttopic0\n"},
+    "endings": parallel("tickets.text", "tickets.label", ROWS),
+}
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_folder_gives_what_a_plain_table_gives(cli, name):
+    write("plain.csv", "text,label\n" + lines('"{text}",{label}'))
+    for path, content in (FOLDERS[name] | {"README.md": "about"}).items():
+        write(f"set/{path}", content)
+    assert cli("data", "set").json["fingerprint"] == cli("data", "plain.csv").json["fingerprint"]
+
+
+def test_the_folders_of_splits_stay_the_splits(cli):
+    for path, content in FOLDERS["a table for each class"].items():
+        write(f"set/{path}", content)
+    for words in (["set"], ["set/trainset", "data.test=set/testset"]):
+        assert "36 train, 36 test" in str(cli("data", *words, "episode.kind=classify").json["notes"])
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"seq.in": "a b\nc d\ne f\n", "label": "x\ny\n"}, "has 3 lines, but label has 2"),
+        ({f"{language}/train.csv": "text,label\na b,x\n" for language in ("en", "de")}, "a table for each split"),
+        ({f"fold{n}/trainset/a.csv": "text,label\na b,x\n" for n in (1, 2)}, "holds a table"),
+        ({f"{n}.txt": f"document number {n}" for n in range(4)}, "nothing gives their labels"),
+    ],
+)
+def test_a_folder_in_another_layout_is_refused(cli, files, message):
+    for path, content in files.items():
+        write(f"set/{path}", content)
+    assert message in cli("data", "set", expect=2).text
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        ("f.jsonl", lambda text, flags: json.dumps({"text": text, "labels": flags})),
+        ("f.jsonl", lambda text, flags: json.dumps({"text": text, "labels": list(map(float, flags))})),
+        ("f.jsonl", lambda text, flags: json.dumps({"text": text, "labels": list(map(bool, flags))})),
+        ("f.tsv", lambda text, flags: f"{text}\t{flags}"),
+        ("f.tsv", lambda text, flags: f"{text}\t[{'. '.join(map(str, flags))}.]"),
+        ("f.tsv", lambda text, flags: f"{text}\t{','.join(map(str, flags))}"),
+    ],
+)
+def test_each_position_of_a_multi_hot_label_is_a_class(cli, name, row):
+    rows = [row(text, [int(label == other) for other in CLASSES]) for text, label in ROWS]
+    header = ["text\tlabels"] if name == "f.tsv" else []
+    write(name, "\n".join([*header, *rows, row("of two classes", [1, 0, 0, 0, 0, 1])]))
+    assert cli("data", name).json["classes"] == {"0": 13, "1": 12, "2": 12, "3": 12, "4": 12, "5": 13}
+
+
+@pytest.mark.parametrize("labels", [([0.2, 0.8], [0.9, 0.1]), ([0, 0, 1], [0, 1]), ({"a": 1}, {"b": 1})])
+def test_labels_that_are_no_classes_are_refused(cli, labels):
+    write("f.json", json.dumps([{"text": text, "label": labels[n % 2]} for n, (text, _) in enumerate(ROWS)]))
+    assert "list of" in cli("data", "f.json", expect=2).text

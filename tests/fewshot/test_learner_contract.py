@@ -41,7 +41,8 @@ def settings(kind, learner):
 
 
 def test_the_built_in_learners():
-    assert sorted(learners.built_in()) == ["anil", "finetune", "fomaml", "maml", "naive", "proto", "protomaml"]
+    names = ["anil", "contrastive", "finetune", "fomaml", "maml", "naive", "proto", "protomaml"]
+    assert sorted(learners.built_in()) == names
 
 
 @cases("one_class", "nway")

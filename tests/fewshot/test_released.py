@@ -24,7 +24,7 @@ def expected(folder, name):
     return json.loads((STORED / folder / "expected.json").read_text())[name]
 
 
-@pytest.mark.parametrize("name", ["learners", "search", "layers"])
+@pytest.mark.parametrize("name", ["learners", "layers"])
 def test_a_stored_spec_is_the_same_sweep_with_the_same_keys_and_scores(launch, name):
     released = expected("format_1", name)
     folder = launch(f"ablation={STORED / 'format_1' / name}.yaml", "out=sweeps", "resources.cpus=1").dir
@@ -32,6 +32,16 @@ def test_a_stored_spec_is_the_same_sweep_with_the_same_keys_and_scores(launch, n
     assert folder.name == released["folder"]
     assert dict(zip(trials.key, trials["val/acc"])) == pytest.approx(released["val/acc"])
     assert launch(f"ablation={folder / 'spec.yaml'}").counts == (0, len(trials))
+
+
+def test_a_stored_search_still_runs_and_resumes(launch):
+    """The search has changed since, so it tries other settings than it did then."""
+    answer = launch(f"ablation={STORED / 'format_1' / 'search.yaml'}", "out=sweeps", "resources.cpus=1")
+    assert [sorted(cell["params"]) for cell in answer.json["cells"]] == [
+        ["eval.lr", "eval.steps", "train.lr"],
+        ["train.inner_lr", "train.inner_steps", "train.lr"],
+    ]
+    assert launch(f"ablation={answer.dir / 'spec.yaml'}").counts[0] == 0
 
 
 @pytest.mark.parametrize(("name", "train_layers"), [("fixed", [None, 1]), ("axis", [None, 1, 2])])
@@ -49,10 +59,15 @@ def test_an_old_spec_keeps_its_meaning_also_once_it_is_stored_again(name):
     write("old.yaml", released["spec"].replace("DATA", str(STORED / "format_1")))
     plan = plan_sweep(["ablation=old.yaml"])
     write("new.yaml", catalog.dump_yaml(plan.spec_content()))
-    for planned in (plan, plan_sweep(["ablation=new.yaml"])):
+    again = plan_sweep(["ablation=new.yaml"])
+    assert [study.key for study in again.studies] == [study.key for study in plan.studies]
+    assert again.folder == plan.folder
+    for planned in (plan, again):
         assert sorted({cell.base.identity for cell in planned.cells}) == released["cells"]
-        assert [study.key for study in planned.studies] == released["studies"]
-        assert planned.folder.name == released.get("folder", planned.folder.name)
+        assert len(planned.studies) == len(released["studies"])
+    if "search" not in released["spec"]:  # the search has changed since, and so have its keys
+        assert [study.key for study in plan.studies] == released["studies"]
+        assert plan.folder.name == released.get("folder", plan.folder.name)
 
 
 @pytest.mark.parametrize("folder", ["format_1", "format_2"])

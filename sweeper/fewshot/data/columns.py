@@ -16,6 +16,11 @@ _ROW_NUMBER_NAMES = ("id", "idx", "index")
 _LABEL_SEPARATORS = "|;,"
 _PYTHON_LIST = re.compile(r"""\[\s*(('[^'\\]*'|"[^"\\]*")\s*(,\s*|(?=\])))*\]""")
 """A list of strings, as pandas writes one into a CSV file."""
+_NUMBER = r"(?:-?\d+(?:\.\d*)?(?:e-?\d+)?|true|false)"
+_NUMBER_LIST = re.compile(rf"(?i)[\[(] ?{_NUMBER}(?:(?:, ?| ){_NUMBER})* ?[\])]")
+"""A list of numbers, as Python or NumPy prints one."""
+_BARE_FLAGS = re.compile(r"[01](?:[,;| ] ?[01])+")
+_FLAG_IS_SET = {"0": False, "0.": False, "0.0": False, "false": False, "1": True, "1.": True, "1.0": True, "true": True}
 
 
 def clean(value: Any) -> str:
@@ -114,9 +119,15 @@ def texts_of(values: list[Any], path: Path) -> list[str]:
     return texts
 
 
-def labels_of(values: list[Any], separator: str | None) -> tuple[list[list[str]], list[str]]:
+def labels_of(values: list[Any], separator: str | None, path: Path) -> tuple[list[list[str]], list[str]]:
     """Return each row's labels, and notes for the user. With no `separator` given, one is looked for."""
     notes: list[str] = []
+    if mapping := next((value for value in values if isinstance(value, dict)), None):
+        raise Refusal(f"{path}: the label {mapping!r:.60} is a mapping. Give each text a label, or a list of labels.")
+    if separator != "":
+        values = [_as_number_list(value) for value in values]
+        if (positions := _marked_positions(values, path)) is not None:
+            return positions, ["Labels are lists of zeros and ones, so each position is a class, counted from 0."]
     if separator is None:
         separator, notes = _find_separator({clean(value) for value in values if not isinstance(value, list)})
     labels = []
@@ -124,6 +135,44 @@ def labels_of(values: list[Any], separator: str | None) -> tuple[list[list[str]]
         parts = value if isinstance(value, list) else _split_labels(clean(value), separator)
         labels.append(_filled(parts))
     return labels, notes
+
+
+def _as_number_list(value: Any) -> Any:
+    """Return a cell such as `[0, 1, 0]` or `[3 5]` as a list, and any other as it is."""
+    if hasattr(value, "tolist"):  # a DataFrame may hold arrays
+        return value.tolist()
+    if isinstance(value, str) and _NUMBER_LIST.fullmatch(clean(value)):
+        return re.findall(_NUMBER, value.lower())
+    return value
+
+
+def _marked_positions(values: list[Any], path: Path) -> list[list[str]] | None:
+    """Return where each row has its ones, if the labels are equally long lists of zeros and ones, and else None."""
+    rows = []
+    for value in values:
+        if isinstance(value, list):
+            rows.append([clean(item).lower() for item in value])
+        elif _BARE_FLAGS.fullmatch(clean(value)):
+            rows.append(re.findall("[01]", value))
+        elif clean(value):
+            return None
+        else:
+            rows.append([])
+    filled = [row for row in rows if row]
+    items = {item for row in filled for item in row}
+    widths = {len(row) for row in filled}
+    if not filled or min(widths) < 2:
+        return None
+    if items <= _FLAG_IS_SET.keys() and len(widths) == 1:
+        return [[str(place) for place, flag in enumerate(row) if _FLAG_IS_SET[flag]] for row in rows]
+    repeats_an_item = any(len(set(row)) < len(row) for row in filled)
+    has_fractions = any(re.fullmatch(r"0\.\d*[1-9]\d*", item) for item in items)
+    if all(re.fullmatch(_NUMBER, item) for item in items) and (repeats_an_item or has_fractions):
+        raise Refusal(
+            f"{path}: labels such as [{', '.join(filled[0][:8])}] are neither lists of classes nor one-hot lists of "
+            "zeros and ones that are equally long. Give each text its label, or a list of its labels."
+        )
+    return None
 
 
 def _split_labels(text: str, separator: str | None) -> list[str]:

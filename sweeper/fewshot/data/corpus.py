@@ -15,6 +15,7 @@ from sweeper.errors import Refusal
 
 SPLITS = ("train", "val", "test")
 BACKGROUND_TEXTS = 16
+NO_NAME = -1
 Ints = NDArray[np.int64]
 
 
@@ -93,6 +94,8 @@ class Corpus:
     """All texts that carry each class's label."""
     sources: Ints
     """The sentence that each text was made from. No episode holds two texts with the same source."""
+    names: Ints | None = None
+    """Under `model.label_names`, each class has this text as its name, or `NO_NAME`. Names follow all other texts."""
 
     @classmethod
     def of(cls, data: Labelled, splits: Mapping[str, list[str]]) -> "Corpus":
@@ -123,6 +126,12 @@ class Corpus:
             sources=np.array([data.sources[text] for text in index]) if data.sources else np.arange(len(index)),
         )
 
+    def name_texts(self) -> dict[str, str]:
+        """Return the text that stands for each class under `model.label_names`, for the classes that have one."""
+        if self.names is None:
+            return {}
+        return {label: self.texts[text] for label, text in zip(self.classes, self.names) if text != NO_NAME}
+
     def texts_in(self, split: str) -> Ints:
         """Return the members of all of a split's classes."""
         return np.unique(np.concatenate([self.members[index] for index in self.splits[split]]))
@@ -148,6 +157,8 @@ class Corpus:
     def only(self, split: str, besides: Iterable[int] = ()) -> "Corpus":
         """Return a copy whose texts are blank except the split's and `besides`. The split's episodes stay the same."""
         kept = set(besides)
+        if self.names is not None:
+            kept.update(self.names.tolist())
         for index in self.splits[split]:
             kept.update(self.members[index].tolist(), self.references[index].tolist())
         return replace(self, texts=[text if index in kept else "" for index, text in enumerate(self.texts)])
@@ -157,7 +168,8 @@ class Corpus:
         content = {}
         for item in fields(self):
             value = getattr(self, item.name)
-            content[item.name] = (value.items, value.starts) if isinstance(value, Pools) else value
+            if value is not None:
+                content[item.name] = (value.items, value.starts) if isinstance(value, Pools) else value
         return codec.pack(content)
 
 

@@ -1,4 +1,4 @@
-"""Labelled text that is not published as a table: lines that carry their labels, or a folder for each class."""
+"""Labelled text that is not published as a table, but as lines that carry their labels."""
 
 import functools
 import re
@@ -8,18 +8,21 @@ from sweeper import storage
 from sweeper.errors import Refusal
 from sweeper.fewshot.data import files
 from sweeper.fewshot.data.headers import HEADER_ROWS, SAMPLE_ROWS
-from sweeper.fewshot.data.names import LABEL_NAMES, TEXT_NAMES, Columns, canonical, split_called, split_mentioned
+from sweeper.fewshot.data.names import LABEL_NAMES, TEXT_NAMES, Columns, canonical
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+?),?(?!\S)(?: ,(?!\S))?")
 _TREC_LINE = re.compile(r"([A-Z]+:[a-z]+)\s+(\S.*)")
-_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
-_UNLABELLED_FOLDERS = ("unsup", "unlabeled", "unlabelled")
 _SAMPLE_CHARACTERS = 100_000
+
+
+def all_lines(text: str) -> list[str]:
+    """Return the lines up to the last that is not blank. Only a line feed or a carriage return ends one."""
+    return re.split(r"\r\n?|\n", text.rstrip())
 
 
 def _lines(text: str) -> list[str]:
     """Return the lines that are not blank, stripped."""
-    return [line.strip() for line in re.split(r"\r\n?|\n", text) if line.strip()]
+    return [line.strip() for line in all_lines(text) if line.strip()]
 
 
 def _first_lines(text: str) -> list[str]:
@@ -83,35 +86,3 @@ def _names_text_and_label(line: str) -> bool:
     """Return whether a line is a header that names both a text and a label column."""
     cells = {canonical(cell.strip('"')) for cell in re.split("[\t,;|]", line)}
     return not cells.isdisjoint(TEXT_NAMES) and not cells.isdisjoint(LABEL_NAMES)
-
-
-def class_folders(folder: Path, encoding: str | None) -> Columns | None:
-    """Return a row for each `class/file` or `split/class/file` in the folder, or None if there is no such file."""
-    paths = [file.relative_to(folder) for file in storage.members(folder) if file.name.lower() not in _SYSTEM_FILES]
-    paths = [path for path in paths if len(path.parts) > 1]
-    by_split = _has_split_folders(folder, paths)
-    if by_split:
-        paths = [path for path in paths if len(path.parts) > 2]
-    if not paths:
-        return None
-    classes = [path.parts[1] if by_split else path.parts[0] for path in paths]
-    columns: Columns = {
-        "text": [files.read_text(folder / path, encoding) for path in paths],
-        "label": ["" if name.lower() in _UNLABELLED_FOLDERS else name for name in classes],
-    }
-    if by_split:
-        columns["split"] = [path.parts[0] for path in paths]
-    return columns
-
-
-def _has_split_folders(folder: Path, paths: list[Path]) -> bool:
-    """Return whether the top folders are splits with a folder for each class. A mixture is refused."""
-    with_subfolders = {path.parts[0] for path in paths if len(path.parts) > 2}
-    others = sorted({path.parts[0] for path in paths if not split_mentioned(path.parts[0])})
-    if with_subfolders and not others:
-        return True
-    if splits := sorted(name for name in with_subfolders if split_called(name)):
-        raise Refusal(
-            f"{folder} holds splits ({splits[0]}) and other folders ({others[0]}). Move or rename one of them."
-        )
-    return False

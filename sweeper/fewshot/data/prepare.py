@@ -10,12 +10,19 @@ from typing import Any
 from sweeper import codec, storage
 from sweeper.errors import Refusal
 from sweeper.fewshot.config import DataConfig, EpisodeConfig
-from sweeper.fewshot.data import classify, named, sources, splitting, user_data
-from sweeper.fewshot.data.corpus import Corpus
+from sweeper.fewshot.data import alike, classify, label_names, named, sources, splitting, user_data
+from sweeper.fewshot.data.corpus import Corpus, load
 from sweeper.fewshot.episodes import EpisodeKind, kind_of
+from sweeper.fewshot.episodes.classify import Classify
 
-CACHE_VERSION = 3
+CACHE_VERSION = 4
 """Raise this when the same files and settings come to give another corpus, or other notes."""
+
+_NO_SHOTS = "With episode.shots=0, classes are known by their names alone"
+_ONE_EXAMPLE = (
+    "With one example a class, none is left to validate on. Add some, or use `sweeper predict`. Else validation must "
+    "go by the classes' names alone"
+)
 
 Facts = dict[str, Any]
 """What the checks need to know of a corpus. It is stored beside it, so that they need not read the data again."""
@@ -29,6 +36,10 @@ class Prepared:
     notes: list[str]
     shots: int = 0
     """For `episode.kind=classify`, this many examples of each class are drawn."""
+    cross_validates: bool = False
+    """For `episode.kind=classify`, validation is by folds of those examples."""
+    needs_names: str | None = None
+    """Every class must have a name that says something, for this reason."""
 
 
 def prepare(config: DataConfig, episode: EpisodeConfig, per_class: int, least: int) -> Prepared:
@@ -51,7 +62,7 @@ def prepare(config: DataConfig, episode: EpisodeConfig, per_class: int, least: i
 
     path, facts = _cached(replace(config, test=None), sources.paths(config), [per_class, least, single_label], build)
     _check_class_size(config, kind, *facts["smallest"])
-    return Prepared(path, facts["notes"])
+    return Prepared(path, facts["notes"], needs_names=None if kind.has_reference or episode.shots else _NO_SHOTS)
 
 
 def _check_class_size(config: DataConfig, kind: EpisodeKind, name: str, size: int) -> None:
@@ -69,10 +80,10 @@ def _check_class_size(config: DataConfig, kind: EpisodeKind, name: str, size: in
     )
 
 
-def prepare_classification(config: DataConfig, shots: int, chosen: bool) -> Prepared:
+def prepare_classification(config: DataConfig, episode: EpisodeConfig, chosen: bool) -> Prepared:
     """Return a corpus whose splits have the same classes.
 
-    Unless the user has `chosen` the number of shots, it is cut down to the size of the smallest class.
+    Unless the user has `chosen` the number of shots, a class with fewer examples gives all that it has.
     """
 
     def build() -> tuple[Corpus, Facts]:
@@ -89,22 +100,57 @@ def prepare_classification(config: DataConfig, shots: int, chosen: bool) -> Prep
     if config.test:
         paths.append(sources.test_path(config))
     path, facts = _cached(config, paths, ["classify"], build)
-    name, size = facts["smallest"]
-    if size < shots and chosen:
-        raise Refusal(f'episode.shots={shots}, but class "{name}" has {size} training examples; use {size} or fewer.')
-    if facts["largest"] == 1 and not facts["validation"]:
-        raise Refusal("With one example a class, none is left to validate on. Add some, or use `sweeper predict`.")
-
-    shots = min(shots, size)
-    notes = list(facts["notes"])
+    name, smallest = facts["smallest"]
+    largest, shots = facts["largest"], episode.shots
+    if chosen and smallest < shots:
+        raise Refusal(
+            f'episode.shots={shots}, but class "{name}" has {smallest} training examples; use {smallest} or fewer.'
+        )
     if not chosen:
+        shots = largest if episode.folds else min(shots, largest)
+
+    notes = list(facts["notes"])
+    if smallest < shots:
+        notes.append(f'Each seed draws up to {shots} examples of a class; "{name}" has the fewest, {smallest}.')
+    elif not chosen:
         notes.append(f"Each seed draws episode.shots={shots} examples of each class.")
-    if shots == facts["largest"]:
+    if shots == largest:
         notes.append(
             f"With episode.shots={shots} every seed has the same examples, so intervals and comparisons do not cover "
             "the luck of their choice. Fewer shots would."
         )
-    return Prepared(path, notes, shots)
+    kind = Classify(replace(episode, shots=shots))
+    cross_validates = not facts["validation"] and kind.cross_validates(smallest, largest)
+    if episode.folds and not cross_validates:
+        others = "the data's validation rows" if facts["validation"] else "the examples that were not drawn"
+        notes.append(f"Validation is not by folds at episode.shots={shots}; it uses {others}.")
+    needs_names = None
+    if not shots:
+        needs_names = _NO_SHOTS
+    elif largest == 1 and not facts["validation"]:
+        needs_names = _ONE_EXAMPLE
+    return Prepared(path, notes, shots, cross_validates, needs_names)
+
+
+def with_names(data: Prepared, config: DataConfig, setting: bool | str | None) -> Prepared:
+    """Return the corpus with the texts that `model.label_names` asks for, or refuse one that cannot do without."""
+    if not setting:
+        if data.needs_names:
+            raise Refusal(f"{data.needs_names}: set model.label_names=true, or to a file of descriptions.")
+        return data
+    file = label_names.file_of(setting)
+
+    def build() -> tuple[Corpus, Facts]:
+        corpus, notes = label_names.add_to(load(str(data.path)), file, config.encoding)
+        return corpus, {"notes": notes, "nameless": sorted(set(corpus.classes) - set(corpus.name_texts()))[:1]}
+
+    path, facts = _cached(config, [data.path, file] if file else [data.path], ["names"], build)
+    if data.needs_names and facts["nameless"]:
+        raise Refusal(
+            f'{data.needs_names}, but "{facts["nameless"][0]}" says nothing. Describe the classes in a file: '
+            "model.label_names=FILE."
+        )
+    return replace(data, path=path, notes=[*data.notes, *facts["notes"]])
 
 
 def classification_corpus(config: DataConfig) -> tuple[Corpus, list[str]]:
@@ -113,12 +159,15 @@ def classification_corpus(config: DataConfig) -> tuple[Corpus, list[str]]:
         raise Refusal(f"episode.kind=classify needs labelled texts, not data.task={config.task}.")
     reading = sources.read_rows(config)
     notes = [*reading.understood, *reading.notes]
-    test_rows = None
+    rows, test_rows = reading.rows, None
     if config.test:
         test = user_data.read_rows(sources.test_path(config), config)
         test_rows = test.rows
         notes += [f"data.test: {note}" for note in (*test.understood, *test.notes)]
-    corpus, split_notes = classify.arrange(reading.rows, test_rows, config)
+        if config.alike_labels == "merge":
+            rows, test_rows = alike.merged(rows, test_rows), alike.merged(test_rows, rows)
+    alike.refuse((label for row in rows for label in row.labels), config)
+    corpus, split_notes = classify.arrange(rows, test_rows, config)
     return corpus, [*notes, *split_notes]
 
 

@@ -33,10 +33,10 @@ def _own_path(name: str) -> Path:
 
 
 def test_path(config: DataConfig) -> Path:
-    """Return the file that `data.test` names, or refuse one that is missing or too large."""
+    """Return the file or folder that `data.test` names, or refuse one that is missing or too large."""
     path = expanded(str(config.test)).resolve()
-    if not path.is_file():
-        raise Refusal(f"data.test={config.test}: there is no file {path}.")
+    if not path.exists():
+        raise Refusal(f"data.test={config.test}: there is no file or folder {path}.")
     files.check_size(path)
     return path
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from sweeper.errors import Refusal, nearest
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import named
+from sweeper.fewshot.data import alike, named
 from sweeper.fewshot.data.corpus import SPLITS, Corpus, Labelled, shuffled_names, split_classes
 
 Splits = dict[str, list[str]]
@@ -31,6 +31,7 @@ def arrange(
             notes.append(
                 f"Dropped {len(small)} of {len(sizes)} classes with fewer than {per_class} examples: {_listing(small)}."
             )
+        alike.refuse(usable, config)  # one spelling could be trained on, and the other tested
 
     splits = {split: [name for name in names if name in usable] for split, names in data.splits.items()}
     if config.task == "labels" and (config.test_classes or config.val_classes):

@@ -1,29 +1,18 @@
 """Reading a user's own file or folder into labelled rows, with notes on what was understood and dropped."""
 
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sweeper.errors import Refusal
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import files, layouts, plausible, tables
+from sweeper.fewshot.data import alike, files, folders, layouts, plausible, tables
 from sweeper.fewshot.data.columns import clean, label_column, labels_of, text_column, texts_of
 from sweeper.fewshot.data.corpus import Labelled, Row
-from sweeper.fewshot.data.names import LABEL_NAMES, TEXT_NAMES, Columns, canonical, split_called, split_mentioned
+from sweeper.fewshot.data.folders import Table
+from sweeper.fewshot.data.names import LABEL_NAMES, TEXT_NAMES, Columns, canonical, split_called
 
 _ENDINGS_WITH_NAMED_COLUMNS = (".json", ".jsonl", ".parquet")
-
-
-@dataclass(frozen=True)
-class _Table:
-    """The columns of one file, or of a folder for each class."""
-
-    path: Path
-    columns: Columns
-    split: str | None = None
-    """The split that the file's name gives."""
 
 
 @dataclass
@@ -65,21 +54,15 @@ def read(path: Path, config: DataConfig) -> Labelled:
     labels_per_text = Counter(text for texts in members.values() for text in texts)
     if shared := sum(count > 1 for count in labels_per_text.values()):
         data.notes.append(f"{shared:,} texts carry several labels; none is drawn as a negative for a label it carries.")
-    if alike := _spelt_alike(members):
-        data.notes.append(f"Labels that are spelt almost alike stay different classes: {', '.join(alike[:10])}.")
+    if spellings := [label for group in alike.groups(members) for label in group]:
+        listed = ", ".join(spellings[:10])
+        data.notes.append(f"Without data.alike_labels=merge, labels spelt alike stay different classes: {listed}.")
     if any(len(splits) > 1 for splits in splits_of.values()):
         data.notes.append("The given splits share classes, so they are pooled and split by class.")
     elif all(None not in splits for splits in splits_of.values()):
         for label, (split,) in splits_of.items():
             data.splits.setdefault(str(split), []).append(label)
     return data
-
-
-def _spelt_alike(labels: Iterable[str]) -> list[str]:
-    """Return the labels that differ from another only in letter case, character width or final punctuation."""
-    simplified = {label: unicodedata.normalize("NFKC", label).casefold().rstrip(".,;:") for label in labels}
-    counts = Counter(simplified.values())
-    return sorted(label for label, simple in simplified.items() if counts[simple] > 1)
 
 
 def read_rows(path: Path, config: DataConfig) -> Reading:
@@ -97,41 +80,29 @@ def read_rows(path: Path, config: DataConfig) -> Reading:
         _add_table(reading, table, config)
     if not reading.rows:
         raise Refusal(f"{path} has no row with both a text and a label.")
+    if config.alike_labels == "merge":
+        reading.rows = alike.merged(reading.rows)
+    reading.remarks = list(dict.fromkeys(reading.remarks))
     if not (config.text and config.label):
         plausible.check_columns(reading.rows, reading.columns, path)
     reading.understood = [plausible.summary(reading.rows, reading.columns, path)]
     return reading
 
 
-def _read_tables(path: Path, config: DataConfig) -> list[_Table]:
-    """Return the table of a file, a table for each split in a folder, or one made from a folder for each class."""
-    column_names = [config.text, config.label]
-    if not path.is_dir():
-        return [_Table(path, tables.read_table(path, column_names, config.encoding))]
-    found = []
-    for file in sorted(path.iterdir()):
-        split = split_mentioned(file.name)
-        hidden = file.name.startswith((".", "~"))
-        if split and not hidden and file.is_file() and files.ending_of(file) in tables.READERS:
-            found.append(_Table(file, tables.read_table(file, column_names, config.encoding), split))
-    if found:
-        return found
-    columns = layouts.class_folders(path, config.encoding)
-    if columns is None:
-        raise Refusal(
-            f"{path} holds no files named train, val or test (such as train.csv), and no folder for each class. "
-            "Name one file instead."
-        )
-    return [_Table(path, columns)]
+def _read_tables(path: Path, config: DataConfig) -> list[Table]:
+    """Return the table of a file, or those of a folder."""
+    if path.is_dir():
+        return folders.read(path, config)
+    return [Table(path, tables.read_table(path, [config.text, config.label], config.encoding))]
 
 
-def _text_and_label_columns(table: _Table, config: DataConfig) -> tuple[str, str]:
+def _text_and_label_columns(table: Table, config: DataConfig) -> tuple[str, str]:
     """Return the names of the table's text column and label column."""
     text = text_column(table.columns, config.text, table.path, besides=canonical(config.label))
     return text, label_column(table.columns, config.label, table.path, besides=text)
 
 
-def _is_unlabelled_test(table: _Table, train: _Table, config: DataConfig) -> bool:
+def _is_unlabelled_test(table: Table, train: Table, config: DataConfig) -> bool:
     """Return whether this is a test file as GLUE and Kaggle publish them: without labels, or with all of them -1."""
     if table.split != "test":
         return False
@@ -143,7 +114,7 @@ def _is_unlabelled_test(table: _Table, train: _Table, config: DataConfig) -> boo
     return all({clean(value) for value in table.columns[name]} == {"-1"} for name in candidates)
 
 
-def _add_table(reading: Reading, table: _Table, config: DataConfig) -> None:
+def _add_table(reading: Reading, table: Table, config: DataConfig) -> None:
     """Add the table's usable rows to the reading, and count the others."""
     text, label = _text_and_label_columns(table, config)
     if text == label:
@@ -153,12 +124,12 @@ def _add_table(reading: Reading, table: _Table, config: DataConfig) -> None:
             f'The first row ("{text}", "{label}") is taken for the header. If it is data, give the columns by '
             "number, as in data.text=1 data.label=2."
         )
-    reading.columns = {"text": text, "label": label}
+    reading.columns = {"text": str(text), "label": str(label)}
     if _lists_phrases_by_class(table.columns[text], table.columns[label]):
         table = replace(table, columns=_explode(table.columns, text))
 
     texts = texts_of(table.columns[text], table.path)
-    labels, label_notes = labels_of(table.columns[label], config.separator)
+    labels, label_notes = labels_of(table.columns[label], config.separator, table.path)
     reading.remarks += label_notes
     if table.path.is_file():
         plausible.check_quotes(table.columns[text], {name for names in labels for name in names}, table.path)
@@ -178,7 +149,7 @@ def _header_is_doubtful(path: Path, text: str, label: str, config: DataConfig) -
     return not text.isdigit() and path.suffix.lower() not in _ENDINGS_WITH_NAMED_COLUMNS
 
 
-def _splits_of(table: _Table, rows: int) -> list[str | None]:
+def _splits_of(table: Table, rows: int) -> list[str | None]:
     """Return each row's split, from the file's name or else from a column `split`."""
     if table.split is None and "split" in table.columns:
         return [split_called(clean(value)) for value in table.columns["split"]]

@@ -162,12 +162,19 @@ def _from_encoder(folder: Path) -> Vectors:
 
 def _word_embeddings(folder: Path) -> NDArray[np.float64] | None:
     """Return the table of word embeddings among a model's weights, or None if it has none."""
-    for file in sorted(folder.glob("model*.safetensors")):
-        with safe_open(file, "np") as weights:
-            names = weights.keys()
-            for name in names:
+    for file in hub.weight_files(folder):
+        if file.suffix == ".safetensors":
+            with safe_open(file, "np") as weights:
+                names = weights.keys()
+                for name in names:
+                    if name.endswith("word_embeddings.weight"):
+                        return np.asarray(weights.get_tensor(name)).astype(np.float64)
+        elif file.suffix == ".bin":
+            import torch
+
+            for name, weight in torch.load(file, map_location="cpu", weights_only=True).items():
                 if name.endswith("word_embeddings.weight"):
-                    return np.asarray(weights.get_tensor(name)).astype(np.float64)
+                    return np.asarray(weight.double().numpy())
     return None
 
 

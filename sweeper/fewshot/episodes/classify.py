@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sweeper.fewshot.data.corpus import Corpus, Ints
+from sweeper.fewshot.data.corpus import NO_NAME, Corpus, Ints
 from sweeper.fewshot.episodes.base import EpisodeKind, Episodes
 
 FOLDS = 4
 MOST_VALIDATED_PER_CLASS = 100
 
-Fold = tuple[Ints, Sequence[Ints]]
-"""A fold is a support set `[classes, shots]`, and each class's queries."""
+Examples = tuple[Ints, Ints]
+"""These are texts, and their labels."""
 
 
 class Classify(EpisodeKind):
@@ -51,29 +51,57 @@ class Classify(EpisodeKind):
         classes = corpus.splits["train"]
         shuffled = [np.random.default_rng([seed, c]).permutation(corpus.members[c]) for c in classes.tolist()]
         folds = self._folds(shuffled, [corpus.members[c] for c in corpus.splits[split]])
+        names = np.full(len(classes), NO_NAME) if corpus.names is None else corpus.names[classes]
+        named = np.flatnonzero(names != NO_NAME)
         return Episodes(
             classes=np.array([classes] * len(folds)),
             reference=np.zeros(len(folds), np.int64),
-            support=np.array([support.ravel() for support, _ in folds]),
-            support_labels=np.array([_labels_of(list(support)) for support, _ in folds]),
-            query=np.array([np.concatenate(queries) for _, queries in folds]),
-            query_labels=np.array([_labels_of(queries) for _, queries in folds]),
+            support=np.array([np.append(texts, names[named]) for (texts, _), _ in folds]),
+            support_labels=np.array([np.append(labels, named) for (_, labels), _ in folds]),
+            query=np.array([texts for _, (texts, _) in folds]),
+            query_labels=np.array([labels for _, (_, labels) in folds]),
         )
 
-    def _folds(self, examples: list[Ints], split_texts: list[Ints]) -> list[Fold]:
-        """Choose the queries: the split's texts, else the examples not drawn, else the drawn ones in turn."""
+    def cross_validates(self, smallest: int, largest: int) -> bool:
+        """Return whether validation is by folds, in data without validation rows whose classes have these sizes."""
         shots = self.config.shots
-        drawn = np.stack([texts[:shots] for texts in examples])
-        if any(len(texts) for texts in split_texts):
-            return [(drawn, split_texts)]
-        spare = [texts[shots:][-MOST_VALIDATED_PER_CLASS:] for texts in examples]
-        if shots == 1 or all(len(texts) for texts in spare):
-            return [(drawn, spare)]
-        count = min(shots, FOLDS)
-        held_out = np.arange(shots - shots % count).reshape(count, -1)
-        return [(np.delete(drawn, columns, 1), list(drawn[:, columns])) for columns in held_out]
+        return min(shots, largest) > 1 and (self.config.folds is not None or smallest <= shots)
+
+    def _folds(self, examples: list[Ints], split_texts: list[Ints]) -> list[tuple[Examples, Examples]]:
+        """Return each fold's support set and queries.
+
+        The queries are the split's texts, or the drawn examples in turn, or the examples that were not drawn. Where
+        there is one example a class, only the names are left to classify it by.
+        """
+        sizes = [len(texts) for texts in examples]
+        drawn = _end_to_end([texts[: self.config.shots] for texts in examples])
+        spare = [texts[self.config.shots :][-MOST_VALIDATED_PER_CLASS:] for texts in examples]
+        if any(map(len, split_texts)):
+            return [(drawn, _end_to_end(split_texts))]
+        if self.cross_validates(min(sizes), max(sizes)):
+            texts, labels = drawn
+            return [
+                ((np.delete(texts, held), np.delete(labels, held)), (texts[held], labels[held]))
+                for held in held_out_by_fold(labels, self.config.folds or FOLDS)
+            ]
+        if any(map(len, spare)):
+            return [(drawn, _end_to_end(spare))]
+        return [(_end_to_end(spare), drawn)]
 
 
-def _labels_of(texts_by_class: Sequence[Ints]) -> Ints:
-    """Return the labels of these texts when they are laid end to end."""
-    return np.repeat(np.arange(len(texts_by_class)), [len(texts) for texts in texts_by_class])
+def held_out_by_fold(labels: Ints, folds: int) -> Ints:
+    """Return the places `[folds, n]` of the examples that each fold holds out. `labels` must be in rising order.
+
+    The examples are dealt out in turn, so no fold takes a whole class. A class's only example is never held out, nor
+    are the last few that would make the folds unequal.
+    """
+    sizes = np.bincount(labels)
+    places = np.flatnonzero(sizes[labels] > 1)
+    folds = min(folds, int(sizes.max()))
+    return places[: len(places) - len(places) % folds].reshape(-1, folds).T
+
+
+def _end_to_end(texts_by_class: Sequence[Ints]) -> Examples:
+    """Return the texts of all classes in one array, and their labels."""
+    sizes = [len(texts) for texts in texts_by_class]
+    return np.concatenate(texts_by_class), np.repeat(np.arange(len(sizes)), sizes)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from sweeper.fewshot.data.corpus import Corpus, Ints
+from sweeper.fewshot.data.corpus import NO_NAME, Corpus, Ints
 from sweeper.fewshot.episodes.base import Episodes
 from sweeper.fewshot.episodes.sampling import Sample, SampledKind, distinct
 
@@ -43,7 +44,22 @@ class NWay(SampledKind):
 
     def unused(self, model: str) -> Iterator[tuple[tuple[str, ...], str]]:
         yield from super().unused(model)
-        yield ("data.test",), "it needs episode.kind=classify"
+        yield ("data.test", "episode.folds"), "it needs episode.kind=classify"
+
+    def draw(self, corpus: Corpus, split: str, count: int, seed: int, epoch: int) -> Episodes:
+        """Draw the episodes, and add the classes' names to their support sets if the corpus has any."""
+        episodes = super().draw(corpus, split, count, seed, epoch)
+        if corpus.names is None:
+            return episodes
+        names = corpus.names[episodes.classes]
+        for episode, label in np.argwhere(names == NO_NAME):  # support sets are equally large, so an example repeats
+            names[episode, label] = episodes.support[episode][episodes.support_labels[episode] == label][0]
+        labels = np.broadcast_to(np.arange(self.config.ways), names.shape)
+        return replace(
+            episodes,
+            support=np.hstack([episodes.support, names]),
+            support_labels=np.hstack([episodes.support_labels, labels]),
+        )
 
     def sample(self, corpus: Corpus, classes: Ints, count: int, streams: list[np.random.Generator]) -> Sample:
         class_rng, text_rng, query_rng, support_rng, _ = streams
@@ -58,12 +74,12 @@ class NWay(SampledKind):
         query = texts[np.arange(count)[:, None], query_labels, places // ways]
 
         order = support_rng.permuted(np.tile(np.arange(ways * shots), (count, 1)), axis=1)
-        support = np.take_along_axis(texts[:, :, -shots:].reshape(count, -1), order, 1)
+        support = np.take_along_axis(texts[:, :, self.per_class - shots :].reshape(count, -1), order, 1)
         episodes = Episodes(
             classes=chosen,
             reference=np.zeros(count, np.int64),
             support=support,
-            support_labels=order // shots,
+            support_labels=order // max(shots, 1),
             query=query,
             query_labels=query_labels,
         )

@@ -35,7 +35,8 @@ class OneClass(SampledKind):
 
     def unused(self, model: str) -> Iterator[tuple[tuple[str, ...], str]]:
         yield ("episode.ways", "episode.shots"), f"model={model} runs one-class episodes; see episode.support"
-        yield ("data.test",), "it needs episode.kind=classify"
+        yield ("data.test", "episode.folds"), "it needs episode.kind=classify"
+        yield ("model.label_names",), "one-class episodes name no class; it needs episode.kind=classify or nway"
 
     def sample(self, corpus: Corpus, classes: Ints, count: int, streams: list[np.random.Generator]) -> Sample:
         class_rng, positive_rng, negative_rng, query_rng, support_rng = streams

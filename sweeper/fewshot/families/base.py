@@ -21,6 +21,7 @@ Unused = Iterator[tuple[tuple[str, ...], str]]
 LAYERS = ("model.layers", "model.heads")
 TRAINED_PART = ("model.train_layers", "model.lora_rank")
 HUB_ENCODER = ("model.encoder", "model.revision")
+PROMPT = ("model.prompt",)
 WORD_VECTORS = ("model.vectors", "model.train_words")
 DROPOUT = ("model.dropout",)
 MATCHING = ("model.metric", "model.fce", "model.steps", "model.scale")
@@ -30,6 +31,7 @@ _WHY_NOT_READ = {
     LAYERS: "is not a trained transformer",
     TRAINED_PART: "has no transformer layers to train",
     HUB_ENCODER: "has no hub encoder",
+    PROMPT: "has no sentence encoder",
     WORD_VECTORS: "has no word vectors",
     DROPOUT: "has no dropout",
     MATCHING: "is not a matching network",
@@ -59,6 +61,8 @@ class Family:
     """The setting `learner` chooses how its models train and adapt."""
     is_baseline: ClassVar[bool] = False
     """Its models take no gradient steps, and are only fitted to the training texts."""
+    uses_gpu: ClassVar[bool] = True
+    """Its models compute with torch, and so gain from a GPU."""
     with_learner: ClassVar[str | None] = None
     """This model, with no layer trained, stands in where a learner that needs no training is named."""
     is_sentence_encoder: ClassVar[bool] = False

@@ -25,12 +25,13 @@ class Tfidf(Baseline):
     """The vectors are TF-IDF weights."""
 
     reads = (base.BASELINE_HEAD,)
+    uses_gpu = False
 
 
 class Frozen(Baseline):
     """The vectors come from a pretrained encoder."""
 
-    reads = (base.LAYERS, base.HUB_ENCODER, base.BASELINE_HEAD)
+    reads = (base.LAYERS, base.HUB_ENCODER, base.PROMPT, base.BASELINE_HEAD)
     with_learner = "encoder"
 
     def model_defaults(self, values: Mapping[str, Any]) -> dict[str, Any]:

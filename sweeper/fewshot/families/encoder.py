@@ -11,7 +11,7 @@ from sweeper.fewshot.families.base import Family, SearchRanges, Unused
 class Encoder(Family):
     """A sentence encoder runs any kind of episode. docs/methods.md says how its defaults were chosen."""
 
-    reads = (base.LAYERS, base.TRAINED_PART, base.HUB_ENCODER, base.DROPOUT, base.POOLING)
+    reads = (base.LAYERS, base.TRAINED_PART, base.HUB_ENCODER, base.PROMPT, base.DROPOUT, base.POOLING)
     is_sentence_encoder = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "learner": "proto",

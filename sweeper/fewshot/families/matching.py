@@ -15,7 +15,7 @@ class Matching(Family):
     """A matching network attends over the support set, so it needs no learner to adapt it."""
 
     only_kind = "nway"
-    reads = (base.HUB_ENCODER, base.WORD_VECTORS, base.MATCHING, base.POOLING)
+    reads = (base.HUB_ENCODER, base.PROMPT, base.WORD_VECTORS, base.MATCHING, base.POOLING)
     takes_learner = False
 
     def model_defaults(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,6 +35,8 @@ class Matching(Family):
         yield from super().unused(given)
         if self.model.encoder is not None:
             yield (*base.WORD_VECTORS, "model.pooling"), "model.encoder takes the place of word vectors"
+        else:
+            yield base.PROMPT, "it needs model.encoder"
         if not self.model.fce:
             yield ("model.steps",), "model.fce=false has no processing steps"
         if self.model.metric == "cosine":

@@ -1,33 +1,31 @@
 """A sentence encoder whose top layers train. What the layers below them make of each text is computed once."""
 
 import functools
-import math
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from sweeper.fewshot import kernels
 from sweeper.fewshot.config import Config
-from sweeper.fewshot.data import hub, sentence_modules
+from sweeper.fewshot.data import hub
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts, Tokens
 from sweeper.fewshot.episodes import kind_of
-from sweeper.fewshot.models import halves, lora, pooling, pretrained
+from sweeper.fewshot.models import halves, lora, pretrained, sentence_modules, sentences
 from sweeper.fewshot.models.base import Adaptable, Scored, Weights
 from sweeper.fewshot.models.blocks import Blocks
 
-BATCH = 32
 MOST_CACHED_BYTES = 4e9
 """If the token vectors of all texts would take more, the frozen layers run again for every batch."""
 MOST_TEXTS_IN_GRAPH = 512
 """With more texts, the backward pass recomputes each batch's activations instead of keeping them."""
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 """Raise this when the same frozen layers come to give a text other vectors."""
 
 
@@ -39,25 +37,9 @@ def _blocks(name: str, identity: tuple[Any, ...], texts: Texts) -> Blocks:
 
 
 @functools.lru_cache(maxsize=2)
-def _tokenized(folder: Path, texts: Texts, max_tokens: int) -> Tokens:
+def _tokenized(reader: sentences.Reader, texts: Texts) -> Tokens:
     """Return the texts' tokens, which all trials of this process share."""
-    return pretrained.sentences(folder, texts.texts, max_tokens)
-
-
-def _batches_by_length(lengths: Ints) -> list[Ints]:
-    """Return positions in `lengths`, grouped into batches of similar length that need little padding."""
-    return np.array_split(np.argsort(lengths, kind="stable"), math.ceil(len(lengths) / BATCH))
-
-
-def _dense_layers(layers: list[sentence_modules.Dense], folder: Path) -> nn.Sequential:
-    """Return the pretrained layers that a sentence encoder applies after its pooling."""
-    modules = nn.Sequential()
-    for layer in layers:
-        linear = nn.Linear(layer.inputs, layer.outputs, layer.bias)
-        saved = load_file(folder / layer.path / "model.safetensors")
-        linear.load_state_dict({name.removeprefix("linear."): value for name, value in saved.items()})
-        modules.extend([linear, getattr(nn, layer.activation)()])
-    return modules
+    return reader.tokens(texts.texts)
 
 
 class Encoder(Adaptable):
@@ -74,15 +56,18 @@ class Encoder(Adaptable):
         self.texts = texts
         self.shape = hub.describe(str(model.encoder), model.revision)
         self.folder = pretrained.folder_of(model)
-        self.tokens = _tokenized(self.folder, texts, model.max_tokens)
         self.sentence_modules = sentence_modules.read(str(model.encoder), model.revision)
+        self.reader = sentences.Reader.of(
+            self.folder, self.sentence_modules, model.max_tokens, model.prompt, model.pooling
+        )
+        self.tokens = _tokenized(self.reader, texts)
 
         network = pretrained.borrowed(model).requires_grad_(False)
         self.network_size: int = sum(p.numel() for name, p in network.named_parameters() if "pooler" not in name)
         train_layers = model.train_layers or 0
         self.cut = network.config.num_hidden_layers - train_layers
         """The index of the lowest layer that trains."""
-        self.dense = _dense_layers(self.sentence_modules.dense, self.folder).requires_grad_(train_layers > 0)
+        self.dense = sentences.further_layers(self.folder, self.sentence_modules).requires_grad_(train_layers > 0)
         self.upper = halves.Upper(network, self.cut) if train_layers else None
         if self.upper:
             top_layers = self.upper.layers().requires_grad_()
@@ -90,10 +75,7 @@ class Encoder(Adaptable):
                 lora.add_updates(top_layers, model.lora_rank)
             pretrained.own(top_layers, model.dropout)
 
-        if self.sentence_modules.dense:
-            self.width = self.sentence_modules.dense[-1].outputs
-        else:
-            self.width = self.shape.width * len(model.pooling.split("+"))
+        self.width = sentences.output_width(self.dense, self.shape.width, model.pooling)
         if config.train.epochs and not kind_of(config.episode).has_reference:
             # Training without an inner loop needs a head with a row for each training class.
             self.class_rows = nn.Parameter(torch.zeros(texts.classes, self.width))
@@ -154,7 +136,7 @@ class Encoder(Adaptable):
         if self.upper is None:
             return self._finish(self.send(np.stack(self._frozen_outputs(texts))).to(self.anchor.dtype))
         recompute = torch.is_grad_enabled() and len(texts) > MOST_TEXTS_IN_GRAPH
-        batches = _batches_by_length(self.tokens.lengths(texts))
+        batches = sentences.batches_by_length(self.tokens.lengths(texts))
         features = []
         for batch in batches:
             if recompute:
@@ -179,12 +161,7 @@ class Encoder(Adaptable):
         padded = np.zeros((*ids.shape, token_vectors.shape[1]), token_vectors.dtype)
         padded[mask] = token_vectors
         hidden = self.upper(self.send(ids), self.send(mask).long(), self.send(padded).to(self.anchor.dtype))
-        return self._finish(self._pool(hidden, ids, mask))
-
-    def _pool(self, hidden: Tensor, ids: Ints, mask: np.ndarray) -> Tensor:
-        """Reduce token vectors `[B, L, width]` to a vector for each text."""
-        counted = pooling.tokens_to_pool(ids, mask, pretrained.tokenizer(self.folder).mask_token_id)
-        return pooling.pool(hidden, self.send(counted).to(hidden.dtype), self.config.model.pooling)
+        return self._finish(self.reader.pool(hidden, ids, mask))
 
     def _finish(self, pooled: Tensor) -> Tensor:
         """Turn pooled vectors into features: apply any dense layers, then scale them."""
@@ -211,7 +188,8 @@ class Encoder(Adaptable):
         """All that the frozen layers' output depends on, besides the text and the device."""
         model = self.config.model
         output = "tokens" if self.upper else model.pooling
-        return CACHE_VERSION, hub.identity(self.folder, model.revision), model.max_tokens, self.cut, model.heads, output
+        weights = hub.identity(self.folder, model.revision)
+        return CACHE_VERSION, weights, model.max_tokens, model.prompt, self.cut, model.heads, output
 
     @functools.cached_property
     def _frozen_network(self) -> Any:
@@ -220,10 +198,10 @@ class Encoder(Adaptable):
 
     def _run_frozen_layers(self, texts: list[str]) -> list[np.ndarray]:
         """Return for each text the vectors of its tokens at the cut, or its pooled vector if no layer trains."""
-        tokens = pretrained.sentences(self.folder, texts, self.config.model.max_tokens)
+        tokens = self.reader.tokens(texts)
         outputs: dict[int, np.ndarray] = {}
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            for batch in _batches_by_length(np.diff(tokens.starts)):
+        with kernels.in_fp32(self.device):
+            for batch in sentences.batches_by_length(np.diff(tokens.starts)):
                 ids, mask = tokens.padded(batch)
                 inputs = self.send(ids), self.send(mask).long()
                 if self.upper:
@@ -231,6 +209,6 @@ class Encoder(Adaptable):
                     for text, vectors, is_token in zip(batch.tolist(), hidden, mask):
                         outputs[text] = vectors[is_token]
                 else:
-                    pooled = self._pool(self._frozen_network(*inputs)[0], ids, mask)
+                    pooled = self.reader.pool(self._frozen_network(*inputs)[0], ids, mask)
                     outputs.update(zip(batch.tolist(), pooled.cpu().numpy()))
         return [outputs[text] for text in range(len(texts))]

@@ -1,4 +1,4 @@
-"""A frozen hub encoder. A text's vector is the mean of its token vectors, or the vector at its `[MASK]`."""
+"""A frozen hub encoder. A text's vector is the encoder's own, the mean of its tokens, or that of its `[MASK]`."""
 
 import functools
 from pathlib import Path
@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from sweeper.fewshot import kernels
 from sweeper.fewshot.config import Config, ModelConfig
 from sweeper.fewshot.data import hub
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts
-from sweeper.fewshot.models import pooling, pretrained
+from sweeper.fewshot.models import pretrained, sentence_modules, sentences
 from sweeper.fewshot.models.base import Model
 from sweeper.fewshot.models.baseline import Baseline
 from sweeper.fewshot.models.blocks import Blocks, Encode
 
-BATCH = 32
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 """Raise this when the same encoder comes to give a text another vector."""
 
 
@@ -34,8 +34,14 @@ class Encodings:
         self.config = config
         self.texts = texts
         self.shape = hub.describe(str(config.encoder), config.revision)
-        self.width = self.shape.width
         self.folder = pretrained.folder_of(config)
+        self.modules = sentence_modules.Modules()
+        if config.own_modules:
+            self.modules = sentence_modules.read(str(config.encoder), config.revision)
+        pooling = self.modules.pooling
+        self.reader = sentences.Reader.of(self.folder, self.modules, config.max_tokens, config.prompt, pooling)
+        self.layers = sentences.further_layers(self.folder, self.modules)
+        self.width = sentences.output_width(self.layers, self.shape.width, pooling)
         self.weights_identity = hub.identity(self.folder, config.revision)
 
     def fill(self, texts: Ints, model: Model) -> None:
@@ -50,9 +56,15 @@ class Encodings:
         """Return the vectors of texts that the model was not built for."""
         return np.asarray(self._blocks_on(model.device).cached(texts, self._encoder_on(model.device)))
 
+    def export(self, folder: Path) -> dict[str, Any]:
+        """Copy the encoder into an export, and return the setting that points to the copy."""
+        modules = sentence_modules.read(str(self.config.encoder), self.config.revision)
+        return pretrained.export(self.config, folder, modules.folders)
+
     def _blocks_on(self, device: torch.device) -> Blocks:
         """Return the store of the vectors that this kind of device computes."""
-        identity = [CACHE_VERSION, self.weights_identity, self.config.max_tokens, device.type]
+        reading = [self.config.max_tokens, self.config.prompt, self.config.own_modules]
+        identity = [CACHE_VERSION, self.weights_identity, *reading, device.type]
         layers = self.config.layers or self.shape.layers
         heads = self.config.heads or self.shape.heads
         if (layers, heads) != (self.shape.layers, self.shape.heads):
@@ -66,18 +78,14 @@ class Encodings:
     def _encode(self, texts: list[str], device: torch.device) -> np.ndarray:
         """Run the encoder on the texts, in batches of similar lengths."""
         network = pretrained.borrowed(self.config).to(device)
-        tokens = pretrained.sentences(self.folder, texts, self.config.max_tokens)
-        mask_token_id = pretrained.tokenizer(self.folder).mask_token_id
-        by_length = np.argsort(np.diff(tokens.starts), kind="stable")
+        layers = self.layers.to(device)
+        tokens = self.reader.tokens(texts)
         vectors = np.empty((len(texts), self.width), np.float32)
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            for start in range(0, len(texts), BATCH):
-                batch = by_length[start : start + BATCH]
+        with kernels.in_fp32(device):
+            for batch in sentences.batches_by_length(np.diff(tokens.starts)):
                 ids, mask = tokens.padded(batch)
-                output = network(torch.from_numpy(ids).to(device), torch.from_numpy(mask).long().to(device))
-                hidden = output[0].cpu().numpy()
-                pooled = pooling.tokens_to_pool(ids, mask, mask_token_id)[..., None]
-                vectors[batch] = (hidden * pooled).sum(1) / pooled.sum(1)
+                hidden = network(kernels.send(ids, device), kernels.send(mask, device).long())[0]
+                vectors[batch] = layers(self.reader.pool(hidden, ids, mask)).cpu().numpy()
         return vectors
 
 
@@ -90,7 +98,8 @@ class Frozen(Baseline):
 
     def size(self) -> int:
         """Return the number of the encoder's parameters."""
-        return sum(parameter.numel() for parameter in pretrained.borrowed(self.config.model).parameters())
+        parts = [pretrained.borrowed(self.config.model), self.encodings.layers]
+        return sum(parameter.numel() for part in parts for parameter in part.parameters())
 
     def expect(self, texts: Ints) -> None:
         """Encode these texts all at once."""
@@ -106,4 +115,4 @@ class Frozen(Baseline):
 
     def export(self, folder: Path) -> dict[str, Any]:
         """Copy the encoder, and return the setting that points to the copy."""
-        return pretrained.export(self.config.model, folder)
+        return self.encodings.export(folder)

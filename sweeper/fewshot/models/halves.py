@@ -44,7 +44,8 @@ class Upper(nn.Module):
         self.network = network
         self.stack = layers_name(network)
         """The name of the network's list of layers."""
-        network.set_submodule(self.stack, self.layers()[cut:])
+        owner, _, attribute = self.stack.rpartition(".")
+        setattr(network.get_submodule(owner), attribute, self.layers()[cut:])
 
     def layers(self) -> Any:
         """Return the list of the remaining layers."""

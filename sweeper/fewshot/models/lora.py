@@ -33,7 +33,8 @@ def add_updates(layers: nn.Module, rank: int) -> None:
     layers.requires_grad_(False)
     for name, module in list(layers.named_modules()):
         if isinstance(module, nn.Linear):
-            layers.set_submodule(name, LowRankLinear(module, rank))
+            owner, _, attribute = name.rpartition(".")
+            setattr(layers.get_submodule(owner), attribute, LowRankLinear(module, rank))
 
 
 def linear(x: Tensor, weights: Weights, name: str) -> Tensor:

@@ -15,7 +15,7 @@ from sweeper.fewshot.config import Config
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts
 from sweeper.fewshot.episodes import Episodes
-from sweeper.fewshot.models import distances, pretrained
+from sweeper.fewshot.models import distances
 from sweeper.fewshot.models.frozen import Encodings
 from sweeper.fewshot.models.word_table import SCRATCH_WIDTH, WordTableModel
 
@@ -124,5 +124,5 @@ class MatchingNetwork(WordTableModel):
     def export(self, folder: Path) -> dict[str, Any]:
         """Write the encoder or the word vectors, and return the setting that points to them."""
         if self.encodings:
-            return pretrained.export(self.config.model, folder)
+            return self.encodings.export(folder)
         return super().export(folder)

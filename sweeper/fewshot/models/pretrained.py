@@ -22,7 +22,7 @@ def folder_of(config: ModelConfig) -> Path:
 
 
 @functools.cache
-def _transformers() -> Any:
+def library() -> Any:
     """Import transformers, with its warnings and progress bars off."""
     import transformers
 
@@ -34,12 +34,14 @@ def _transformers() -> Any:
 @functools.lru_cache(maxsize=4)
 def tokenizer(folder: Path) -> Any:
     """Return the tokenizer in an encoder's folder."""
-    return _transformers().AutoTokenizer.from_pretrained(folder)
+    return library().AutoTokenizer.from_pretrained(folder)
 
 
-def _pieces(folder: Path, texts: list[str], limit: int) -> list[list[int]]:
+def _pieces(folder: Path, texts: list[str], limit: int, lower_case: bool = False) -> list[list[int]]:
     """Return up to `limit` token ids for each text. A text without any gets the unknown token."""
     split = tokenizer(folder)
+    if lower_case:
+        texts = [MASK.join(part.lower() for part in text.split(MASK)) for text in texts]
     rows = []
     for start in range(0, len(texts), 10_000):
         chunk = [text.replace(MASK, split.mask_token or MASK) for text in texts[start : start + 10_000]]
@@ -53,17 +55,17 @@ def tokens(folder: Path, texts: Texts, limit: int) -> Tokens:
     return Tokens.of(_pieces(folder, texts.texts, limit))
 
 
-def sentences(folder: Path, texts: list[str], limit: int) -> Tokens:
+def sentences(folder: Path, texts: list[str], limit: int, lower_case: bool = False) -> Tokens:
     """Tokenise each text as a sentence, between the tokens that open and close one."""
     first, last = tokenizer(folder).cls_token_id, tokenizer(folder).sep_token_id
-    return Tokens.of([[first, *row, last] for row in _pieces(folder, texts, limit)])
+    return Tokens.of([[first, *row, last] for row in _pieces(folder, texts, limit, lower_case)])
 
 
 @functools.lru_cache(maxsize=4)
 def shared(folder: Path, layers: int | None, heads: int | None, masked: bool) -> Any:
     """Load the first `layers` layers, re-split into `heads` heads. Other trials get this object: do not change it."""
-    library = _transformers()
-    config = library.AutoConfig.from_pretrained(folder)
+    transformers = library()
+    config = transformers.AutoConfig.from_pretrained(folder)
     config.num_hidden_layers = layers or config.num_hidden_layers
     config.num_attention_heads = heads or config.num_attention_heads
     if getattr(config, "layer_types", None):
@@ -71,14 +73,13 @@ def shared(folder: Path, layers: int | None, heads: int | None, masked: bool) ->
     with torch.random.fork_rng(devices=[]):  # a pooler that a checkpoint lacks must not depend on who loaded it first
         torch.default_generator.manual_seed(0)
         # Fused attention has no second derivative, and hub kernels would be fetched in the middle of a trial.
-        loader = library.AutoModelForMaskedLM if masked else library.AutoModel
+        loader = transformers.AutoModelForMaskedLM if masked else transformers.AutoModel
+        is_before_version_5 = transformers.__version__.startswith("4.")
+        options = (
+            {"torch_dtype": torch.float32} if is_before_version_5 else {"dtype": torch.float32, "use_kernels": False}
+        )
         network, loading = loader.from_pretrained(
-            folder,
-            config=config,
-            attn_implementation="eager",
-            dtype=torch.float32,
-            use_kernels=False,
-            output_loading_info=True,
+            folder, config=config, attn_implementation="eager", output_loading_info=True, **options
         )
     # Masked-word checkpoints come without a pooler. It is trained with the head, or not used.
     if missing := sorted(name for name in loading["missing_keys"] if "pooler" not in name.split(".")):
@@ -118,7 +119,8 @@ def export(config: ModelConfig, folder: Path, subfolders: Sequence[str] = ()) ->
     source = folder_of(config)
     for part in ("", *subfolders):
         (folder / "encoder" / part).mkdir(parents=True, exist_ok=True)
-        for file in (source / part).glob("*"):
-            if file.is_file() and file.suffix in (".json", ".txt", ".model", ".safetensors"):
+        others = [file for file in (source / part).glob("*") if file.suffix in (".json", ".txt", ".model")]
+        for file in {*others, *hub.weight_files(source / part)}:
+            if file.is_file():
                 shutil.copyfile(file, folder / "encoder" / part / file.name)
     return {"model.encoder": "encoder"}
