@@ -12,6 +12,8 @@ from sweeper.stats.standard_error import StandardError
 MIN_SECONDS = 0.05
 """If every cell's trials are quicker than this, their running times say nothing."""
 MIN_SEEDS = 3
+LARGEST_QUICKER_SHARE = 0.9
+"""A machine's speed drifts, so a cell is quicker only if it is shown to take under this share of the time."""
 
 
 @dataclass(frozen=True)
@@ -70,15 +72,28 @@ def _measured_shares(group: Group) -> dict[int, float]:
     seconds = own_seconds(group.cells)
     if not seconds:
         return {}
-    family = ComparisonFamily(cells=2, all_pairs=False, divisor=max(1, len(seconds) - 1))
-    top = np.log(seconds[group.top.index])
-    shares = {}
-    for index, values in seconds.items():
-        error = StandardError.of_mean(np.log(values)) + StandardError.of_mean(top)
-        difference = family.test(float(np.log(values).mean() - top.mean()), error, error, len(values))
-        if difference.high is not None and difference.high < np.log(0.9):  # The machine's speed drifts too.
-            shares[index] = float(np.exp(difference.diff))
-    return shares
+    shares = {
+        index: _time_share(values, seconds[group.top.index], len(seconds) - 1) for index, values in seconds.items()
+    }
+    return {index: share for index, share in shares.items() if share is not None}
+
+
+def differ(seconds: dict[int, np.ndarray]) -> bool:
+    """Return whether the quickest of these cells is shown to be quicker than the slowest."""
+    if len(seconds) < 2:
+        return False
+    quickest, *_, slowest = sorted(seconds.values(), key=lambda values: float(np.median(values)))
+    return _time_share(quickest, slowest, tests=len(seconds) * (len(seconds) - 1) // 2) is not None
+
+
+def _time_share(seconds: np.ndarray, other: np.ndarray, tests: int) -> float | None:
+    """Return one cell's time as a share of another's if it is shown to be shorter, in one of so many tests."""
+    family = ComparisonFamily(cells=2, all_pairs=False, divisor=max(1, tests))
+    error = StandardError.of_mean(np.log(seconds)) + StandardError.of_mean(np.log(other))
+    difference = family.test(float(np.log(seconds).mean() - np.log(other).mean()), error, error, len(seconds))
+    if difference.high is None or difference.high >= np.log(LARGEST_QUICKER_SHARE):
+        return None
+    return float(np.exp(difference.diff))
 
 
 def _is_near(summary: Summary, comparison: Comparison, top: CellSummary, margin: float) -> bool:

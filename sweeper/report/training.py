@@ -26,7 +26,7 @@ def draw(summary: Summary) -> Iterator[Plot]:
     if curve_metric is not None:
         yield _learning_curves(summary, leading, curve_metric, total_cells=len(ranked))
     seconds = costs.own_seconds(ranked)
-    if len(seconds) > 1:
+    if costs.differ(seconds):
         yield _score_against_time(summary, ranked, seconds)
 
 

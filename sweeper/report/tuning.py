@@ -85,7 +85,7 @@ def sentences(summary: Summary) -> list[str]:
         *_about_edges(summary),
         *_about_unstable_winners(summary, cells, histories),
         *_about_late_gains(summary, cells, histories),
-        *_about_ranking(summary, cells, histories),
+        *_about_the_lead(summary, cells, histories),
     ]
 
 
@@ -143,8 +143,10 @@ def _about_late_gains(summary: Summary, cells: list[CellSummary], histories: His
     improving = []
     for cell in cells:
         history = histories[cell.index]
-        earlier_best = _best_after(history, LATE_SHARE * cell.spent)
-        if earlier_best is None:
+        earlier_best = _best_after(history, LATE_SHARE * history[-1].spent)
+        # Under halving, the first promoted candidate completes late however early it was found.
+        has_paused = any(trial.state == "pruned" for trial in cell.search_trials)
+        if earlier_best is None or (has_paused and len(history) <= 2):
             continue
         gain = summary.manifest.mode.sign * (history[-1].score - earlier_best)
         seed_sd = cell.metrics[metric].sd if metric in cell.metrics else None
@@ -158,8 +160,8 @@ def _about_late_gains(summary: Summary, cells: list[CellSummary], histories: His
     ]
 
 
-def _about_ranking(summary: Summary, cells: list[CellSummary], histories: Histories) -> list[str]:
-    """Say whether the searches ranked the cells of each condition alike at half their budget and at its end."""
+def _about_the_lead(summary: Summary, cells: list[CellSummary], histories: Histories) -> list[str]:
+    """Say whether the same cell of each condition led the searches at half their budget and at its end."""
     halfway = {}
     for cell in cells:
         score = _best_after(histories[cell.index], cell.spent / 2)
@@ -177,27 +179,11 @@ def _about_ranking(summary: Summary, cells: list[CellSummary], histories: Histor
 
     changes = []
     for group in rankable:
-        change = _ranking_change(summary, group, halfway, at_end)
-        if change:
-            changes.append(change)
+        old_leader = summary.manifest.mode.ranked(group, lambda cell: halfway[cell.index])[0]
+        leader = summary.manifest.mode.ranked(group, lambda cell: at_end[cell.index])[0]
+        if leader is not old_leader:
+            changes.append(f"{summary.names.cell(leader.info.axes)} overtook {summary.choice_name(old_leader)}")
     metric = summary.names.in_sentence(str(summary.manifest.metric))
     if changes:
-        return [f"The ranking on {metric} changed over the last half of the tuning budget: {listed(changes)}."]
-    return [f"The ranking on {metric} held over the last half of the tuning budget."]
-
-
-def _ranking_change(
-    summary: Summary, cells: list[CellSummary], halfway: dict[int, float], at_end: dict[int, float]
-) -> str | None:
-    """Describe how the order of `cells` differs between two sets of scores, or return None if it does not."""
-    pairs = list(itertools.combinations([cell.index for cell in cells], 2))
-    swapped = sum((halfway[a] - halfway[b]) * (at_end[a] - at_end[b]) < 0 for a, b in pairs)
-    if not swapped:
-        return None
-    old_leader = summary.manifest.mode.ranked(cells, lambda cell: halfway[cell.index])[0]
-    leader = summary.manifest.mode.ranked(cells, lambda cell: at_end[cell.index])[0]
-    if leader is old_leader:
-        lead = f"{summary.names.cell(leader.info.axes)} led throughout"
-    else:
-        lead = f"{summary.names.cell(leader.info.axes)} overtook {summary.choice_name(old_leader)}"
-    return f"{lead}, and {swapped} of {len(pairs)} pairs changed places"
+        return [f"The lead on {metric} changed over the last half of the tuning budget: {listed(changes)}."]
+    return [f"The lead on {metric} held over the last half of the tuning budget."]

@@ -27,4 +27,4 @@ def test_a_cell_is_called_quicker_only_on_its_own_clear_timings(sweep, seconds, 
     answer = answers.answer(timed)[-1]
     assert ("cheap" in answer) == bool(said)
     assert said in answer
-    assert [plot.name for plot in training.draw(timed)] == ([] if fit else ["compute"])
+    assert [plot.name for plot in training.draw(timed)] == (["compute"] if said else [])

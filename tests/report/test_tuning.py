@@ -37,7 +37,7 @@ def test_no_winner_is_called_unstable_for_seed_noise_or_from_one_seed(launch, fa
     ("late_gain", "improving", "ranking"),
     [
         (0.0, False, "held over the last half"),
-        (0.3, True, "changed over the last half of the tuning budget: b overtook a, and 1 of 1 pairs"),
+        (0.3, True, "changed over the last half of the tuning budget: b overtook a."),
     ],
 )
 def test_a_late_gain_is_reported(launch, late_gain, improving, ranking):
@@ -54,4 +54,4 @@ def test_a_late_gain_is_reported(launch, late_gain, improving, ranking):
     write("starts.yaml", "params: {x: 0.0, kind: a}\n")
     text = launch("ablation=starts.yaml", *SEARCH, "metric=score", "seeds=2").text
     assert ("still improving in the last quarter of its budget, by more than seeds differ: b" in text) == improving
-    assert f"The ranking on score {ranking}" in text
+    assert f"The lead on score {ranking}" in text
