@@ -11,6 +11,8 @@ if __name__ == "__main__":
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sweeper.cluster import connection
 from sweeper.cluster.inventory import NodeInventory
@@ -18,6 +20,8 @@ from sweeper.errors import Refusal
 from sweeper.execution import resources
 from sweeper.execution.dispatch import OutOfTime
 from sweeper.execution.inline import run_inline
+from sweeper.execution.losses import NoWorkers
+from sweeper.execution.resources import Node
 from sweeper.execution.running import NO_ROOM
 from sweeper.objectives.inputs import InputChanged
 from sweeper.opening import OpenSweep, open_sweep
@@ -26,6 +30,9 @@ from sweeper.records import Listener
 from sweeper.report.summary import Summary
 from sweeper.search.schedule import Counts
 from sweeper.store.folder import Recorded
+
+if TYPE_CHECKING:
+    from sweeper.execution.coordinator import Cluster
 
 MAKE_ROOM = "Make room and launch again; what finished is kept."
 GAVE_UP = "The first trials all failed alike, so the rest were not started (trial.give_up=0 runs them)."
@@ -88,6 +95,8 @@ def _run_missing_trials(sweep: OpenSweep) -> str | None:
     """Run the trials that are left. Return why they were stopped early, or None if they were not."""
     if sweep.schedule.done:
         return None
+    if sweep.request and (unused := resources.why_gpus_go_unused(sweep.plan, [resources.this_machine()])):
+        sweep.dispatcher.note(unused)
     reason = None
     try:
         if sweep.request and sweep.plan.spec.runner == "inline":
@@ -98,8 +107,8 @@ def _run_missing_trials(sweep: OpenSweep) -> str | None:
     except OutOfTime:
         sweep.recorder.time_limit_hit = sweep.plan.spec.time
         reason = f"Stopped at time={sweep.plan.spec.time}. The same command goes on from here."
-    except InputChanged as change:
-        reason = str(change)
+    except (InputChanged, NoWorkers) as cause:
+        reason = str(cause)
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
@@ -110,16 +119,30 @@ def _run_missing_trials(sweep: OpenSweep) -> str | None:
 
 
 def _run_on_ray(sweep: OpenSweep) -> None:
-    """Start a private Ray or join a cluster, and run the trials there."""
-    machine = resources.this_machine()
-    with connection.connected(connection.address_of(sweep.plan.spec.ray.address), machine) as scratch:
+    """Run the trials on Ray."""
+    with _ray_nodes(sweep) as (nodes, scratch):
         from sweeper.execution.tune import run_on_ray  # Ray reads its settings when it is imported
 
         sweep.interrupts.install()
         sweep.interrupts.check()
-        nodes = machine if sweep.request else NodeInventory(sweep.dispatcher.note, sweep.interrupts.check)
         run_on_ray(sweep.dispatcher, nodes, sweep.interrupts, scratch)
     sweep.interrupts.install()
+
+
+@contextmanager
+def _ray_nodes(sweep: OpenSweep) -> Iterator[tuple["Node | Cluster", Path]]:
+    """Start a private Ray, or a head for Slurm's jobs, or join a cluster. Yield its nodes and a scratch folder."""
+    spec = sweep.plan.spec
+    if spec.cluster == "slurm":
+        from sweeper.cluster.slurm.nodes import slurm_nodes
+
+        with slurm_nodes(sweep.plan, sweep.dispatcher.note) as started:
+            yield started
+        return
+    machine = resources.this_machine()
+    with connection.connected(connection.address_of(spec.ray.address), machine) as scratch:
+        sweep.interrupts.install()
+        yield machine if sweep.request else NodeInventory(sweep.dispatcher.note, sweep.interrupts.check), scratch
 
 
 def _write_report(sweep: OpenSweep, launched: Launched) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from sweeper import catalog
 from sweeper.cluster import local
+from sweeper.config.spec import Spec
 from sweeper.errors import Refusal, cause, redact
 from sweeper.execution.process import environment, gc_paused
 from sweeper.execution.resources import Node
@@ -54,6 +55,17 @@ def address_of(given: str | None) -> str | None:
     return "auto" if _is_connected() else None
 
 
+def runs_elsewhere(spec: Spec) -> bool:
+    """Return whether a sweep's trials run on a cluster's nodes, rather than on this machine alone."""
+    if spec.runner != "ray":
+        return False
+    if spec.cluster and (spec.ray.address or _is_connected()):
+        raise Refusal(
+            f"cluster={spec.cluster} starts a Ray of its own, so it goes with neither ray.address nor ray.init()."
+        )
+    return bool(spec.cluster or address_of(spec.ray.address))
+
+
 def ray_import_settings() -> AbstractContextManager[None]:
     """Return a context in which a user's code can import Ray, and still leave it fit for a local launch.
 
@@ -69,7 +81,7 @@ def connected(address: str | None, machine: Node) -> Iterator[Path]:
     Afterwards Ray is as it was found: a connection that the calling program made stays open.
     """
     with ExitStack() as stack:
-        scratch = stack.enter_context(_scratch_folder())
+        scratch = stack.enter_context(scratch_folder())
         stack.enter_context(environment(QUIET))
         if address is None:
             stack.enter_context(local.safeguards(scratch))
@@ -83,6 +95,24 @@ def connected(address: str | None, machine: Node) -> Iterator[Path]:
                 _join(address, scratch)
         stack.enter_context(_ray_logs_hidden())
         yield scratch
+
+
+@contextmanager
+def as_head(address: str) -> Iterator[tuple[str, Path]]:
+    """Start a Ray that runs no trials itself, for nodes to join at one of this machine's addresses.
+
+    This yields its `host:port` and a scratch folder. Meanwhile this process's variables are those that a node needs,
+    the token among them.
+    """
+    with ExitStack() as stack:
+        scratch = stack.enter_context(scratch_folder())
+        stack.enter_context(environment(QUIET))
+        stack.enter_context(local.head_safeguards(scratch))
+        stack.enter_context(_shut_down_afterwards())
+        with _own_debugger_kept():
+            head = local.start(scratch, Node(0, 0, 0), address)
+        stack.enter_context(_ray_logs_hidden())
+        yield head, scratch
 
 
 def copy_package(folder: Path) -> Path:
@@ -104,7 +134,7 @@ def _is_connected() -> bool:
 
 
 @contextmanager
-def _scratch_folder() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     """Yield a temporary folder whose path is short enough for Ray's sockets."""
     parent = tempfile.gettempdir()
     if len(parent) > LONGEST_TEMP_FOLDER:

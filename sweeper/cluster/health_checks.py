@@ -9,7 +9,7 @@ from typing import Literal
 
 from sweeper import storage
 from sweeper.errors import cause
-from sweeper.execution import nvidia
+from sweeper.execution import gpus
 from sweeper.execution.process import environment
 from sweeper.execution.resources import Node
 from sweeper.execution.running import execute
@@ -35,7 +35,7 @@ class Finding:
 
 def check_node(node: Node) -> list[Finding]:
     """Run every check on the node that this process is on. `node` holds what Ray declares of it."""
-    with environment({} if node.gpus else nvidia.HIDE_GPUS):
+    with environment({} if node.gpus else gpus.showing_only(())):
         return [
             _check_trial(node),
             _check_gpus(node),
@@ -72,15 +72,17 @@ def _second_derivative(params: Params, trial: Trial) -> dict[str, float]:
     """Take a second derivative through a matrix product, as MAML does. The score is 2."""
     import torch
 
-    x = torch.eye(8, device="cuda" if trial.gpus else "cpu", requires_grad=True)
+    gpu = "mps" if torch.backends.mps.is_available() else "cuda"
+    x = torch.eye(8, device=gpu if trial.gpus else "cpu", requires_grad=True)
     (first,) = torch.autograd.grad((x @ x).trace(), x, create_graph=True)
     (second,) = torch.autograd.grad(first.sum(), x)
     return {"score": float(second.mean())}
 
 
 def _check_gpus(node: Node) -> Finding:
-    """Check that the NVIDIA driver lists the GPUs that Ray declares."""
-    names = nvidia.names()
+    """Check that the driver lists the GPUs that Ray declares."""
+    installed = gpus.installed()
+    names = [gpu.name for gpu in installed]
     if len(names) < node.gpus:
         remedy = (
             "Install the NVIDIA driver, and in a container set NVIDIA_VISIBLE_DEVICES=all; or start Ray with fewer."
@@ -89,8 +91,8 @@ def _check_gpus(node: Node) -> Finding:
     if not names:
         return Finding("gpus", "ok", "none")
     detail = f"{len(names)} × {' or '.join(dict.fromkeys(names))}"
-    if memory_gb := nvidia.smallest_gb():
-        detail += f", at least {memory_gb:.0f} GB each"
+    if memory_gb := gpus.least_free_gb(installed):
+        detail += f", at least {memory_gb:.0f} GB free on each"
     if not node.gpus:
         remedy = "See CUDA_VISIBLE_DEVICES and --num-gpus."
         return Finding("gpus", "warning", f"{detail}, of which Ray has none", remedy)

@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sweeper.cluster import autoscaler
-from sweeper.execution import nvidia
+from sweeper.execution import gpus
+from sweeper.execution.gpus import Gpu
 from sweeper.execution.process import versions
 from sweeper.execution.resources import Node
 
@@ -23,8 +24,7 @@ RayNode = Mapping[str, Any]
 class NodeReport:
     """What only a node itself can tell."""
 
-    gpu_memory_gb: float | None
-    """This is the memory of the node's smallest GPU, if it has one."""
+    gpus: list[Gpu]
     versions: Mapping[str, str]
     """These are the versions of Python and of the libraries that affect results."""
     autoscaler_node_types: list[Mapping[str, float]]
@@ -58,7 +58,7 @@ class NodeInventory:
         nodes = []
         for ray_node in ray_nodes:
             report = self._reports.get(ray_node["NodeID"])
-            nodes.append(node_with(ray_node["Resources"], report.gpu_memory_gb if report else None))
+            nodes.append(node_with(ray_node["Resources"], report.gpus if report else []))
         return nodes
 
     def addable(self) -> list[Node]:
@@ -108,18 +108,20 @@ class NodeInventory:
 def _report_on_this_node(resources: Mapping[str, float]) -> NodeReport:
     """Return the report of the node that this runs on, given the resources that Ray lists for it."""
     return NodeReport(
-        gpu_memory_gb=nvidia.smallest_gb() if resources.get("GPU") else None,
+        gpus=gpus.visible() if resources.get("GPU") else [],
         versions=versions(),
         autoscaler_node_types=autoscaler.node_types() if HEAD_RESOURCE in resources else [],
     )
 
 
-def node_with(resources: Mapping[str, float], gpu_memory_gb: float | None = None) -> Node:
-    """Return the node that has these Ray resources."""
+def node_with(resources: Mapping[str, float], listed: Sequence[Gpu] = ()) -> Node:
+    """Return the node that has these Ray resources, and whose driver has listed these GPUs."""
     gpu_types = [name.removeprefix(GPU_TYPE_PREFIX) for name in resources if name.startswith(GPU_TYPE_PREFIX)]
     gpu_type = gpu_types[0] if gpu_types else None
     memory_gb = resources.get("memory", math.inf) / 1e9
-    return Node(resources.get("CPU", 0), resources.get("GPU", 0), memory_gb, gpu_type, gpu_memory_gb)
+    gpu_gb = gpus.least_free_gb(listed)
+    are_exclusive = any(gpu.is_exclusive for gpu in listed)
+    return Node(resources.get("CPU", 0), resources.get("GPU", 0), memory_gb, gpu_type, gpu_gb, are_exclusive)
 
 
 def version_differences(theirs: Mapping[str, str]) -> str:

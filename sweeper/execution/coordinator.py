@@ -5,28 +5,34 @@ Tune calls it through the small classes in `tune`, always on the driver's main t
 
 import math
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import ray
 
-from sweeper.execution import nvidia, resources
+from sweeper.execution import gpus, resources
 from sweeper.execution.dispatch import Dispatcher
 from sweeper.execution.file_server import start_file_server
 from sweeper.execution.interrupts import Interrupts
+from sweeper.execution.isolation import KILLED_FOR_MEMORY
+from sweeper.execution.losses import Attempt, Fate, Losses
 from sweeper.execution.packing import Packing
 from sweeper.execution.resources import Node, ResourceRequest
 from sweeper.execution.running import LESS_MEMORY, OUT_OF_MEMORY
 from sweeper.execution.settings import TrialSettings
 from sweeper.execution.worker import Assignment, Driver, Opaque
-from sweeper.records import Slot, TrialResult
+from sweeper.records import TrialResult
 
 TICK_SECONDS = 0.2
 INVENTORY_SECONDS = 2.0
 PENDING_SECONDS = 0.5  # a trial that has waited this long for an actor is not merely being handed to one
 GPU_TYPE_PREFIX = "accelerator_type:"  # of the resource by which Ray names a node's kind of GPU
 LOW_MEMORY = "running low on memory"  # in the error of a worker that Ray's memory monitor ended
+ENDED_FOR_MEMORY = "A worker died: Ray ended it, since its node ran low on memory."
+MORE_ROOM = "A node ran out of memory. Its trials are tried again, and the largest with fewer others beside it."
+JOB_ENDED = "A worker job has ended. Its trials go on elsewhere, from their checkpoints."
 NO_GPUS_KNOWN = (
     "No node with a GPU is known, so trials run without one until such a node joins. resources.gpus=1 waits for it."
 )
@@ -42,6 +48,21 @@ class Cluster(Protocol):
         """Return one node of each kind that the autoscaler may add."""
 
 
+@runtime_checkable
+class QueuedCluster(Cluster, Protocol):
+    """A cluster whose nodes are jobs in a queue, which the launch asks for itself."""
+
+    @property
+    def typical(self) -> Node:
+        """The resources of one such node."""
+
+    def want(self, count: int, busy_nodes: Collection[str]) -> None:
+        """Say how many nodes the trials need, and which nodes run one."""
+
+    def fate(self, node_id: str | None, failed_at: float) -> Fate | None:
+        """Return what had become of a node's job when one of its trials failed, or None until that is known."""
+
+
 class EndOfRun(Exception):
     """Raised through Tune to end its run, because the sweep is done or interrupted."""
 
@@ -50,11 +71,11 @@ class EndOfRun(Exception):
 class _Submitted:
     """A trial that Tune has been given, and that has no result yet."""
 
-    slot: Slot
+    attempt: Attempt
     assignment: Opaque[Assignment]
     since: float = field(default_factory=time.monotonic)
-    node_id: str | None = None
-    """This is known once its worker has reported."""
+    memory_gb: float = 0.0
+    """This is what its processes held when they were last measured."""
 
 
 class Coordinator:
@@ -69,9 +90,15 @@ class Coordinator:
         self._dispatcher = dispatcher
         self._nodes = nodes
         self._is_local = isinstance(nodes, Node)
+        self._queue = nodes if isinstance(nodes, QueuedCluster) else None
+        self._losses = Losses(self._queue.fate) if self._queue else None
         self._interrupts = interrupts
         self._spec = dispatcher.plan.spec
-        self._settings = TrialSettings.of_plan(dispatcher.plan)
+        is_unstated = not all(cell.base.checked.memory_gb for cell in dispatcher.plan.cells)
+        measures_gpu = self._spec.resources.gpus is None and is_unstated
+        self._settings = replace(TrialSettings.of_plan(dispatcher.plan), measures_gpu=measures_gpu)
+        # Ray leaves GPUs in view of a trial that asks for none. Those of a kind that we cannot list stay in view.
+        self._hides_gpus = not isinstance(nodes, Node) or bool(nodes.gpus) or self._spec.resources.gpus == 0
         self._submitted: dict[str, _Submitted] = {}
         self._idle: set[str] = set()
         """These Tune trials have delivered their result, and only keep their actor alive."""
@@ -99,8 +126,9 @@ class Coordinator:
         now = time.monotonic()
         if now - self._last_inventory > INVENTORY_SECONDS:
             self._last_inventory = now
-            self._update_nodes()
+            self._update_nodes(must_fit=self._queue is not None)
             self._cancel_outdated()
+            self._ask_queue()
         if now - self._last_tick > TICK_SECONDS:
             self._last_tick = now
             self._dispatcher.tick()
@@ -114,10 +142,11 @@ class Coordinator:
         if placed is None:
             return None
         spec, request = placed
-        # Ray leaves the GPUs in view of a trial that asks for none.
-        settings = replace(self._settings, threads=request.threads, hides_gpus=not request.gpus)
+        gpu_ids = () if self._hides_gpus and not request.gpus else None
+        settings = replace(self._settings, threads=spec.threads, gpu_ids=gpu_ids)
         assignment = Opaque(Assignment(spec, self._spec.trial.timeout, settings, self._driver))
-        self._submitted[trial_id] = _Submitted(spec.slot, assignment)
+        attempt = Attempt(spec.slot, has_folder=spec.folder.exists if spec.folder else lambda: False)
+        self._submitted[trial_id] = _Submitted(attempt, assignment)
         return {"assignment": assignment, "resources": self._bundle(request)}
 
     def on_step(self, trial_id: str, step: dict[str, Any]) -> bool:
@@ -127,12 +156,16 @@ class Coordinator:
         if submitted is None:
             was_cancelled = trial_id not in self._idle
             return was_cancelled or self._free_actor_if_wanted(trial_id)
-        submitted.node_id = step["node_id"]
+        attempt = submitted.attempt
+        if attempt.node_id is None:
+            self._on_start(attempt, step["node_id"], step["gpu_ids"])
+        submitted.memory_gb = step["gb"]
         for kind, payload in messages:
             if kind == "result":
                 self._finish(trial_id, payload)
                 return self._free_actor_if_wanted(trial_id)
-            self._dispatcher.receive(submitted.slot, kind, payload)
+            attempt.on_message(kind, payload)
+            self._dispatcher.receive(attempt.slot, kind, payload)
         return False
 
     def on_worker_died(self, trial_id: str, reason: str) -> None:
@@ -140,42 +173,79 @@ class Coordinator:
         self._idle.discard(trial_id)
         if trial_id not in self._submitted:
             return
+        error = "A worker died: the system ended it, or its node left."
         if LOW_MEMORY in reason:
-            cause = f"Ray ended it, since its node ran low on memory. {LESS_MEMORY}"
-        else:
-            cause = "the system ended it, or its node left."
-        self._finish(trial_id, TrialResult("failed", error=f"A worker died: {cause}", log=reason, lost=True))
+            error = f"{ENDED_FOR_MEMORY} {LESS_MEMORY}"
+        self._finish(trial_id, TrialResult("failed", error=error, log=reason, lost=True))
 
     def on_low_memory(self, reason: str) -> None:
         """Take back all trials, after Ray's memory monitor has ended a worker and with it Tune's run.
 
-        The trials on the node that `reason` names are lost. The others start again without using up a retry.
+        Only the largest trial on the node that `reason` names can be at fault. The others use up no retry.
         """
-        on_that_node = [key for key, trial in self._submitted.items() if trial.node_id and trial.node_id in reason]
-        for trial_id in on_that_node or list(self._submitted):
-            self.on_worker_died(trial_id, reason)
+        started = [key for key, trial in self._submitted.items() if trial.attempt.node_id]
+        on_that_node = [key for key in started if str(self._submitted[key].attempt.node_id) in reason]
+        if suspects := on_that_node or started or list(self._submitted):
+            self.on_worker_died(max(suspects, key=lambda key: self._submitted[key].memory_gb), reason)
         for trial_id in list(self._submitted):
             self._take_back(trial_id)
         self._idle.clear()
         self.pending.clear()
 
+    def _on_start(self, attempt: Attempt, node_id: str, gpu_ids: str) -> None:
+        """Take note of where a trial runs."""
+        attempt.node_id = node_id
+        attempt.began = time.monotonic()
+        self._packing.runs_on(attempt.slot, (node_id, gpu_ids))
+        if self._losses is not None:
+            self._losses.on_start(attempt)
+
     def _finish(self, trial_id: str, result: TrialResult) -> None:
-        """Record a trial's result, unless it ran out of memory and can be given more."""
+        """Record a trial's result, unless it has failed for want of something that it can be given."""
+        if result.error.startswith((ENDED_FOR_MEMORY, KILLED_FOR_MEMORY)) and self._was_crowded(trial_id):
+            self._dispatcher.note(MORE_ROOM)
+            self._take_back(trial_id)
+            return
         submitted = self._submitted.pop(trial_id)
         submitted.assignment.take()
-        peak_gb = result.environment.get(nvidia.PEAK_MEMORY_KEY)
-        if self._packing.release(submitted.slot, peak_gb, out_of_memory=result.error.startswith(OUT_OF_MEMORY)):
-            self._dispatcher.note("A trial ran out of memory. It is tried again with a larger share of a GPU.")
-            self._dispatcher.requeue(submitted.slot)
+        slot = submitted.attempt.slot
+        failed = result.state == "failed"
+        out_of_memory = result.error.startswith(OUT_OF_MEMORY)
+        peak_gb = result.environment.get(gpus.PEAK_MEMORY_KEY)
+        if self._packing.release(slot, peak_gb, failed and not result.lost, out_of_memory):
+            cause = "ran out of memory" if out_of_memory else "failed without a GPU"
+            self._dispatcher.note(f"A trial {cause}. It is tried again with a larger share of a GPU.")
+            self._dispatcher.requeue(slot)
+        elif failed and self._losses is not None:
+            self._losses.hold(submitted.attempt, result)
         else:
-            self._dispatcher.finish(submitted.slot, result)
+            self._dispatcher.finish(slot, result)
+
+    def _was_crowded(self, trial_id: str) -> bool:
+        """Return whether a trial that was killed for memory shared its node. If so, it will share it with fewer."""
+        attempt = self._submitted[trial_id].attempt
+        on_its_node = sum(other.attempt.node_id in (attempt.node_id, None) for other in self._submitted.values())
+        return self._packing.give_more_room(attempt.slot, on_its_node)
+
+    def _ask_queue(self) -> None:
+        """Tell the queue how many nodes are needed, and settle the failures whose cause it now knows."""
+        if self._queue is None or self._losses is None:
+            return
+        busy_nodes = {trial.attempt.node_id for trial in self._submitted.values() if trial.attempt.node_id}
+        self._queue.want(self._packing.nodes_wanted(self._queue.typical), busy_nodes)
+        for slot, result in self._losses.settled():
+            if result is None:
+                self._dispatcher.note(JOB_ENDED)
+                self._dispatcher.requeue(slot)
+            else:
+                self._dispatcher.finish(slot, result)
 
     def _take_back(self, trial_id: str) -> None:
         """Return a trial to the schedule. Should its Tune trial still get an actor, it finds nothing to do."""
         submitted = self._submitted.pop(trial_id)
         submitted.assignment.take()
-        self._packing.release(submitted.slot)
-        self._dispatcher.requeue(submitted.slot)
+        self._packing.release(submitted.attempt.slot)
+        self._dispatcher.requeue(submitted.attempt.slot)
 
     def _free_actor_if_wanted(self, trial_id: str) -> bool:
         """Return whether a Tune trial whose work is done should stop, or else keep its actor for a later trial."""
@@ -202,7 +272,7 @@ class Coordinator:
     def _cancel_outdated(self) -> None:
         """Take back the pending trials that would ask for other resources, now that the nodes have changed."""
         for trial_id in self._waiting_for_actors():
-            if self._packing.outdated(self._submitted[trial_id].slot):
+            if self._packing.outdated(self._submitted[trial_id].attempt.slot):
                 self._take_back(trial_id)
 
     def _update_nodes(self, must_fit: bool = False) -> None:
@@ -215,10 +285,11 @@ class Coordinator:
             addable = self._nodes.addable()
         self._packing.update_nodes(present, addable)
         # The autoscaler adds no node for a resource that the node's kind does not declare.
-        self._reserves_memory = not self._is_local and all(math.isfinite(node.memory_gb) for node in addable)
+        is_declared = self._queue is not None or all(math.isfinite(node.memory_gb) for node in addable)
+        self._reserves_memory = not self._is_local and is_declared
         if must_fit:
             resources.check(self._packing.whole, present + addable, on_cluster=not self._is_local)
-        if reason := resources.shortfall(self._packing.whole, present):
+        if self._queue is None and (reason := resources.shortfall(self._packing.whole, present)):
             self._dispatcher.note(f"Waiting for the cluster to add a node: {reason}.")
 
     def _bundle(self, request: ResourceRequest) -> dict[str, float]:

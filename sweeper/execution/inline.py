@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from sweeper.execution import gpus
 from sweeper.execution.dispatch import Dispatcher
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.isolation import IsolatedRunner
-from sweeper.execution.resources import ResourceRequest
+from sweeper.execution.needs import needs_of
+from sweeper.execution.resources import ResourceRequest, this_machine
 from sweeper.execution.running import Send
 from sweeper.execution.settings import TrialSettings
 from sweeper.execution.spool import drivers_spool
@@ -18,7 +20,7 @@ from sweeper.records import TrialResult
 
 POLL_SECONDS = 0.05
 
-_warm_runners: dict[tuple[str, bool, str | None], IsolatedRunner] = {}
+_warm_runners: dict[tuple[str, tuple[str, ...] | None, str | None], IsolatedRunner] = {}
 """The idle runners of built-in objectives, by objective and by the GPUs that they see."""
 
 
@@ -29,8 +31,8 @@ def inline_runner(plan: Plan, request: ResourceRequest, echoes: bool = True) -> 
     A built-in objective that reuses its process keeps it afterwards, so that a program that launches again does not
     wait for torch to be imported again. The user's own objective may have been edited by then.
     """
-    settings = replace(TrialSettings.of_plan(plan), threads=request.threads, hides_gpus=plan.spec.resources.gpus == 0)
-    key = (plan.source.reference, settings.hides_gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    settings = replace(TrialSettings.of_plan(plan), threads=request.threads, gpu_ids=_gpus_to_show(plan, request))
+    key = (plan.source.reference, settings.gpu_ids, os.environ.get(gpus.VISIBLE))
     runner = _warm_runners.pop(key, None) or IsolatedRunner(settings)
     runner.use_settings(settings)
     runner.echoes = echoes
@@ -46,6 +48,14 @@ def inline_runner(plan: Plan, request: ResourceRequest, echoes: bool = True) -> 
         _warm_runners[key] = runner
     else:
         runner.close()
+
+
+def _gpus_to_show(plan: Plan, request: ResourceRequest) -> tuple[str, ...] | None:
+    """Return the GPUs that inline trials see, or None if they see what this process does."""
+    machine = this_machine()
+    if request.gpus:
+        return machine.gpu_ids or None
+    return () if machine.gpus or plan.spec.resources.gpus == 0 else None
 
 
 def wait_for_result(
@@ -84,9 +94,10 @@ def run_inline(dispatcher: Dispatcher, request: ResourceRequest, interrupts: Int
         inline_runner(dispatcher.plan, request, echoes=False) as runner,
     ):
         runner.spool = spool
+        needs = needs_of(dispatcher.plan) if request.gpus else []
         while spec := dispatcher.next():
             spec.threads = request.threads
-            spec.gpus = request.gpus
+            spec.gpus = request.gpus if needs and needs[spec.slot.cell].takes_gpu else 0.0
             runner.start(spec, dispatcher.plan.spec.trial.timeout)
             send = partial(dispatcher.receive, spec.slot)
             result = wait_for_result(runner, send, interrupts, dispatcher.check_deadline)

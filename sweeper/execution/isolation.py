@@ -12,6 +12,7 @@ import codecs
 import functools
 import math
 import os
+import re
 import shutil
 import signal
 import socket
@@ -26,8 +27,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from sweeper.execution import spool
-from sweeper.execution.process import thread_variables
+from sweeper.execution import gpus, spool, usage
+from sweeper.execution.process import child_variables, thread_variables
+from sweeper.execution.running import LESS_MEMORY
 from sweeper.execution.settings import ProcessState, TrialSettings
 from sweeper.execution.trial_process import TrialRequest
 from sweeper.objectives import output, own_mlflow
@@ -38,6 +40,8 @@ Message = tuple[str, Any]
 """A kind and a payload. The kinds are those of `running.Send`, and `input` and `result`."""
 
 TIMED_OUT = "Ran past trial.timeout"  # how such errors begin
+KILLED_FOR_MEMORY = "A worker died: the system killed the trial for memory."  # how such errors begin
+_KILLED = re.compile(r"(?i)killed|SIGKILL|(status|signal|code) (-?9|137)\b")
 URGENT_KINDS = (*spool.STORED_KINDS, "input")  # the trial waits for an answer to these
 
 
@@ -45,15 +49,11 @@ class _Template:
     """The caller's handle on its template process."""
 
     def __init__(self) -> None:
-        variables = os.environ | thread_variables(1)
-        checkout = Path(__file__).parents[2]
-        if not checkout.name.endswith("-packages"):  # so that it imports this very sweeper
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(checkout), variables.get("PYTHONPATH")]))
         self.socket, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "sweeper.execution.template", str(theirs.fileno())],
-                env=variables,
+                env=child_variables() | thread_variables(1),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -125,6 +125,9 @@ class IsolatedRunner:
         self._lifeline: Connection | None = None
         self._connection: Connection | None = None
         self._request: TrialRequest | None = None
+        self._process_id: int | None = None
+        self._gpu_watch: usage.GpuWatch | None = None
+        self._kills_before = 0
         self._timeout = math.inf
         self._started: float | None = None
 
@@ -142,6 +145,10 @@ class IsolatedRunner:
         """Whether a trial has been started whose result `poll` has not yet returned."""
         return self._request is not None
 
+    def memory_gb(self) -> float:
+        """Return the memory that the running trial's processes hold now."""
+        return usage.memory_gb(self._process_id) if self.busy and self._process_id else 0.0
+
     def start(
         self, spec: TrialSpec, timeout: float | None, wrap: Callable[[Objective], Objective] | None = None
     ) -> None:
@@ -157,6 +164,8 @@ class IsolatedRunner:
         self._process_has_settings = True
         self._timeout = timeout or math.inf
         self._started = None
+        self._process_id = None
+        self._kills_before = usage.out_of_memory_kills()
         self._send_request()
 
     def poll(self, seconds: float) -> list[Message]:
@@ -187,6 +196,7 @@ class IsolatedRunner:
             self._stop_process()
         self._disconnect()
         self._request = None
+        self._stop_gpu_watch()
         self._remove_scratch()
 
     def _remove_scratch(self) -> None:
@@ -258,13 +268,25 @@ class IsolatedRunner:
             messages.append((kind, payload))
             self._trial_has_read_input |= kind == "input"
             if kind == "started":
-                self._started = time.monotonic()
+                self._on_started(payload)
             if kind in URGENT_KINDS or time.monotonic() > until:
                 break
         if self._seconds_to_timeout() <= 0:
             error = f"{TIMED_OUT}={self._timeout:g} seconds. Raise the limit, or train for less."
             messages += self._finish(self._failure(error))
         return messages
+
+    def _on_started(self, process_id: int) -> None:
+        """Start the trial's clock, and the watch on its GPU."""
+        self._started = time.monotonic()
+        self._process_id = process_id
+        if self._settings.measures_gpu and self._request and self._request.spec.gpus:
+            self._gpu_watch = usage.GpuWatch(process_id)
+
+    def _stop_gpu_watch(self) -> float | None:
+        """Stop watching the trial's GPU, and return its peak memory there if that is known."""
+        watch, self._gpu_watch = self._gpu_watch, None
+        return watch.stop() if watch else None
 
     def _seconds_to_timeout(self) -> float:
         """Return how much longer the trial may run."""
@@ -283,6 +305,10 @@ class IsolatedRunner:
             return []
         return self._finish(self._failure(f"A worker died: {_cause_of_death(status)}.", lost=True))
 
+    def _was_killed_for_memory(self, result: TrialResult) -> bool:
+        """Return whether a trial failed because the kernel killed its process, or a program that it ran, for memory."""
+        return bool(_KILLED.search(result.error)) and usage.out_of_memory_kills() > self._kills_before
+
     def _failure(self, error: str, lost: bool = False) -> TrialResult:
         """Return the result of a trial that could not send its own."""
         seconds = 0.0 if self._started is None else time.monotonic() - self._started
@@ -291,6 +317,11 @@ class IsolatedRunner:
     def _finish(self, result: TrialResult) -> list[Message]:
         """Complete a result with what the trial printed and logged, and return the trial's last messages."""
         self._request = None
+        if (peak_gb := self._stop_gpu_watch()) is not None:
+            result.environment.setdefault(gpus.PEAK_MEMORY_KEY, peak_gb)
+        if result.state == "failed" and self._was_killed_for_memory(result):
+            result.error = f"{KILLED_FOR_MEMORY} {LESS_MEMORY}"
+            result.lost = True
         if self._connection and (result.state == "failed" or not self._settings.reuses_process):
             self._stop_process()
         self._echo()
@@ -306,7 +337,7 @@ class IsolatedRunner:
 def _cause_of_death(status: int | None) -> str:
     """Put a trial process's exit status into words."""
     if status is None or status == -signal.SIGKILL:
-        return "the trial's process was killed, perhaps by the system for memory"
+        return "the trial's process was killed"
     if status < 0:
         return f"the trial's process crashed ({signal.strsignal(-status)})"
     return f"the trial's process exited with status {status}"

@@ -9,6 +9,7 @@ import random
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -29,6 +30,15 @@ def reseed(seed: int, threads: int) -> None:
 def thread_variables(threads: int) -> dict[str, str]:
     """Return the environment variables that limit the threads of numerical libraries when they are loaded."""
     return dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
+def child_variables() -> dict[str, str]:
+    """Return this process's variables, such that another Python imports this very sweeper, also from a checkout."""
+    variables = dict(os.environ)
+    checkout = Path(__file__).parents[2]
+    if not checkout.name.endswith("-packages"):
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(checkout), variables.get("PYTHONPATH")]))
+    return variables
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import numbers
 import os
 import re
 import shutil
+import socket
 import time
 import traceback
 import weakref
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import codec, storage
-from sweeper.execution import nvidia, spool
+from sweeper.execution import gpus, spool
 from sweeper.execution.process import reseed, versions
 from sweeper.objectives.inputs import InputChanged
 from sweeper.records import UNKEYED_IMPORTS, Point, TrialResult, TrialSpec
@@ -25,6 +26,9 @@ OUT_OF_MEMORY = "Out of memory"  # how such errors begin
 LESS_MEMORY = "Lower resources.parallel, raise resources.memory_gb or resources.gpus, or use smaller batches."
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 LARGE_BYTES = 1 << 20  # a larger attachment reaches the driver as a file
+_NO_MEMORY = re.compile(
+    r"out.?of.?memory|can't allocate memory|_STATUS_ALLOC_FAILED|cudaErrorMemoryAllocation|OOM when allocating", re.I
+)
 _FILE_NAME = re.compile(r"[^.\0\\][^\0\\]{0,199}")
 
 Send = Callable[[str, Any], None]
@@ -234,12 +238,18 @@ class RunningTrial(Trial):
 
 
 def execute(
-    objective: Objective, spec: TrialSpec, send: Send, unkeyed_imports: Mapping[str, str], scratch: Path | None = None
+    objective: Objective,
+    spec: TrialSpec,
+    send: Send,
+    unkeyed_imports: Mapping[str, str],
+    scratch: Path | None = None,
+    requires_gpu: bool = True,
 ) -> TrialResult:
     """Run one trial in this process and return its result, also if the objective raises. Large files go to `scratch`.
 
     `unkeyed_imports` fills as the trial imports files that its key lacks. It then stores no weights or checkpoints,
-    because other trials would take them for those of the key.
+    because other trials would take them for those of the key. With `requires_gpu`, a trial that is given a GPU fails if
+    torch cannot use that.
     """
 
     def send_unless_unkeyed(kind: str, payload: Any) -> None:
@@ -249,10 +259,10 @@ def execute(
     trial = RunningTrial(spec, send_unless_unkeyed, scratch)
     environment = {**versions(), "threads": spec.threads, "gpus": spec.gpus}
     result = TrialResult("complete", curve=trial.curve, started=time.time(), environment=environment)
-    if not (spec.gpus and nvidia.why_unusable(ask_driver=False)):
+    if not (spec.gpus and requires_gpu and gpus.why_unusable(ask_driver=False)):
         _call_objective(objective, trial, result, send)
     if spec.gpus:
-        _record_gpu_use(result)
+        _record_gpu_use(result, requires_gpu, send)
     result.seconds = time.time() - result.started
     if result.state == "complete":
         result.attached = trial.attachments
@@ -288,16 +298,27 @@ def _call_objective(objective: Objective, trial: RunningTrial, result: TrialResu
 def _describe_error(error: BaseException) -> str:
     """Return an error as its type and message, with a remedy if memory ran out."""
     text = f"{type(error).__name__}: {error}".strip().removesuffix(":")[:2000]
-    if isinstance(error, MemoryError) or re.search(r"out of memory|can't allocate memory", str(error), re.I):
-        return f"{OUT_OF_MEMORY}. {LESS_MEMORY} ({text.splitlines()[0][:200]})"
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+        return f"{OUT_OF_MEMORY}. {LESS_MEMORY} ({_line_about_memory(text)[:200]})"
     return text
 
 
-def _record_gpu_use(result: TrialResult) -> None:
-    """Note which GPU a trial used. Fail the trial if torch could not use the GPU that it was given."""
-    if reason := nvidia.why_unusable(ask_driver=True):
+def _line_about_memory(text: str) -> str:
+    """Return the line of an error that says that memory ran out, or else its first."""
+    lines = text.splitlines()
+    return next(filter(_NO_MEMORY.search, lines), lines[0])
+
+
+def _record_gpu_use(result: TrialResult, requires_gpu: bool, send: Send) -> None:
+    """Note which GPU a trial used. If torch could not use it, say so, or fail the trial if it had to."""
+    reason = gpus.why_unusable(ask_driver=True)
+    if reason is None:
+        if result.state != "failed":
+            result.environment |= gpus.used()
+    elif requires_gpu or result.state == "failed":
         result.state = "failed"
-        result.error = reason
+        result.error = f"The trial was given a GPU that it cannot use: {reason}, or set resources.gpus=0."
         result.metrics = {}
-    elif result.state != "failed":
-        result.environment |= nvidia.used()
+    else:
+        result.environment["gpus"] = 0
+        send("warning", f"Trials on {socket.gethostname()} run on the CPU, although there is a GPU: {reason}.")

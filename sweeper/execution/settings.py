@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sweeper.execution import children, nvidia
+from sweeper.execution import children, gpus
 from sweeper.execution.process import thread_variables
 from sweeper.objectives import own_mlflow
 from sweeper.objectives.source import Source
@@ -26,7 +26,12 @@ class TrialSettings:
     libraries: Sequence[str] = ()
     """These modules are imported once, before any trial process is forked."""
     threads: int = 1
-    hides_gpus: bool = False
+    gpu_ids: tuple[str, ...] | None = None
+    """If given, trials see only these GPUs."""
+    requires_gpu: bool = False
+    """If true, the user has asked for GPUs, so a trial whose torch cannot use its GPU fails."""
+    measures_gpu: bool = False
+    """If true, a trial that has a GPU is watched for how much of it it uses."""
 
     @classmethod
     def of_plan(cls, plan: Plan) -> "TrialSettings":
@@ -36,6 +41,7 @@ class TrialSettings:
             captures_mlflow=plan.spec.mlflow.enabled and plan.source.is_user_code,
             reuses_process=plan.objective.reuses_process,
             libraries=plan.source.late_imports(),
+            requires_gpu=bool(plan.spec.resources.gpus),
         )
 
 
@@ -52,8 +58,8 @@ class ProcessState:
     def for_trials(cls, settings: TrialSettings) -> "ProcessState":
         """Return the state of this process, with the variables that the settings call for."""
         variables = os.environ | thread_variables(settings.threads) | own_mlflow.variables(settings.captures_mlflow)
-        if settings.hides_gpus:
-            variables |= nvidia.HIDE_GPUS
+        if settings.gpu_ids is not None:
+            variables |= gpus.showing_only(settings.gpu_ids)
         return cls(Path.cwd(), variables, list(sys.path), list(sys.argv))
 
 

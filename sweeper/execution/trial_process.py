@@ -88,7 +88,10 @@ class TrialProcess:
         objective = request.wrap(self._objective) if request.wrap else self._objective
         self._send("started", os.getpid())
         with source.as_script():
-            return execute(objective, request.spec, self._send_from_trial, source.code.unkeyed_imports, request.scratch)
+            unkeyed = source.code.unkeyed_imports
+            return execute(
+                objective, request.spec, self._send_from_trial, unkeyed, request.scratch, self._settings.requires_gpu
+            )
 
     def _send(self, kind: str, payload: Any) -> None:
         """Send a message to the caller. Any of the trial's threads may do so."""

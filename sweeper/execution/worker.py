@@ -94,7 +94,11 @@ class Worker(tune.Trainable):
         """Prepare the actor, once for all its trials."""
         os.environ[WORKER_VARIABLE] = str(os.getpid())
         self._node_id = ray.get_runtime_context().get_node_id()
+        self._gpu_ids = ",".join(map(str, ray.get_gpu_ids()))
         self._runner: IsolatedRunner | None = None
+        self._runner_is_for: object = None
+        self._last_gb = 0.0
+        self._last_measured = 0.0
         self._folder = spool.temporary_spool()
         self._upload_to: Any = None
         """This is the file server, if trials cannot write to the driver's spool themselves."""
@@ -120,7 +124,13 @@ class Worker(tune.Trainable):
         assignment = self.config["assignment"].take()
         if assignment:
             self._start(assignment)
-        return {"messages": Opaque(self._next_messages()), "node_id": self._node_id}
+        messages = self._next_messages()
+        return {
+            "messages": Opaque(messages),
+            "node_id": self._node_id,
+            "gpu_ids": self._gpu_ids,
+            "gb": self._memory_gb(),
+        }
 
     def cleanup(self) -> None:
         """End the trial processes, and remove the files that were copied here."""
@@ -132,8 +142,14 @@ class Worker(tune.Trainable):
         """Start a trial, first copying what this node cannot see of its code and files."""
         spec = assignment.spec
         driver = assignment.driver
-        if self._runner is None:
+        kind = (assignment.settings.threads, assignment.settings.gpu_ids)
+        if self._runner is None or kind != self._runner_is_for:
+            if self._runner:
+                self._runner.close()
             self._runner = self._make_runner(assignment.settings, driver)
+            self._runner_is_for = kind
+        self._last_gb = 0.0
+        self._last_measured = time.monotonic()
         if driver.node_id != self._node_id:
             spec.files = {name: self._input(path, driver.file_server) for name, path in spec.files.items()}
         if self._upload_to:
@@ -194,6 +210,13 @@ class Worker(tune.Trainable):
             except OSError as error:
                 return kind, TrialResult("failed", error=f"Its files cannot be kept: {error.strerror}.")
         return kind, payload
+
+    def _memory_gb(self) -> float:
+        """Return the memory of the running trial. It is measured once a step's time, so brief trials do not pay."""
+        if self._runner and time.monotonic() - self._last_measured >= STEP_SECONDS:
+            self._last_measured = time.monotonic()
+            self._last_gb = self._runner.memory_gb()
+        return self._last_gb
 
     def _next_messages(self) -> list[Message]:
         """Wait for the trial's messages. With no trial, wait a moment that grows with the time spent idle."""

@@ -226,7 +226,7 @@ def test_mixed_gpus_are_packed_and_a_node_with_other_versions_is_named(cluster, 
     assert all("cannot use" in check["detail"] for check in failed[:2])  # the GPUs are only declared
     assert "numba 0.1" in failed[2]["detail"]
     gpus = sorted(check["detail"] for check in checks if check["check"] == "gpus")
-    assert gpus == ["2 × Card, at least 17 GB each", "2 × Card, at least 84 GB each"]
+    assert gpus == ["2 × Card, at least 17 GB free on each", "2 × Card, at least 84 GB free on each"]
 
 
 def test_torchrun_gets_the_gpus_of_a_node(in_project):
