@@ -34,4 +34,6 @@ def room_on_each(gpu_count: int, reservations: Iterable[tuple[Hashable | None, f
 def fraction_to_reserve(needed: float, rooms: list[float], trials: int) -> float:
     """Return the fraction for the first of so many trials that are ready: the most that leaves as much for the rest."""
     affordable = min(sum(rooms) / trials, max(rooms, default=0))
-    return max([needed, *(fraction for fraction in FRACTIONS if fraction <= affordable + ROUNDING)])
+    on_one_gpu = int(1 / needed + ROUNDING)
+    roomier = [fraction for fraction in FRACTIONS if 1 / fraction < on_one_gpu and fraction <= affordable + ROUNDING]
+    return max(roomier, default=needed)

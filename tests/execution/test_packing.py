@@ -3,17 +3,16 @@
 import itertools
 import math
 import random
-from types import SimpleNamespace
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 
-from sweeper.execution import nvidia
 from sweeper.execution.packing import Packing
 from sweeper.execution.resources import Node, ResourceRequest, request_for, shortfall
 from sweeper.planning import plan_sweep
 from sweeper.records import Slot
 from sweeper.trial import Checked, Objective
-from tests.conftest import write
 
 SMALL, LARGE = Node(32, 2, 500, "T4", 16), Node(32, 1, 500, "A100", 80)
 
@@ -21,8 +20,11 @@ SMALL, LARGE = Node(32, 2, 500, "T4", 16), Node(32, 1, 500, "A100", 80)
 class Trials:
     """A packing for a sweep with one cell for each size in GB, and an endless supply of its trials."""
 
-    def __init__(self, sizes, *words, present=(SMALL,), addable=(), left=1000, local=False, order=None):
-        objective = Objective(lambda *_: 0, check=lambda params, _: Checked(params, memory_gb=params["gb"]))
+    def __init__(self, sizes, *words, present=(SMALL,), addable=(), left=1000, local=False, order=None, uses_gpu=None):
+        def checked(params):
+            return Checked(params, memory_gb=params["gb"], uses_gpu=(uses_gpu or {}).get(params["gb"]))
+
+        objective = Objective(lambda *_: 0, check=lambda params, _: checked(params))
         self.plan = plan_sweep(words, {"grid": {"gb": sizes}, "metric": "score"}, objective)
         self.packing = Packing(self.plan, left, local)
         self.packing.update_nodes(present, addable)
@@ -44,7 +46,8 @@ def test_trials_at_once_respect_cores_memory_and_gpus(toy):
     assert ResourceRequest(2, 0.25, 0).slots(Node(6, 2, 64)) == 3
     assert shortfall(ResourceRequest(1, 4, 0), [Node(8, 2, 9)] * 2) == "resources.gpus=4, but no node has more than 2"
     assert request_for(plan_sweep([toy]), [Node(16, 0, 64)], local=True) == ResourceRequest(4, 0, 0)
-    assert request_for(plan_sweep([toy, "seeds=50"]), [Node(16, 2, 64)], local=True) == ResourceRequest(8, 1, 0)
+    on_gpus = plan_sweep([toy, "seeds=50", "resources.gpus=1"])
+    assert request_for(on_gpus, [Node(16, 2, 64)], local=True) == ResourceRequest(8, 1, 0)
 
 
 @pytest.mark.parametrize(("gb", "part", "count"), [(0.7, 0.125, 16), (2, 0.25, 8), (5, 0.5, 4), (9, 1, 2), (99, 1, 2)])
@@ -145,31 +148,57 @@ def test_gpus_are_never_overbooked_and_every_trial_runs(seed):
     assert ended == 60
 
 
-@pytest.fixture
-def declared_gpu(here, monkeypatch):
-    """Make `nvidia-smi` list one Tesla T4."""
-    listing = 'case $1 in -L) echo "GPU 0: Tesla T4 (UUID: GPU-1)";; *) echo 15360;; esac'
-    write("bin/nvidia-smi", f"#!/bin/sh\n{listing}\n").chmod(0o755)
-    monkeypatch.setenv("PATH", str(here / "bin"), prepend=":")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")  # so that torch finds none on a machine with GPUs either
+@pytest.mark.parametrize("words", [(), ("resources.gpus=0.125",)])
+@pytest.mark.parametrize(
+    ("ready", "reserved"),
+    [(3, {1: 3}), (8, {1: 8}), (12, {0.5: 8, 1: 4}), (20, {0.25: 8, 0.5: 12}), (64, {0.125: 64})],
+)
+def test_the_trials_that_are_ready_are_spread_over_all_gpus(words, ready, reserved):
+    placed = Trials([0.7], *words, present=[Node(64, 4, 500, None, 16)] * 2, order=[0] * ready).fill()
+    assert Counter(share.gpus for _, share in placed) == reserved
+    assert {spec.gpus for spec, _ in placed} == {0.125}
 
 
-def test_a_gpu_that_torch_cannot_use_fails_the_trial_and_is_not_recorded(declared_gpu, launch, tiny):
-    assert (nvidia.names(), round(nvidia.smallest_gb(), 1)) == (["Tesla T4"], 16.1)
-    words = ("model=tfidf", f"data={tiny / 'topics.csv'}", "eval.batches=1", "seeds=1")
-    assert "given a GPU that it cannot use" in launch(*words, expect=1).text
-    assert launch(*words, "resources.gpus=0").counts == (1, 0)
+def test_a_trial_does_not_wait_for_a_whole_gpu_where_two_halves_are_free():
+    trials = Trials([5], order=[0] * 4)
+    running = [spec.slot for spec, _ in trials.fill()]
+    for slot, gpu in zip(running, "aabb"):
+        trials.packing.runs_on(slot, gpu)
+    trials.packing.release(running[0])
+    trials.packing.release(running[2])
+    trials.specs = iter([trials.plan.cells[0].base.trial(Slot(0, "final", 9), 9, {})])
+    assert trials.requests() == [(None, 0.5)]
 
 
-def test_a_driver_that_is_too_old_is_named(monkeypatch):
-    torch = SimpleNamespace(version=SimpleNamespace(cuda="13.0"), cuda=SimpleNamespace(is_available=lambda: False))
-    monkeypatch.setattr(nvidia, "sys", SimpleNamespace(modules={"torch": torch}))
-    assert nvidia.why_unusable(ask_driver=False) is None
-    assert "too old for CUDA 13.0" in nvidia.why_unusable(ask_driver=True)
+def test_gpus_in_exclusive_mode_are_not_shared():
+    assert Trials([0.7], present=[replace(SMALL, gpus_are_exclusive=True)]).requests() == [(None, 1)] * 2
 
 
-def test_no_gpus_hides_the_gpus_inline(declared_gpu, launch):
-    write("o.py", "import os\ndef train(p, t):\n    return {'score': len(os.environ['CUDA_VISIBLE_DEVICES'])}\n")
-    assert (
-        launch("objective=o.py:train", "seeds=1", "resources.gpus=0").json["cells"][0]["metrics"]["score"]["mean"] == 0
-    )
+def test_cells_that_need_no_gpu_run_beside_those_that_wait_for_one():
+    trials = Trials([9, 1], present=[Node(4, 1, 99, None, 16)], uses_gpu={1: False})
+    assert trials.requests() == [(None, 1), (None, 0), (None, 0), (None, 0)]
+
+
+def test_a_cell_that_leaves_its_gpu_alone_gives_it_up_and_gets_it_back_if_a_trial_then_fails():
+    trials = Trials([0], present=[Node(4, 1, 99, None, 16)])
+    ((first, _),) = trials.fill()
+    trials.packing.release(first.slot, peak_gb=0)
+    without = trials.fill()
+    assert [share.gpus for _, share in without] == [0] * 4
+    assert [trials.packing.release(spec.slot, failed=True) for spec, _ in without] == [True] * 4
+    ((again, share),) = trials.fill()
+    assert (share.gpus, trials.packing.release(again.slot, failed=True)) == (1, False)
+
+
+def test_a_cell_that_is_killed_for_memory_gets_more_of_its_node_until_it_is_alone():
+    trials = Trials([0], present=[Node(8, 0, 99)])
+    crowds = []
+    has_more_room = True
+    while has_more_room:
+        running = trials.fill()
+        crowds.append(len(running))
+        assert {spec.threads for spec, _ in running} == {1}
+        has_more_room = trials.packing.give_more_room(running[0][0].slot, len(running))
+        for spec, _ in running:
+            trials.packing.release(spec.slot)
+    assert crowds == [8, 4, 2, 1]

@@ -1,4 +1,4 @@
-"""The worker jobs of one launch. A thread does all the talking to Slurm, so that a slow controller holds up no trial."""
+"""The worker jobs of one launch. A thread talks to Slurm, so that a slow controller holds up no trial."""
 
 import math
 import threading

@@ -120,7 +120,7 @@ def size_for(plan: Plan, partition: Partition) -> JobSize:
 
 
 def minutes_in(text: str) -> int | None:
-    """Return the minutes in a time such as `2h`, or in Slurm's `90`, `1:30:00` or `2-12`. Return None for other text."""
+    """Return the minutes in a time such as `2h`, or in Slurm's `90`, `1:30:00` or `2-12`, or else None."""
     seconds = seconds_in(text)
     if match := re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", text):
         seconds = sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1)))
