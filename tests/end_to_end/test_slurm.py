@@ -45,7 +45,7 @@ PartitionName=cpu Nodes=ALL Default=YES
 PartitionName=gpu Nodes=ALL MaxTime=60
 """
 
-# Each attempt notes where it runs. It takes a step every half second, and ends only once the file `go-X` or `go` exists.
+# Each attempt notes where it runs. It saves every half second, and ends once the file `go-X` or `go` exists.
 PATIENT = """
 import json, os, time
 from pathlib import Path
@@ -136,8 +136,7 @@ def on_login_node(slurm, start):
 
 
 def test_work_starts_with_the_first_worker_and_a_killed_launch_leaves_no_job(slurm, on_login_node):
-    write("one_node.yaml", "slurm: {options: {nodelist: n2}}")
-    words = ("ablation=one_node.yaml", "x=1,2", "slurm.partition=gpu", "slurm.workers=2", "resources.gpus=2")
+    words = ("slurm.options.nodelist=n2", "x=1,2", "slurm.partition=gpu", "slurm.workers=2", "resources.gpus=2")
     launch = on_login_node(*words)
     wait_while_running(launch, started)
     assert [(trial["node"], trial["gpu"]) for trial in started()] == [("n2", "0,1")]
@@ -148,8 +147,8 @@ def test_work_starts_with_the_first_worker_and_a_killed_launch_leaves_no_job(slu
 
 @pytest.mark.slow
 def test_a_job_that_slurm_would_not_take_is_refused(on_login_node):
-    write("odd.yaml", "slurm: {options: {constraint: no_such_feature}}")
-    assert "Invalid feature specification" in on_login_node("ablation=odd.yaml", "x=1").answer(expect=2).text
+    answer = on_login_node("slurm.options.constraint=no_such_feature", "x=1").answer(expect=2)
+    assert "Invalid feature specification" in answer.text
 
 
 @pytest.mark.slow
