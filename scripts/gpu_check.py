@@ -1,10 +1,12 @@
 """This checks every model and learner on a GPU against the CPU, then times them beside the plain loop.
 
-    python scripts/gpu_check.py [CASE ...] [--device cuda] [--small] [--json]
+    python scripts/gpu_check.py [CASE ...] [--device cuda] [--pretend] [--small] [--json]
 
 Run it from a clone, installed or not. It needs torch and transformers, but no Ray, Optuna, MLflow, Hydra
 or pydantic, and downloads nothing: the texts are generated and the encoders random. A CASE is the start of a name, such
 as `bica` or `encoder/nway`. The exit status is 1 if any case fails.
+
+Without a GPU, --pretend still finds tensors that are on the wrong device.
 """
 
 import argparse
@@ -24,8 +26,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import numpy as np
 import torch
-from checking import cases, plain
+from checking import cases, plain, pretend
 
+from sweeper import codec
 from sweeper.fewshot.episodes import Episodes
 from sweeper.fewshot.trainer import Trainer
 
@@ -72,6 +75,23 @@ def compare(case: cases.Case, device: str) -> dict[str, float]:
             trainer.step(episodes)
         gaps["loss after a step"] = _gap(there.step(episodes), here.step(episodes))
     return gaps
+
+
+def compare_with_pretend_gpu(case: cases.Case) -> dict[str, float]:
+    """Train a step, restore a checkpoint and evaluate on a pretend GPU. Return how far that is from the CPU."""
+
+    def scores_on(device: str) -> Any:
+        trainer, episodes = case.build(device)
+        if case.trains:
+            trainer.step(episodes)
+            saved = codec.unpack(codec.pack([trainer.model.snapshot(), trainer.optimizer.state_dict()]))
+            trainer.model.load(saved[0])
+            trainer.optimizer.load_state_dict(saved[1])
+        return _leads(trainer.scores(episodes, trainer.config.eval, 1)[0])
+
+    with pretend.pretend_gpu():  # first, so that it is this side that fills the caches
+        found = scores_on("cuda")
+    return {"scores": _gap(found, scores_on("cpu"))}
 
 
 def repeats(case: cases.Case, device: str) -> bool:
@@ -131,15 +151,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE")
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--pretend", action="store_true", help="use a pretend GPU, and time nothing")
     parser.add_argument("--small", action="store_true", help="time tiny encoders, as a CPU does unless --full")
     parser.add_argument("--full", action="store_true", help="time encoders of DistilBERT's size, as a GPU does")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     device = arguments.device
-    if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
-        parser.exit(2, f"torch {torch.__version__} has no device {device}. --device cpu tries the check itself.\n")
-    full = arguments.full or (device != "cpu" and not arguments.small)
-    about = {"device": "cpu" if device == "cpu" else torch.cuda.get_device_name(device), "torch": torch.__version__}
+    is_real_gpu = device != "cpu" and not arguments.pretend
+    if is_real_gpu and not (device.startswith("cuda") and torch.cuda.is_available()):
+        parser.exit(2, f"torch {torch.__version__} has no device {device}. --pretend needs none.\n")
+    full = arguments.full or (is_real_gpu and not arguments.small)
+    about = {"device": torch.cuda.get_device_name(device) if is_real_gpu else device, "torch": torch.__version__}
+    if arguments.pretend:
+        about["device"] = "a pretend GPU"
     about["encoders"] = "of DistilBERT's size" if full else "tiny"
     results: dict[str, dict[str, Any]] = {}
     out = sys.stderr if arguments.json else sys.stdout
@@ -153,10 +177,13 @@ def main() -> int:
             parser.error(f"no case starts with {' or '.join(arguments.cases)}")
         for case in chosen:
             try:
-                gaps = compare(case, device)
-                if device != "cpu" or arguments.cases:  # on a CPU, only where cases are named
-                    gaps["repeated"] = 0.0 if repeats(case, device) else 1.0
-                seconds = measure(case, device, TIMED_SECONDS if full else 0.0)
+                if arguments.pretend:
+                    gaps, seconds = compare_with_pretend_gpu(case), {}
+                else:
+                    gaps = compare(case, device)
+                    if is_real_gpu or arguments.cases:  # on a CPU, only where cases are named
+                        gaps["repeated"] = 0.0 if repeats(case, device) else 1.0
+                    seconds = measure(case, device, TIMED_SECONDS if full else 0.0)
                 results[case.name] = {"ok": max(gaps.values()) <= TOLERANCE, "gaps": gaps, "seconds": seconds}
             except Exception as error:  # the other cases still have something to say
                 traceback.print_exc()

@@ -13,10 +13,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from filelock import FileLock
-
 from sweeper import storage
 from sweeper.errors import Refusal, cause, redact
+from sweeper.locks import lock_at
 from sweeper.records import decode
 from sweeper.store.formats import MANIFEST
 
@@ -234,6 +233,6 @@ def fetched(address: str) -> Path:
         remote = RemoteWorkspace(workspace_address)
         folder = remote.local / sweep_name
     remote.local.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(remote.local.with_suffix(".lock")):
+    with lock_at(remote.local.with_suffix(".lock")):
         remote.pull()
     return folder

@@ -1,21 +1,16 @@
 """A workspace is the folder of several sweeps and their shared ledger. This module holds its locks and generations."""
 
-import os
-import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from sweeper.errors import Refusal
+from sweeper.locks import lock_at
+from sweeper.store import holding
 from sweeper.store.formats import MARKER, read_or_empty, write_versioned
 from sweeper.store.ledger import DiskLedger
 from sweeper.store.migration import upgrade_workspace
 
-_LOCK = ".lock"
-_HOLDER = ".holder"
 _GENERATIONS = "ledger.json"
 
 
@@ -26,30 +21,15 @@ class Workspace:
         self.root = root
         self.id: str = read_or_empty(root / MARKER).get("id", "")
         """This is empty until the first launch has created the workspace."""
-        self.lock = FileLock(root / ".ledger.lock")
+        self.lock = lock_at(root / ".ledger.lock")
         """Launches hold this briefly, around a read and the write that depends on it."""
 
     @contextmanager
     def held(self, folder: Path) -> Iterator[None]:
-        """Hold a sweep's folder for one launch. The system lifts the lock when its holder dies, however it dies."""
-        lock = FileLock(folder / _LOCK)
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=1)
-        except Timeout:
-            holder = read_or_empty(folder / _HOLDER)
-            raise Refusal(
-                f"The sweep {folder} is held by process {holder.get('pid', '?')} on {holder.get('host', '?')}, which "
-                "is running it. Wait for it, or follow it with `sweeper status`."
-            ) from None
-        try:
-            write_versioned(folder / _HOLDER, {"pid": os.getpid(), "host": socket.gethostname()}, durable=False)
+        """Hold a sweep's folder for one launch. However its holder dies, another launch can then take it."""
+        with holding.holding(folder, self.lock):
             self._create_or_upgrade(folder)
             yield
-        finally:
-            with suppress(OSError):
-                (folder / _HOLDER).unlink()
-            lock.release()
 
     def _create_or_upgrade(self, own_folder: Path) -> None:
         """Give a new workspace its id, or bring an existing one to the current format."""
@@ -64,16 +44,7 @@ class Workspace:
 
     def running(self) -> set[Path]:
         """Return the folders of the sweeps that live launches hold."""
-        folders = set()
-        for holder in self.root.glob(f"*/{_HOLDER}"):
-            try:
-                with FileLock(holder.with_name(_LOCK), timeout=0):
-                    pass
-            except Timeout:
-                folders.add(holder.parent)
-            except OSError:  # In a read-only copy the lock cannot be tried, and no launch can hold it.
-                pass
-        return folders
+        return {holder.parent for holder in self.root.glob(f"*/{holding.HOLDER}") if holding.is_held(holder.parent)}
 
     def ledger(self, folder: Path, fresh: bool = False) -> DiskLedger:
         """Return the ledger as the sweep in `folder` sees it."""

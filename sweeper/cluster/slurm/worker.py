@@ -79,7 +79,11 @@ def _ray_start(head: str, node: Node, scratch: Path) -> list[str]:
 def _variables(scratch: Path) -> dict[str, str]:
     """Return the node's variables. Lightning and others would take some of Slurm's for orders to a distributed run."""
     variables = {name: value for name, value in os.environ.items() if name not in _ONE_TASK_VARIABLES}
-    return variables | {"RAY_TMPDIR": str(scratch), "RAY_enable_worker_prestart": "false"}
+    return variables | {
+        "RAY_TMPDIR": str(scratch),
+        "RAY_enable_worker_prestart": "false",
+        "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",  # Slurm has signalled the trials too, so none can finish
+    }
 
 
 def _wait_while_head_answers(node: "subprocess.Popen[bytes]", head: str) -> None:
