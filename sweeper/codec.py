@@ -224,7 +224,7 @@ def _is_tensor(item: Any) -> bool:
 def _nearest_device(torch: Any, name: str) -> Any:
     """Return the named device if this process has it, or else the first of its kind, or else the CPU."""
     device = torch.device(name)
-    backend = getattr(torch, device.type, None)
+    backend: Any = getattr(torch, device.type, None)
     count = backend.device_count() if hasattr(backend, "device_count") else 0
     if not count:
         return "cpu"
