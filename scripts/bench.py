@@ -19,7 +19,7 @@ TRAINERS = ("bica_train", "bica_eval", "distilbert_train", "distilbert_eval", "m
 TRAINERS_IN_BF16 = ("distilbert_train_bf16", "distilbert_eval_bf16")
 RIVAL_SWEEPS = ("sweep", "sweep_reuse", "sweep_hydra")
 PROCESSES = ("first_trial", "verdict", "workers")
-SCALING = ("overhead", "overhead_long", "overhead_command", "pruning", "pruning_long", "estimate", "reading")
+SCALING = ("overhead", "overhead_long", "overhead_command", "estimate", "reading", "large_report")
 USUAL = (*TRAINERS, *RIVAL_SWEEPS, "first_trial")
 ALL = (*TRAINERS, *TRAINERS_IN_BF16, "meta_training", *RIVAL_SWEEPS, *PROCESSES, *SCALING)
 

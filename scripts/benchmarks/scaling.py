@@ -9,11 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from benchmarks.large_report import write_sweep
 
 import sweeper
-
-PRUNED = ["model=bica", "learner=maml", "preset=paper", "search=lr_steps", "search.trials=20", "seeds=1",
-          "eval.batches=30", "train.epochs=12"]  # fmt: skip
 
 
 def _with_children(process: psutil.Process) -> int:
@@ -73,31 +71,6 @@ def overhead_command() -> dict:
     return {"overhead_command": _overhead((100, 400), "command=echo score={x} {seed}", "resources.parallel=1")}
 
 
-def _pruned(*sizes: str) -> dict:
-    """Count the epochs that a pruned search on BiCA+MAML trains. The baseline is the unpruned search.
-
-    They share a workspace: where both suggest the same, the pruned search replays the stored curve up to its cut.
-    """
-    found = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for name, pruner in (("baseline", "none"), ("ours", "median")):
-            launched = _run("launch", *PRUNED, *sizes, f"search.pruner={pruner}", cwd=folder)[0]
-            search = sweeper.load(launched["dir"]).trials.query("role == 'search'")
-            found[name] = int(search.steps_reported.sum())
-            found[f"{name}_val_acc"] = search[search.state == "complete"]["val/acc"].max()
-    return found
-
-
-def pruning() -> dict:
-    """Measure pruning on short epochs."""
-    return {"pruning": _pruned("train.batches=50", "select.batches=30")}
-
-
-def pruning_long() -> dict:
-    """Measure pruning on long epochs."""
-    return {"pruning_long": _pruned("train.batches=200", "select.batches=100")}
-
-
 def estimate() -> dict:
     """Return the middle of `--estimate`'s range for each preview. The baseline is the time that it then took."""
     found = {}
@@ -122,3 +95,12 @@ def reading() -> dict:
             Path(folder, "rows.csv").write_text("text,label\n" + "".join(lines))
             _, found[name], found[f"{name}_gb"] = _run("data", "rows.csv", cwd=folder)
     return {"reading": found}
+
+
+def large_report() -> dict:
+    """Time `sweeper report` on 1,000 cells × 3 seeds with long curves and many items. The baseline has 100 cells."""
+    found = {}
+    for name, cells in (("baseline", 100), ("ours", 1000)):
+        with tempfile.TemporaryDirectory() as folder:
+            _, found[name], found[f"{name}_gb"] = _run("report", str(write_sweep(Path(folder), cells)), cwd=folder)
+    return {"large_report": found}

@@ -43,7 +43,8 @@ def dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
     answer |= _show_first_command(plan, schedule)
     if timed:
         if local is None:
-            raise Refusal("--estimate times this machine, not a cluster. Add ray.address=local.")
+            remedy = "Leave out cluster=slurm" if plan.spec.cluster else "Add ray.address=local"
+            raise Refusal(f"--estimate times this machine, not a cluster. {remedy}.")
         found = estimate(schedule, *local)
         say(f"Estimate: {time_span(found.low, found.high)}, and {found.memory_gb:.1f} GB at the peak.")
         answer["estimate"] = {"seconds_low": found.low, "seconds_high": found.high, "memory_gb": found.memory_gb}

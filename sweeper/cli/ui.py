@@ -16,6 +16,8 @@ def ui_command(arguments: Namespace) -> Outcome:
     try:
         with serving(folder, arguments.port, arguments.cell) as (link, server):
             say(f"MLflow: {link}")
+            if arguments.cell is None:
+                say('Press "Override saved view" there, or MLflow drops the columns on Back and on a reload.')
             if server:
                 say("Ctrl-C stops the server.")
             if _is_at_a_desktop():

@@ -14,17 +14,16 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from filelock import FileLock
-
 from sweeper import storage
 from sweeper.errors import Refusal
+from sweeper.locks import lock_at
 from sweeper.tracking import backend
 
 
 def prepare(workspace: Path) -> None:
     """Make sure that the workspace has a database that the installed MLflow can open."""
     database = workspace / backend.DATABASE
-    with FileLock(workspace / ".mlflow.lock"):
+    with lock_at(workspace / ".mlflow.lock"):
         template = _empty_database()
         if database.exists() and _is_damaged(database):
             database.replace(workspace / f"mlflow.damaged-{int(time.time())}.db")

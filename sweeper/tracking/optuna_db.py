@@ -6,8 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
-
+from sweeper.locks import lock_at
 from sweeper.search.study import Study
 from sweeper.search.suggestions import frozen_trial, new_study
 
@@ -23,7 +22,7 @@ def mirror(root: Path, studies: Iterable[tuple[str, Study]]) -> None:
     from optuna.storages import RDBStorage
 
     path = root / DATABASE
-    with FileLock(root / ".optuna.lock"):
+    with lock_at(root / ".optuna.lock"):
         _delete_if_damaged(path)
         database = RDBStorage("sqlite://", engine_kwargs={"creator": lambda: _connect(path)})
         for label, study in studies:

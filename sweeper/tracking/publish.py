@@ -12,6 +12,8 @@ from sweeper.tracking.tracker import Work
 def conclusions(summary: Summary) -> Iterator[Work]:
     """Yield the work that finishes each cell's run, and then the sweep's."""
     differences = {comparison.a.index: comparison.difference for comparison in summary.comparisons}
+    # MLflow's Compare draws NaN for a parameter that one of the runs lacks.
+    blank_params = {name: tables.ABSENT for cell in summary.cells for name in cell.final_params | cell.info.axes}
     for cell in summary.cells:
         metrics = dict(frames.score_columns(summary, cell))  # MLflow's plots open on the first, the compared score
         if differences and summary.metric in cell.metrics:  # Every cell gets both, or comparing runs would show gaps.
@@ -22,7 +24,7 @@ def conclusions(summary: Summary) -> Iterator[Work]:
         yield partial(
             SweepRuns.finish_cell,
             index=cell.index,
-            params=cell.final_params | cell.info.axes,
+            params=blank_params | cell.final_params | cell.info.axes,
             mark=cell.mark,
             winner=winners[0] if winners else None,
             metrics={name: value for name, value in metrics.items() if value is not None},

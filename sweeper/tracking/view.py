@@ -50,11 +50,11 @@ def _parameter_columns(manifest: Manifest, axes: list[str]) -> list[str]:
 
 
 def _metric_columns(scores: list[str]) -> list[str]:
-    """Return the leading score with its interval, the other scores, and the p-value."""
+    """Return the leading score with its interval, the other scores, and the difference."""
     if not scores:
         return []
     leading, *others = scores
-    return [leading, f"{leading}_low", f"{leading}_high", *others, "p_adjusted"]
+    return [leading, f"{leading}_low", f"{leading}_high", *others, "diff"]
 
 
 def _parallel_coordinates(axes: list[str], scores: list[str]) -> dict[str, Any]:
