@@ -21,6 +21,7 @@ import torch
 import sweeper
 from sweeper.fewshot.config import DataConfig
 from sweeper.fewshot.data import named
+from sweeper.fewshot.models import pretrained, sentence_modules
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 TEST_TEXTS = {"huffpost": 25, "acd": 40}
@@ -83,6 +84,8 @@ def by_setfit(examples, texts, seed, options):
 
 def by_sweeper(examples, texts, recipe, options):
     """Label the texts by one of the recipes, with its default settings."""
+    for loaded in (pretrained.shared, pretrained.tokenizer, sentence_modules.read):
+        loaded.cache_clear()  # SetFit loads its model anew too
     model = sweeper.load_model(ENCODER, {"precision": options.precision, **RECIPES[recipe]})
     return [prediction.label for prediction in model.predict(examples, texts)]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
-from sweeper import codec, storage
+from sweeper import codec, locks, storage
 from sweeper.fewshot.data.corpus import Ints
 
 BLOCK = 512
@@ -29,7 +29,7 @@ def cached_on_disk(path: Path, compute: Callable[[], Any], wait: bool = True) ->
     If another worker is computing it, this waits for the result, or raises `filelock.Timeout` when `wait` is false.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock"), blocking=wait):
+    with locks.lock_at(path.with_suffix(".lock"), blocking=wait):
         with suppress(OSError, codec.Damaged):
             return codec.unpack(path.read_bytes())
         value = compute()

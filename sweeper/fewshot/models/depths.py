@@ -10,10 +10,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from torch import Tensor
 
-from sweeper import codec, storage
+from sweeper import codec, locks, storage
 from sweeper.fewshot.models.packed import PackedEncoder
 
 MOST_BYTES = 2e9
@@ -37,7 +36,7 @@ def output_at(depth: int, encoder: PackedEncoder, pretrained_layers: int, identi
     key = storage.digest(identity)
     path = _folder() / f"{key}.pack"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_name(f"{key[:2]}.lock")):
+    with locks.lock_at(path.with_name(f"{key[:2]}.lock")):
         entry = _read(path)
         if len(entry.outputs) < depth:
             _deepen(entry, depth, encoder, pretrained_layers)
