@@ -171,7 +171,7 @@ class Predictor:
         if self.label_names:
             descriptions = self.stored.names
             if file := label_names.file_of(self.label_names):
-                descriptions = label_names.read_descriptions(file, columns.encoding)
+                descriptions = label_names.read_descriptions(file, columns.encoding, examples)
                 label_names.check_described(examples, descriptions, file)
             names = label_names.texts_for(examples, descriptions)
         for label, texts in examples.items():

@@ -65,7 +65,12 @@ def test_names_are_put_in_words(expected):
     ],
 )
 def test_descriptions_are_read(name, content):
-    assert label_names.read_descriptions(write(name, content), None) == {"0": "lost card", "1": "top up"}
+    assert label_names.read_descriptions(write(name, content), None, ["0", "1"]) == {"0": "lost card", "1": "top up"}
+
+
+def test_a_plain_list_gives_the_labels_where_they_are_no_numbers():
+    path = write("d.txt", "lost_card\n\ntop up\n")
+    assert label_names.read_descriptions(path, None) == {"lost_card": "lost card", "top up": "top up"}
 
 
 @pytest.fixture

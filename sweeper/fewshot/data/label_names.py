@@ -84,10 +84,16 @@ def file_of(setting: bool | str | None) -> Path | None:
     return path
 
 
-def read_descriptions(path: Path, encoding: str | None) -> dict[str, str]:
-    """Return each label's description. A plain list of names describes the labels 0, 1, 2 and so on."""
+def read_descriptions(path: Path, encoding: str | None, classes: Collection[str] = ()) -> dict[str, str]:
+    """Return each label's description.
+
+    Where the `classes` are numbers, a plain list of names describes 0, 1, 2 and so on. Otherwise it lists the labels.
+    """
     descriptions: dict[str, str] = {}
     labels, texts = _labels_and_descriptions(path, encoding)
+    if labels is None:
+        are_numbers = bool(classes) and all(label.isdigit() for label in classes)
+        labels = list(range(len(texts))) if are_numbers else texts
     for label, text in zip(map(clean, labels), texts_of(texts, path)):
         description = text if " " in text else in_words(text)
         if label and description and descriptions.setdefault(label, description) != description:
@@ -97,18 +103,17 @@ def read_descriptions(path: Path, encoding: str | None) -> dict[str, str]:
     return descriptions
 
 
-def _labels_and_descriptions(path: Path, encoding: str | None) -> tuple[list[object], list[object]]:
-    """Return the two columns of a JSON object, a JSON list, a text file with a name a line, or a table."""
+def _labels_and_descriptions(path: Path, encoding: str | None) -> tuple[list[object] | None, list[object]]:
+    """Return the two columns of a JSON object or a table. A JSON list, or a text file of lines, has only the second."""
     if files.ending_of(path) == ".json":
         with suppress(ValueError, RecursionError):  # the reader of tables says what is wrong with it
             content = json.loads(files.read_text(path, encoding))
-            if isinstance(content, list):
-                content = dict(enumerate(content))
+            if isinstance(content, list) and all(isinstance(text, str) for text in content):
+                return None, content
             if isinstance(content, dict) and all(isinstance(text, str) for text in content.values()):
                 return list(content), list(content.values())
     if files.ending_of(path) == ".txt" and "\t" not in (text := files.read_text(path, encoding)):
-        lines = text.strip().splitlines()
-        return list(range(len(lines))), list(lines)
+        return None, [line for line in text.splitlines() if line.strip()]
     return _two_columns(tables.read_table(path, ["description"], encoding), path)
 
 
@@ -138,7 +143,7 @@ def check_described(labels: Collection[str], descriptions: Mapping[str, str], pa
 def add_to(corpus: Corpus, path: Path | None, encoding: str | None) -> tuple[Corpus, list[str]]:
     """Return the corpus with a text for each class that has one, and notes for the user."""
     labels = sorted(set(corpus.classes))
-    descriptions = read_descriptions(path, encoding) if path else {}
+    descriptions = read_descriptions(path, encoding, labels) if path else {}
     if path:
         check_described(labels, descriptions, path)
     text_of = texts_for(labels, descriptions)
