@@ -56,11 +56,11 @@ def export(sweep: str | Path | Results, to: str | Path | None = None, cell: str 
     return model_folder
 
 
-def load_model(folder: str | Path) -> "Predictor":
-    """Load an exported model, or an encoder as it is, by its name on the hub or from its folder."""
+def load_model(folder: str | Path, settings: Mapping[str, Any] | None = None) -> "Predictor":
+    """Load an exported model, or an encoder by its hub name or folder, with settings such as `model.label_names`."""
     from sweeper.fewshot.predictor import Predictor
 
-    return Predictor(folder)
+    return Predictor(folder, settings)
 
 
 def predict(model: str | Path, support: Any, texts: Any) -> list["Prediction"]:

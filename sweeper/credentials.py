@@ -38,6 +38,9 @@ _ASSIGNMENT = re.compile(
     r"""(?=(?P<quote>["'])(?P<quoted>[^"'\n]{1,4096}+)(?P=quote)|(?P<bare>[^\s"',;]{1,4096}+))"""
 )
 _HINT = re.compile(r"(?i)key|token|pass|secret|credential|auth|pwd|pat\b")
+_HINTS_IN_A_LINE = ("key", "token", "pass", "secret", "credential", "auth", "pwd", "_pat", "://", "hf_", "sk-", "ghp_",
+                    "gho_", "ghu_", "ghs_", "ghr_", "glpat-", "xox", "akia", "asia", "aiza", "wandb_v1", "bearer",
+                    "?sig", "&sig")  # fmt: skip
 _NOT_A_VALUE = re.compile(r"(?i)true|false|null|none|\*.*|[$<{%(\[].*|[\w.]+[(\[].*|[~.]*/.*|.*\.(json|ya?ml|txt|pem)")
 
 _known: set[str] = set()
@@ -67,12 +70,11 @@ def found_in(text: str, is_code: bool = False) -> dict[str, str]:
     """
     found = {}
     text = PLACEHOLDER.sub(MASK, text)
+    text = _lines_with_hints(text)
     for match in _KNOWN_FORMS.finditer(text):
         value = match[match.lastindex or 0]
         if not _NOT_A_VALUE.fullmatch(value):
             found[value] = ""
-    if not _HINT.search(text):
-        return found
     for match in _ASSIGNMENT.finditer(text):
         name = match["name"]
         if not _HINT.search(name) or (match["space"] and not name.startswith("--")):
@@ -81,6 +83,21 @@ def found_in(text: str, is_code: bool = False) -> dict[str, str]:
         if not value.startswith("--") and value != "Bearer" and is_credential(name, value):
             found[value] = name
     return found
+
+
+def _lines_with_hints(text: str) -> str:
+    """Return the lines of a text that may hold a credential. Searching only those is many times quicker."""
+    lower = text.lower()
+    if len(lower) != len(text):
+        return text
+    lines = {}
+    for hint in _HINTS_IN_A_LINE:
+        end = 0
+        while (place := lower.find(hint, end)) >= 0:
+            start = lower.rfind("\n", 0, place) + 1
+            end = lower.find("\n", place) % (len(lower) + 1)
+            lines[start] = text[start:end]
+    return "\n".join(lines[start] for start in sorted(lines))
 
 
 def found_in_file(name: str, text: str) -> set[str]:

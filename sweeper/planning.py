@@ -127,7 +127,7 @@ def lineage_of(source: Source, objective: Objective, root: Path) -> Lineage | No
 
 def local_resources(plan: Plan) -> tuple[ResourceRequest, int] | None:
     """Return the largest trial's resources on this machine and how many run at once, or None if a cluster decides."""
-    if plan.spec.runner == "ray" and connection.address_of(plan.spec.ray.address):
+    if connection.runs_elsewhere(plan.spec):
         return None
     if plan.source.command:
         plan.source.command.require_program()

@@ -1,6 +1,8 @@
 """Each trial of a command has a folder of its own, and what final trials wrote is kept."""
 
 import os
+import pickle
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,7 +10,12 @@ import psutil
 import pytest
 
 import sweeper
+from sweeper import storage
+from sweeper.cluster.staging import stage
+from sweeper.execution.running import execute, send_nowhere
 from sweeper.objectives.command import tree
+from sweeper.planning import plan_sweep
+from sweeper.records import Slot
 from tests.conftest import write
 
 
@@ -170,3 +177,35 @@ def test_trials_at_once_test_their_own_models(on_ray):
     write("run.sh", 'echo $1 >best.pt; sleep 1; echo "score=$(cat best.pt)"')
     assert means(on_ray("command=sh run.sh {x}", "x=1,2", "seeds=2", "resources.cpus=1")) == [1, 2]
     assert Path("best.pt").read_text() == "9"
+
+
+def test_a_machine_without_the_project_runs_it_from_what_is_sent(here, elsewhere, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_COPIED_BYTES", 200)
+    write("project/.hidden", "1")
+    write("project/data/large.txt", "20" + " " * 300)
+    write("project/run.sh", 'echo "score=$(( $(cat .hidden) + $(cat data/large.txt) + $(cat $1) ))"')
+    command = f"command=sh run.sh {write('beside.txt', '300')}"
+    plan = plan_sweep([command, "command.cwd=project"])
+    spec = plan.cells[0].base.trial(Slot(0, "final", 0), 0, {})
+    spec.files = dict(spec.files)
+    for name, path in spec.files.items():
+        spec.files[name] = storage.below(elsewhere, path)
+        for member in storage.members(path) or [path]:
+            storage.write(storage.below(elsewhere, member), member.read_bytes())
+    shutil.rmtree("project")
+    Path("beside.txt").unlink()
+    objective = pickle.loads(pickle.dumps(plan.source)).load()
+    assert execute(objective, spec, send_nowhere, {}).metrics == {"score": 321}
+
+
+def test_a_submitted_job_has_the_project_without_its_credentials(here, elsewhere, monkeypatch):
+    for name in ("fit/run.py", "data/table.txt", "secrets.yaml", ".env"):
+        write(name, "")
+    stage(plan_sweep([f"command=python {here}/fit/run.py", "api_key=made-up-4711"]), elsewhere)
+    assert set(files(elsewhere / "project")) == {
+        f"{elsewhere}/project/{name}" for name in ("fit/run.py", "data/table.txt", ".here")
+    }
+    assert "made-up" not in (elsewhere / "spec.yaml").read_text()
+    monkeypatch.setenv("API_KEY", "given-there-0815")
+    command = plan_sweep([f"ablation={elsewhere}/spec.yaml"]).source.command
+    assert (command.folder, command.program.template.words) == (elsewhere / "project", ["python", "./fit/run.py"])

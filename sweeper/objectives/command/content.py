@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tomllib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
 
@@ -22,7 +23,7 @@ _FOLDER_FOR_READERS = re.compile(r"(?i)docs?|fig(ure)?s?|plots?|paper|notes|note
 _PYTHON_PARTS = re.compile(
     r"""(?P<text>\"\"\"(?:[^"\\]++|\\.|"(?!""))*+\"\"\"|'''(?:[^'\\]++|\\.|'(?!''))*+'''
     |"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')
-    |(?P<ends>(?:[ \t]*+(?:\#[^\n]*+)?\r?\n)++)|[ \t]++""",
+    |(?P<comments>[#\r\n](?:(?<=\#)[^\n]*+)?(?:[ \t]*+(?:\#[^\n]*+)?\r?\n)*+)""",
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT_LINE = re.compile(r"(?m)^[ \t]*+(#(?!!)[^\n]*+)?\n")
@@ -36,7 +37,7 @@ def is_source(name: str) -> bool:
 
 def is_readme(name: str) -> bool:
     """Return whether a file is a README, a licence or the like."""
-    return bool(_README.fullmatch(os.path.split(name)[1]))
+    return bool(_README.fullmatch(name.rpartition("/")[2]))
 
 
 def may_be_for_readers(relative: str) -> bool:
@@ -47,18 +48,20 @@ def may_be_for_readers(relative: str) -> bool:
     return not folders or bool(_FOLDER_FOR_READERS.fullmatch(folders[0]))
 
 
-def is_mentioned(relative: str, code: str) -> bool:
+def is_mentioned(relative: str, is_in_code: Callable[[str], bool]) -> bool:
     """Return whether code may read a file: it has the file's name, its ending after a pattern, or its folder's name."""
     path = PurePath(relative)
     endings = [f"{before}{path.suffix}" for before in "*}\"'"]
     folders = [f"{before}{part}{after}" for part in path.parts[:-1] for before in "\"'/" for after in "\"'/"]
-    return any(text in code for text in (path.name, *endings, *folders))
+    return any(map(is_in_code, (*endings, *folders))) or (is_in_code(path.suffix) and is_in_code(path.name))
 
 
 def without_comments(name: str, text: str) -> str:
     """Return the code or configuration in a file, without its comments and empty lines where its language is known."""
     if name.endswith(".py"):
-        return _PYTHON_PARTS.sub(lambda match: "\n" if match["ends"] else match[0], f"\n{text}\n")
+        parts = _PYTHON_PARTS.split(f"\n{text}\n")  # These are code, a text or None, comments or None, code, and so on.
+        triples = zip(parts[::3], parts[1::3], parts[2::3])
+        return "".join(code + quoted if quoted else code.rstrip(" \t") + "\n" for code, quoted, _ in triples)
     if name.endswith((".yaml", ".yml")):
         with suppress(yaml.YAMLError):
             directives = re.findall(r"(?m)^#\s*@.*", text)  # such as Hydra's `# @package _global_`

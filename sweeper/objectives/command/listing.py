@@ -1,12 +1,15 @@
 """Listing the files below a folder, quickly enough to do so after every trial."""
 
+import operator
 import os
 import re
 import stat
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from sweeper.objectives.inputs import Stamp
+Stamp = tuple[int, int, int]
+"""This is a file's size, the time of its content, and that of its last change, which cannot be set back."""
+_stamp = operator.attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 
 MAX_FILES = 3_000_000
 
@@ -29,10 +32,21 @@ class Listing:
     files: dict[str, Stamp] = field(default_factory=dict)
     folders: dict[str, list[str]] = field(default_factory=dict)
     """This holds the paths of the files and folders that lie directly in each folder."""
+    folder_stamps: dict[str, Stamp] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     """These links lead to another place in the listing, or nowhere. Each has its target."""
     passed_over: list[str] = field(default_factory=list)
     """These are no part of a project: tools' folders, environments, workspaces, sockets and whatever is unreadable."""
+
+    def is_current(self) -> bool:
+        """Return whether nothing has changed. A new or a lost file shows in its folder's stamp, so none is read."""
+        try:
+            for stamps in (self.folder_stamps, self.files):
+                if list(map(_stamp, map(os.stat, stamps))) != list(stamps.values()):
+                    return False
+        except OSError:
+            return False
+        return True
 
 
 def listing_of(root: str, excluded: Collection[str] = ()) -> Listing:
@@ -69,7 +83,7 @@ class _Lister:
     def add(self, path: str, status: os.stat_result, above: tuple[tuple[int, int], ...]) -> bool:
         """Add a file or a folder, and return whether it belongs to the listing. `above` identifies its parents."""
         if stat.S_ISREG(status.st_mode):
-            self.listing.files[path] = Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            self.listing.files[path] = _stamp(status)
             return True
         identity = (status.st_dev, status.st_ino)
         if not stat.S_ISDIR(status.st_mode) or identity in above:
@@ -82,8 +96,11 @@ class _Lister:
         if len(self.listing.files) + len(entries) > MAX_FILES:
             raise TooManyFiles
         members = self.listing.folders[path] = []
+        self.listing.folder_stamps[path] = _stamp(status)
+        above = (*above, identity)
         for name in sorted(entries):
-            if not _LITTER.fullmatch(name) and self._add_entry(entries[name], (*above, identity)):
+            is_litter = (name[0] in "._" or name[-1] == "~") and _LITTER.fullmatch(name)
+            if not is_litter and self._add_entry(entries[name], above):
                 members.append(entries[name].path)
         return True
 

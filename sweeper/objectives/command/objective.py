@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +119,7 @@ class Command:
         config = os.path.relpath(program.config.path, self.folder) if program.config else None
         return ["command", KEY_VERSION, words, program.style, config, program.scores, program.items, program.uses_wandb]
 
-    @property
+    @cached_property
     def keyed(self) -> dict[str, Path]:
         """Return the files that every trial depends on, as named from `folder`. Large data elsewhere is left out."""
         project = self.project
@@ -129,12 +130,15 @@ class Command:
 
     def portable(self) -> list[str]:
         """Return the command's words, with relative paths for the files that it is keyed by."""
-        keyed = [str(path) for path in self.keyed.values()]
         template = self.program.template
         words = []
         for word in (*(f"{name}={value}" for name, value in template.variables.items()), *template.words):
             start, equals, path = word.rpartition("=")
-            if path.startswith("/") and path.strip("/") and any(is_below(file, path) for file in keyed):
+            if (
+                path.startswith("/")
+                and path.strip("/")
+                and any(is_below(str(file), path) for file in self.keyed.values())
+            ):
                 path = f"./{os.path.relpath(path, self.folder)}"
             words.append(start + equals + path)
         return words
@@ -222,6 +226,7 @@ def _search_path(template: Template, folder: Path) -> list[Path]:
     entries = [Path(absolute(folder, entry)) for entry in written.split(os.pathsep) if entry]
     first = template.words[0]
     program = absolute(folder, first) if "/" in first else shutil.which(first) or sys.executable
+    entries = [entry for entry in entries if not any(entry.glob("*.dist-info"))]  # as `pip install --target` leaves
     return list(dict.fromkeys([*entries, *editable_installs(program)]))
 
 

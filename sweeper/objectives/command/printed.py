@@ -20,7 +20,7 @@ _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]|\x08")
 _WARNING = re.compile(r"(\[rank\d+\]:)?\[?[WEF]\d{3,4} \d\d:\d\d:\d\d")  # as torch's and TensorFlow's C++ log them
 # What a progress bar shows depends on the clock. A line may go on after one, where both streams share a pipe.
 _END_OF_BAR = re.compile(r"\[\d++:\d\d(?=[^\[\]]{0,60}(?:/s|s/))[^\[\]]*+\]")
-_PROGRESS_BAR = re.compile(r"\d(it/s|s/it),|\d%\||\d:\d\d:\d\d • ")
+_PROGRESS_BAR = re.compile(r"\d(it/s|s/it),|\d%\||\d:\d\d:\d\d • |^\s*+(\d++)/(?!\2 )\d++ (━|\[[=>.])")
 _LOGGER_PREFIX = re.compile(
     r"""^[^={]{0,120}?\b(?:INFO|DEBUG|WARNING)\b\]?
     (?::[\w.]++:|\s++[-|]\s[\w.:<>]++\s[-|]\s|\|[\w.:]++\]\s[^>]{0,30}>>)?""",
@@ -127,6 +127,8 @@ class PrintedScores:
         self._open_dict: list[str] = []
         """These are the lines so far of a dict that is printed over several."""
         self._open_braces = 0
+        self._is_in_bar = False
+        """A progress bar may go on in further lines, far to the right."""
 
     def read(self, line: str) -> list[Record]:
         """Take in a line, and return the records that it completes."""
@@ -134,7 +136,8 @@ class PrintedScores:
         *bars, line = _END_OF_BAR.split(line)
         if bars and not line:
             return []
-        if _PROGRESS_BAR.search(line) or _WARNING.match(line) or line.startswith("wandb:"):
+        self._is_in_bar = bool(_PROGRESS_BAR.search(line)) or (self._is_in_bar and line.startswith(" " * 20))
+        if self._is_in_bar or _WARNING.match(line) or line.startswith("wandb:"):
             return []
         records = []
         if self._open_dict and not line.startswith((" ", "\t", "}", '"')):

@@ -88,7 +88,7 @@ class Progress:
         for step, values in self._replayed:
             if before := {name: value for name, value in values.items() if step < first_steps.get(name, step + 1)}:
                 earlier.append((step, before))
-        return earlier + points
+        return [(step, self._with_metric(values)) for step, values in earlier + points]
 
     def _note_names(self, values: dict[str, float]) -> None:
         """Work out again what the metric is called, if a point has a new name."""
@@ -120,13 +120,17 @@ class Progress:
                 self._add(earlier_step, values, numbered)
 
     def _add(self, step: int, values: dict[str, float], is_numbered: bool) -> None:
-        """Keep a point, and report it unless the trial is paused. The search knows the metric by the sweep's name."""
+        """Keep a point, and report it unless the trial is paused."""
         self._file.write(json.dumps([step, values, is_numbered]) + "\n")
         if self.stop:
             return
-        if self._metric and self._meant in values:
-            values = scores.renamed(values, {str(self._meant): self._metric})
         try:
-            self._trial.report(step, values)
+            self._trial.report(step, self._with_metric(values))
         except Stop as stop:
             self.stop = stop
+
+    def _with_metric(self, values: dict[str, float]) -> dict[str, float]:
+        """Return scores with the metric under the sweep's name too, which is the one that a search knows."""
+        if self._metric and self._meant in values:
+            return values | {self._metric: values[str(self._meant)]}
+        return values

@@ -1,6 +1,7 @@
 """The files that a command's results depend on: its project, and every other path that it names."""
 
 import copy
+import functools
 import glob
 import os
 import re
@@ -38,7 +39,7 @@ _OF_THE_SYSTEM = re.compile(
 )
 _SPELT_PATH = re.compile(r"""(?<![\w:/.})\]*<-])(?:\.\./|~/|/)[\w.@+-][\w.@+/-]*+""")
 _CONFIG_FOLDER = re.compile(r"(?i)(^|/)(conf\w*|cfgs?|settings)/")
-_SAVES_A_PLOT = re.compile(r"(?m)^.*\b(savefig|imsave|imwrite|save_image|write_image|write_html|ggsave)\(.*$")
+_SAVES_A_PLOT = ("savefig(", "imsave(", "imwrite(", "save_image(", "write_image(", "write_html(", "ggsave(")
 _ORDINARY_VARIABLES = ("PWD", "OLDPWD", "HOME", "PATH", "PYTHONPATH", "TMPDIR", "VIRTUAL_ENV", "_")
 
 
@@ -100,12 +101,13 @@ class Project:
         own = [self._take(root) for root in _roots(self.folder, scripts)]
         code = {path: text for tree in own for path, text in tree.code.items()}
         sweeps = {path for path in code if path.endswith((".yaml", ".yml")) and surroundings.is_sweep(Path(path))}
-        self._code = _SAVES_A_PLOT.sub("", "\n".join(text for path, text in code.items() if path not in sweeps))
+        reading = "\n".join(_without_plots(text) for path, text in code.items() if path not in sweeps)
+        self._is_in_code = functools.cache(reading.__contains__)
         of_scripts = "\n".join(code.get(str(script), "") for script in scripts)
         self._sweep_files = {path for path in sweeps if Path(path).name not in of_scripts}
         self.common = [self._add_part(tree.layout.root, tree, self._may_matter) for tree in own]
-        for script in scripts:
-            self.common += self.parts_named_by(str(script))
+        for script in (script for script in scripts if not any(tree.holds(str(script)) for tree in own)):
+            self.common += self.parts_named_by(str(_package_of(script)))
         inline_code = [word for word in words if " " in word and not word.startswith(("/", "-"))]  # as after `sh -c`
         spelt = "\n".join([*self._add_spelt_paths(scripts), *inline_code])
         for tree in own:
@@ -227,8 +229,9 @@ class Project:
             return False
         if path in self._sweep_files:  # Or a further seed would rerun all.
             return False
-        relative = os.path.relpath(path, self.folder if is_below(path, str(self.folder)) else root)
-        return not content.may_be_for_readers(relative) or content.is_mentioned(relative, self._code)
+        start = str(self.folder) if is_below(path, str(self.folder)) else root
+        relative = path[len(start) :].lstrip("/")
+        return not content.may_be_for_readers(relative) or content.is_mentioned(relative, self._is_in_code)
 
     def _add_part(self, path: str, tree: Tree, counts: Callable[[str, str], bool]) -> str:
         """Make a part of those files at or below a path that count, and return its name."""
@@ -308,6 +311,21 @@ def _roots(folder: Path, scripts: Sequence[Path]) -> list[str]:
         above = [parent for parent in (start, *start.parents) if not is_too_wide(str(parent))]
         roots.append(str(next((parent for parent in above if (parent / ".git").exists()), start)))
     return [root for root in dict.fromkeys(roots) if not any(is_below(root, other) for other in set(roots) - {root})]
+
+
+def _without_plots(code: str) -> str:
+    """Return code without the lines that save a plot, which name a file that it does not read."""
+    for call in _SAVES_A_PLOT:
+        if call in code:
+            code = "\n".join(line for line in code.split("\n") if call not in line)
+    return code
+
+
+def _package_of(script: Path) -> Path:
+    """Return the outermost Python package that a file lies in, or else the file."""
+    while (script.parent / "__init__.py").is_file() and script.parent != script:
+        script = script.parent
+    return script
 
 
 def _paths_named_by(folder: Path, word: str) -> list[str]:

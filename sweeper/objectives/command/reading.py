@@ -10,7 +10,7 @@ from sweeper import scores
 from sweeper.objectives import own_mlflow
 from sweeper.objectives.command import score_files
 from sweeper.objectives.command.curves import Curves, Point
-from sweeper.objectives.command.lines import Record
+from sweeper.objectives.command.lines import STEPS, Record
 from sweeper.objectives.command.printed import PrintedScores
 from sweeper.objectives.command.program import Program
 from sweeper.objectives.command.progress import Progress
@@ -20,6 +20,8 @@ from sweeper.objectives.command.working_folder import WorkingFolder
 MAX_SOURCES_SHOWN = 5
 MAX_UNNAMED_FILE_BYTES = 50e6
 _NAMED_LIKE_SCORES = re.compile(r"(?i)metric|result|score|history|log|state|eval|summary|progress|stats")
+_SOURCES = ("unnamed files", "printed", "mlflow", "wandb", "files")
+"""Where several have a score, the last of these counts. `files` are those that `command.scores` names."""
 
 
 def written_at(key: str, name: str, folder: WorkingFolder) -> list[Path]:
@@ -40,7 +42,7 @@ def written_at(key: str, name: str, folder: WorkingFolder) -> list[Path]:
 
 
 class Reading:
-    """Collects scores while a program runs. Where several sources have one, a file counts most and print least."""
+    """Collects scores while a program runs."""
 
     def __init__(
         self,
@@ -56,7 +58,7 @@ class Reading:
         self._progress = progress
         self._receiver = receiver
         self._folder = folder
-        self._curves = {"printed": Curves(given), "mlflow": Curves(), "wandb": Curves(), "files": Curves(given)}
+        self._curves = {source: Curves(() if source in ("mlflow", "wandb") else given) for source in _SOURCES}
         self._live = program.live_source
         """The search follows this source. Unless the script shows which, it is the first that has the metric."""
         self._streams = (PrintedScores(), PrintedScores())
@@ -87,20 +89,24 @@ class Reading:
 
     def read_files(self, paths: Sequence[Path]) -> None:
         """Read the scores in files that the trial wrote. Of several, only those that can hold scores are read."""
+        for record in self._records_in(paths):
+            self._curves["files"].add(record)
+
+    def _records_in(self, paths: Sequence[Path]) -> list[Record]:
+        """Return the records of files that the trial wrote."""
         if len(paths) > 1:
             events = [path for path in paths if score_files.is_events(path)]
             paths = events or [path for path in paths if score_files.can_hold_scores(path)]
-        for record in score_files.read_all({path: self._folder.original_content(path) for path in paths}):
-            self._curves["files"].add(record)
+        return score_files.read_all({path: self._folder.original_content(path) for path in paths})
 
     def last(self) -> dict[str, float]:
         """Return each score's last value."""
         return {name: value for curves in self._curves.values() for name, value in curves.last.items()}
 
     def scores(self, needed: Sequence[str], fallback: Mapping[str, float]) -> dict[str, float]:
-        """Return the scores. If one that is `needed` has not been seen, look for it in the files that were written."""
+        """Return the scores. Written files are searched for a `needed` one that is missing, or has no curve."""
         self._curves["files"].note(Record(dict(fallback), source="the mean of its items"))
-        if not self._program.scores and self._lacks(needed):
+        if not self._program.scores and (self._lacks(needed) or self._lacks_curve(needed)):
             self._look_in_files(needed)
         found = self.last()
         for name in needed:
@@ -160,11 +166,23 @@ class Reading:
         found = self.last()
         return not found or any(not scores.meanings(name, found) for name in needed)
 
+    def _lacks_curve(self, needed: Sequence[str]) -> bool:
+        """Return whether the score that the sweep selects on has been given only once."""
+        name = scores.sole_meaning(needed[0], self.last()) if needed else None
+        counts = [sum(name in values for _, values in curves.points) for curves in self._curves.values()]
+        return name is not None and max(counts) < 2
+
     def _look_in_files(self, needed: Sequence[str]) -> None:
         """Read the tables and JSON files that are named like scores, and if need be TensorBoard's events."""
         written = [path for path in self._folder.written() if path.stat().st_size < MAX_UNNAMED_FILE_BYTES]
         named = [path for path in written if score_files.can_hold_scores(path) and _NAMED_LIKE_SCORES.search(path.name)]
         for paths in (named, [path for path in written if score_files.is_events(path)]):
-            if paths and self._lacks(needed):
-                with suppress(ValueError):
-                    self.read_files(paths)
+            is_for_curves_alone = not self._lacks(needed)
+            if not paths or (is_for_curves_alone and not self._lacks_curve(needed)):
+                continue
+            known = {*self.last(), *STEPS}
+            with suppress(ValueError):
+                for record in self._records_in(paths):
+                    if is_for_curves_alone:
+                        record.scores = {name: value for name, value in record.scores.items() if name in known}
+                    self._curves["unnamed files"].add(record)

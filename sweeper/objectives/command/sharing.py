@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sweeper.objectives.command import content
-from sweeper.objectives.command.listing import differences, listing_of
+from sweeper.objectives.command.listing import Listing, Stamp, differences, listing_of
 from sweeper.objectives.command.tree import Layout
 from sweeper.objectives.command.working_folder import local_path
-from sweeper.objectives.inputs import InputChanged, Stamp
+from sweeper.objectives.inputs import InputChanged
 
 MAX_GUARDED_FILES = 200
 _MODELS = (".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".weights.h5", ".pkl", ".joblib", ".tar", "model.bin")
@@ -26,8 +26,9 @@ class Watch:
         """Unless this machine `has_original`, only the large parts are followed, at their `downloaded` places."""
         self._layout = layout
         self._linked = {local_path(path, downloaded) for path in layout.linked}
-        self._is_original = has_original
-        self._stamps = layout.stamps if self._is_original else self._look()
+        self._roots = [layout.root] if has_original else sorted(self._linked)
+        self._listings: list[Listing] = []
+        self._stamps = layout.stamps if has_original else self._look()
         self._changed_last_time: set[str] = set()
         self.models = [path for path in self._stamps if path.endswith(_MODELS) and self._is_linked(path)]
         """These models of the user's are linked, not copied."""
@@ -38,8 +39,12 @@ class Watch:
         The user may edit that folder while a sweep runs, since trials have their copies. So a change there is put down
         to a trial only if the code spells out the way to it, or if the same data changes during trial after trial.
         """
+        if self._listings and all(listing.is_current() for listing in self._listings):
+            self._changed_last_time = set()
+            return
         stamps = self._look()
         changed = differences(self._stamps, stamps)
+        listings, self._listings = self._listings, []  # If this raises, so will the next check.
         for path in changed:
             if self._is_linked(path):
                 raise InputChanged(
@@ -52,13 +57,14 @@ class Watch:
                     f"{path} changed while trials ran. If the program writes there by its whole path, trials see each "
                     f"other's files: give it a relative path. {_IF_HARMLESS}"
                 )
+        self._listings = listings
         self._stamps = stamps
         self._changed_last_time = set(changed)
 
     def _look(self) -> dict[str, Stamp]:
         """Return how the files look now."""
-        roots = [self._layout.root] if self._is_original else self._linked
-        return {path: stamp for root in roots for path, stamp in listing_of(root, self._layout.excluded).files.items()}
+        self._listings = [listing_of(root, self._layout.excluded) for root in self._roots]
+        return {path: stamp for listing in self._listings for path, stamp in listing.files.items()}
 
     def _is_linked(self, path: str) -> bool:
         """Return whether a file is linked, or lies in a folder that is."""

@@ -14,8 +14,7 @@ from pathlib import Path
 
 from sweeper import credentials, storage
 from sweeper.objectives.command import content
-from sweeper.objectives.command.listing import Listing, is_below, listing_of
-from sweeper.objectives.inputs import Stamp
+from sweeper.objectives.command.listing import Listing, Stamp, is_below, listing_of
 
 MAX_COPIED_FILES = 10_000
 MAX_COPIED_BYTES = 500e6
@@ -161,12 +160,13 @@ class Tree:
         if path not in self._listing.folders:
             return self._listing.files.get(path)
         members = self._listing.folders[path]
-        return {member[len(path) :]: self._stamps_below(member) for member in members if not content.is_readme(member)}
+        names = {member[len(path) + 1 :]: member for member in members}
+        return {name: self._stamps_below(member) for name, member in names.items() if not content.is_readme(name)}
 
 
 def _small_files(paths: list[str], listing: Listing, root: str) -> list[str]:
     """Return the files to copy: code first and then the smallest, but none from a folder that is full of large ones."""
-    sizes = {path: listing.files[path].size for path in paths if path in listing.files}
+    sizes = {path: listing.files[path][0] for path in paths if path in listing.files}
     folder_sizes: dict[str, int] = {}
     for path, size in sizes.items():
         folder = os.path.split(path)[0]

@@ -68,6 +68,8 @@ class WorkingFolder:
         self._archives: dict[str, zipfile.ZipFile] = {}
         """This says which archive holds each copied file."""
         self._is_saved = False
+        self._changes: list[tuple[str, bool]] | None = None
+        """This is what the program changed, once that has been looked up after its end."""
         (self._place / _COPY).mkdir()
 
     @property
@@ -104,7 +106,8 @@ class WorkingFolder:
         for path, mode in layout.copied.items():
             self._archives[path] = zipped
             size = zipped.getinfo(member_name(path)).file_size
-            self._expect(path, _File(mode, size, layout.stamps[path].mtime))
+            _, mtime, _ = layout.stamps[path]
+            self._expect(path, _File(mode, size, mtime))
         for path in layout.linked:
             self._expect(path, local_path(path, downloaded))
         for path, target in layout.links.items():
@@ -156,14 +159,16 @@ class WorkingFolder:
         return bool(earlier)
 
     def written(self) -> list[Path]:
-        """Return the files that the trial has made or changed, the oldest first."""
-        changed = [Path(self.path_of(path)) for path, exists in _changes(self._place, self._contents) if exists]
+        """Return the files that the trial has made or changed, the oldest first. Its program must have ended."""
+        changed = [Path(self.path_of(path)) for path, exists in self._find_changes() if exists]
         files = [file for path in (*changed, self.trial_dir) for file in _files_at(path) if file.is_file()]
         return sorted(files, key=lambda file: (file.stat().st_mtime_ns, file))
 
     def reset(self, kept: Path | None) -> None:
         """Move what the trial wrote to `kept`, or else delete it, and restore the copy."""
-        for path in _move_out(self._place, self._contents, kept):
+        changes = self._find_changes()
+        self._changes = None
+        for path in _move_out(self._place, self._contents, changes, kept):
             folder, name = os.path.split(path)
             self._restore(path, self._contents.entries[folder][name])
         shutil.rmtree(self.private, ignore_errors=True)
@@ -174,6 +179,12 @@ class WorkingFolder:
         self.reset(kept)
         (self._place / _TARGET).unlink(missing_ok=True)
         self._place = self._place.rename(self._idle_place)
+
+    def _find_changes(self) -> list[tuple[str, bool]]:
+        """Return what `_changes` yields, looking only once for each run of a program."""
+        if self._changes is None:
+            self._changes = list(_changes(self._place, self._contents))
+        return self._changes
 
     def _save_contents(self) -> None:
         """Write down what the copy should hold, if that has changed."""
@@ -228,7 +239,8 @@ def tidy(root: Path) -> None:
         with suppress(OSError, pickle.PickleError, EOFError):
             kept = Path(os.fsdecode((place / _TARGET).read_bytes()))
             if kept.is_dir():
-                _move_out(place, pickle.loads((place / _CONTENTS).read_bytes()), kept)
+                contents = pickle.loads((place / _CONTENTS).read_bytes())
+                _move_out(place, contents, list(_changes(place, contents)), kept)
         _delete(place)
 
 
@@ -260,9 +272,8 @@ def _is_as_expected(entry: os.DirEntry[str], expected: _File | str | None) -> bo
     return (status.st_mode, status.st_size, status.st_mtime_ns) == expected
 
 
-def _move_out(place: Path, contents: _Contents, kept: Path | None) -> list[str]:
+def _move_out(place: Path, contents: _Contents, changes: list[tuple[str, bool]], kept: Path | None) -> list[str]:
     """Take what a trial wrote out of a copy, and return the original paths of the entries that are now missing."""
-    changes = list(_changes(place, contents))
     moves = {}
     for path in (path for path, exists in changes if exists):
         is_inside = is_below(path, contents.folder)
