@@ -184,7 +184,8 @@ def test_an_ambiguous_name_lists_the_choices_and_choosing_reruns_nothing(launch)
     assert "ambiguous. Choose one of: mean_accuracy, std_accuracy" in launch(*words, "metric=accuracy", expect=1).text
     answer = launch(*words, "metric=mean_acc", "metric.compare=test_loss")
     assert (means(answer, "mean_acc"), means(answer, "test_loss"), answer.counts) == ([0.7, 0.9], [0.3, 0.3], (0, 2))
-    assert sweeper.load().trials.steps_reported.tolist() == [3, 3]
+    launch(*words, "x=8", "metric=mean_acc")
+    assert sweeper.load().trials.steps_reported.tolist() == [3]
 
 
 def test_the_best_epoch_is_read_from_a_log_that_is_found_unnamed(launch):
