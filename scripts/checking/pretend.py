@@ -100,8 +100,9 @@ class _Moves(TorchFunctionMode):
             return {"device": place, "is_cuda": place == GPU, "is_cpu": place == CPU}[asked]
         if name in ("numpy", "__array__") and _place(args[0]) == GPU:
             raise WrongDevice("NumPy was given a tensor on cuda:0")
-        if name == "_parse_to":
-            return func(*args, **kwargs)
+        if name == "_parse_to":  # `Module.to` reads its arguments with this
+            device, *others = func(*args, **kwargs)
+            return (_place(args[0]) if args and isinstance(args[0], Tensor) else device), *others
         if name == "pin_memory":
             return args[0]
         target = _named_device(kwargs.get("device"))

@@ -1,5 +1,5 @@
 # kubectl apply -f scripts/cluster/rayjob.yaml
-# Needs the KubeRay operator, the Dockerfile's image, and a PersistentVolumeClaim named sweeps.
+# Needs KubeRay 1.6 or later, the Dockerfile's image, and a PersistentVolumeClaim named sweeps.
 # Only the head mounts the claim; with out=s3://… it needs none.
 # Applying a finished job starts nothing. To resume the sweep: kubectl replace --force -f scripts/cluster/rayjob.yaml
 apiVersion: ray.io/v1

@@ -52,8 +52,8 @@ def _descendants() -> list[psutil.Process]:
     return psutil.Process().children(recursive=True)
 
 
-def end_descendants() -> None:
-    """Terminate every descendant of this process, and kill those that remain."""
+def end_descendants(grace_seconds: float = GRACE_SECONDS) -> None:
+    """Terminate every descendant of this process, and kill those that remain after so many seconds."""
     for attempt in range(MOST_ROUNDS):
         descendants = _descendants()
         if not descendants:
@@ -64,7 +64,7 @@ def end_descendants() -> None:
                     process.terminate()
                 else:
                     process.kill()
-        psutil.wait_procs(descendants, GRACE_SECONDS)
+        psutil.wait_procs(descendants, grace_seconds if attempt == 0 else GRACE_SECONDS)
 
 
 def use_code(code: Snapshot, code_file: Path) -> None:

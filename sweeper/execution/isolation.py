@@ -29,7 +29,7 @@ from typing import Any
 
 from sweeper.execution import gpus, spool, usage
 from sweeper.execution.process import child_variables, thread_variables
-from sweeper.execution.running import LESS_MEMORY
+from sweeper.execution.running import LESS_MEMORY, OUT_OF_MEMORY, out_of_memory_in
 from sweeper.execution.settings import ProcessState, TrialSettings
 from sweeper.execution.trial_process import TrialRequest
 from sweeper.objectives import output, own_mlflow
@@ -42,6 +42,7 @@ Message = tuple[str, Any]
 TIMED_OUT = "Ran past trial.timeout"  # how such errors begin
 KILLED_FOR_MEMORY = "A worker died: the system killed the trial for memory."  # how such errors begin
 _KILLED = re.compile(r"(?i)killed|SIGKILL|(status|signal|code) (-?9|137)\b")
+LAST_WORDS = 8000  # characters of a log
 URGENT_KINDS = (*spool.STORED_KINDS, "input")  # the trial waits for an answer to these
 
 
@@ -316,6 +317,7 @@ class IsolatedRunner:
 
     def _finish(self, result: TrialResult) -> list[Message]:
         """Complete a result with what the trial printed and logged, and return the trial's last messages."""
+        had_gpu = bool(self._request and self._request.spec.gpus)
         self._request = None
         if (peak_gb := self._stop_gpu_watch()) is not None:
             result.environment.setdefault(gpus.PEAK_MEMORY_KEY, peak_gb)
@@ -325,7 +327,11 @@ class IsolatedRunner:
         if self._connection and (result.state == "failed" or not self._settings.reuses_process):
             self._stop_process()
         self._echo()
-        result.log = self._log.take() + result.log
+        printed = self._log.take()
+        result.log = printed + result.log
+        is_unexplained = result.state == "failed" and not result.error.startswith((OUT_OF_MEMORY, TIMED_OUT))
+        if had_gpu and is_unexplained and not result.lost:  # a program may print more after its error, as torchrun does
+            result.error = out_of_memory_in(printed[-LAST_WORDS:]) or result.error
         messages: list[Message] = []
         if self._settings.captures_mlflow:
             attachments, warnings = own_mlflow.receiver().take()

@@ -298,15 +298,16 @@ def _call_objective(objective: Objective, trial: RunningTrial, result: TrialResu
 def _describe_error(error: BaseException) -> str:
     """Return an error as its type and message, with a remedy if memory ran out."""
     text = f"{type(error).__name__}: {error}".strip().removesuffix(":")[:2000]
-    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
-        return f"{OUT_OF_MEMORY}. {LESS_MEMORY} ({_line_about_memory(text)[:200]})"
-    return text
+    if isinstance(error, MemoryError):
+        return f"{OUT_OF_MEMORY}. {LESS_MEMORY} ({text.splitlines()[0][:200]})"
+    return out_of_memory_in(text) or text
 
 
-def _line_about_memory(text: str) -> str:
-    """Return the line of an error that says that memory ran out, or else its first."""
-    lines = text.splitlines()
-    return next(filter(_NO_MEMORY.search, lines), lines[0])
+def out_of_memory_in(text: str) -> str | None:
+    """Return the error of a trial that ran out of memory, if a line of a message or a log says that it did."""
+    for line in filter(_NO_MEMORY.search, text.splitlines()):
+        return f"{OUT_OF_MEMORY}. {LESS_MEMORY} ({line.strip()[:200]})"
+    return None
 
 
 def _record_gpu_use(result: TrialResult, requires_gpu: bool, send: Send) -> None:

@@ -152,6 +152,12 @@ def test_each_librarys_words_for_out_of_memory_are_known(message, monkeypatch):
     assert execute(Objective(train), spec_with_gpu(), send_nowhere, {}).error.startswith(OUT_OF_MEMORY)
 
 
+def test_a_command_that_prints_more_after_running_out_of_gpu_memory_is_known_to_have(declare, launch):
+    declare(T4, "15000, 15360, Default")
+    write("run.sh", "echo 'CUDA error: out of memory'; echo 'Compile with TORCH_USE_CUDA_DSA'; exit 1")
+    assert OUT_OF_MEMORY in launch("command=sh run.sh", "seeds=1", "metric=score", expect=1).text
+
+
 @pytest.mark.integration
 @pytest.mark.parametrize(
     ("opens_device", "listed", "peak_gb"), [(False, False, 0), (True, False, None), (True, True, 2.097)]

@@ -20,6 +20,7 @@ from sweeper.execution.resources import Node
 JOB_PREFIX = "slurm_job:"  # of the resource by which a Ray node names its job
 CHECK_SECONDS = 5.0
 HEAD_SILENT_SECONDS = 30.0
+PARTING_SECONDS = 20.0  # for trials to put their files away; Slurm usually kills a job 30 seconds after its signal
 OBJECT_STORE_BYTES = 200 << 20
 _ONE_TASK_VARIABLES = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_PROCID", "SLURM_LOCALID")
 
@@ -38,7 +39,7 @@ def serve(head: str, expected: Node, least_gb: float) -> None:
             _wait_while_head_answers(node, head)
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            children.end_descendants()
+            children.end_descendants(PARTING_SECONDS)
 
 
 def granted(expected: Node, least_gb: float) -> Node:
