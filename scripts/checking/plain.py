@@ -167,6 +167,42 @@ class Loop:
         return torch.stack(found)
 
 
+class Contrastive(Loop):
+    """Supervised contrastive learning, one episode and one text at a time."""
+
+    def _contrast(self, task: Task, weights: Weights, texts: np.ndarray, labels: np.ndarray) -> Tensor:
+        directions = F.normalize(task.read(weights, texts)[1], dim=-1)
+        losses = []
+        for text, label in enumerate(labels):
+            others = np.delete(np.arange(len(texts)), text)
+            cosines = directions[task.model.send(others)] @ directions[text]
+            picked = (cosines / self.config.own["temperature"]).log_softmax(0)
+            losses.append(-picked[task.model.send(labels[others] == label)].mean())
+        return torch.stack(losses).mean()
+
+    def _loss(self, task: Task) -> Tensor:
+        texts, labels = map(np.concatenate, zip(task.support, task.query))
+        return self._contrast(task, task.start(prototypes=False), texts, labels)
+
+    def evaluate(self, episodes: Episodes) -> Tensor:
+        self.trainer.model.eval()
+        how, found = self.config.eval, []
+        for episode in episodes.batches(1):
+            task = Task(self.reader, episode)
+            texts, labels = task.support
+            weights = {name: w.detach().clone().requires_grad_() for name, w in task.start(prototypes=False).items()}
+            optimizer = torch.optim.Adam(weights.values(), how.lr)
+            for _ in range(how.steps if len(set(labels)) < len(labels) else 0):
+                optimizer.zero_grad()
+                self._contrast(task, weights, texts, labels).backward()
+                optimizer.step()
+            with torch.no_grad():
+                means = [task.read(weights, texts[labels == label])[1].mean(0) for label in np.unique(labels)]
+                cosines = F.cosine_similarity(task.read(weights, task.query[0])[1][:, None], torch.stack(means), dim=-1)
+                found.append(cosines / self.config.model.temperature)
+        return torch.stack(found)
+
+
 class Matching(Loop):
     """The matching network, one episode at a time."""
 
@@ -191,4 +227,6 @@ def of(trainer: Trainer) -> Loop | None:
     """A training-free baseline is its own plain loop."""
     if isinstance(trainer.model, MatchingNetwork):
         return Matching(trainer)
+    if trainer.config.learner == "contrastive":
+        return Contrastive(trainer)
     return Loop(trainer) if isinstance(trainer.model, WordModel | CrossEncoder | Encoder) else None

@@ -117,7 +117,7 @@ class Coordinator:
         """Do the driver's periodic work, and raise if Tune is to stop."""
         if self.failure:
             raise self.failure
-        if self._is_local:
+        if self._is_local or self._queue:
             # This skips Tune's clean-up, which would wait for a private Ray that the same signal may have ended.
             self._interrupts.check()
         if self._dispatcher.done or self._interrupts.asked:

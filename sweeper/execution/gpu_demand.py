@@ -47,6 +47,8 @@ print("reason:", reason or "")
 def cells_that_may_use_gpus(plan: Plan) -> list[bool]:
     """Return, for each cell, whether its trials may use a GPU. Where the objective does not say, its code is read."""
     cells = [cell.base.checked for cell in plan.cells]
+    if plan.spec.resources.gpus is not None:
+        return [bool(plan.spec.resources.gpus)] * len(cells)
     is_cpu_only = any(cell.uses_gpu is None for cell in cells) and _is_cpu_only(plan.source)
     return [
         cell.uses_gpu if cell.uses_gpu is not None else not is_cpu_only or _names_gpu(cell.params.values())

@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from sweeper.execution import gpus
+from sweeper.execution import gpu_demand, gpus
 from sweeper.execution.dispatch import Dispatcher
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.isolation import IsolatedRunner
-from sweeper.execution.needs import needs_of
 from sweeper.execution.resources import ResourceRequest, this_machine
 from sweeper.execution.running import Send
 from sweeper.execution.settings import TrialSettings
@@ -94,10 +93,10 @@ def run_inline(dispatcher: Dispatcher, request: ResourceRequest, interrupts: Int
         inline_runner(dispatcher.plan, request, echoes=False) as runner,
     ):
         runner.spool = spool
-        needs = needs_of(dispatcher.plan) if request.gpus else []
+        may_use_gpu = gpu_demand.cells_that_may_use_gpus(dispatcher.plan) if request.gpus else []
         while spec := dispatcher.next():
             spec.threads = request.threads
-            spec.gpus = request.gpus if needs and needs[spec.slot.cell].takes_gpu else 0.0
+            spec.gpus = request.gpus if may_use_gpu and may_use_gpu[spec.slot.cell] else 0.0
             runner.start(spec, dispatcher.plan.spec.trial.timeout)
             send = partial(dispatcher.receive, spec.slot)
             result = wait_for_result(runner, send, interrupts, dispatcher.check_deadline)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from sweeper.execution.gpu_demand import cells_that_may_use_gpus
 from sweeper.plan.cells import Plan
 
 ALLOCATOR_MARGIN = 1.25
@@ -14,13 +13,13 @@ JUST_ABOVE = 1 + 1e-6
 class CellNeeds:
     """The needs of one cell's trials."""
 
-    takes_gpu: bool
     peak_gb: float | None
     """This is their GPU memory, as stated or measured: 0 if they have left their GPU alone, and None if unknown."""
     is_stated: bool
     """If true, the objective has stated `peak_gb`, and measurements do not change it."""
     may_lose_gpu: bool
     """If true, one trial that leaves its GPU alone shows that the others need none."""
+    takes_gpu: bool = True
     has_lost_gpu: bool = False
     too_little_gb: float = 0.0
     """This is the most GPU memory with which one of them has run out."""
@@ -58,11 +57,10 @@ class CellNeeds:
 def needs_of(plan: Plan) -> list[CellNeeds]:
     """Return what is known of each cell's needs before any trial has run."""
     is_automatic = plan.spec.resources.gpus is None
-    may_use_gpu = cells_that_may_use_gpus(plan) if is_automatic else [True] * len(plan.cells)
     needs = []
-    for cell, info, takes_gpu in zip(plan.cells, plan.manifest.cells, may_use_gpu):
+    for cell, info in zip(plan.cells, plan.manifest.cells):
         checked = cell.base.checked
         searches_choices = any("choices" in dimension for dimension in info.space.values())  # one may use a GPU
         may_lose_gpu = is_automatic and checked.uses_gpu is None and not searches_choices
-        needs.append(CellNeeds(takes_gpu, checked.memory_gb or None, bool(checked.memory_gb), may_lose_gpu))
+        needs.append(CellNeeds(checked.memory_gb or None, bool(checked.memory_gb), may_lose_gpu))
     return needs

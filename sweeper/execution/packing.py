@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-from sweeper.execution import resources, spreading
+from sweeper.execution import gpu_demand, resources, spreading
 from sweeper.execution.needs import JUST_ABOVE, CellNeeds, needs_of
 from sweeper.execution.resources import ROUNDING, Node, ResourceRequest
 from sweeper.execution.spreading import FRACTIONS
@@ -74,8 +74,12 @@ class Packing:
         known = self._pools.get(CORES)
         if known and (known.present, known.addable) == (list(present), list(addable)):
             return
-        if not self.whole.gpus or any(node.gpus for node in nodes):  # a sweep that has once had GPUs waits for them
+        had_gpus = bool(self.whole.gpus)
+        if not had_gpus or any(node.gpus for node in nodes):  # a sweep that has once had GPUs waits for them
             self.whole = resources.request_for(self._plan, nodes, self._local)
+        if self.whole.gpus and not had_gpus:
+            for needs, may_use_gpu in zip(self._needs, gpu_demand.cells_that_may_use_gpus(self._plan)):
+                needs.takes_gpu = may_use_gpu
         self._without_gpu = resources.request_with(0, self._plan, nodes, self._local) if self.whole.gpus else self.whole
         pools = self._gpu_pools(present, addable) if self.whole.gpus else {}
         self._pools = dict(sorted(pools.items(), key=lambda item: (item[1].gpu_gb, str(item[0]))))

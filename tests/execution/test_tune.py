@@ -83,6 +83,29 @@ def test_a_node_that_ray_finds_low_on_memory_fails_its_trials_by_that_name(start
     assert "memory" in next((answer.dir / "logs").iterdir()).read_text().split("\n\n", 1)[1]
 
 
+@pytest.mark.slow
+def test_a_trial_that_fills_its_node_costs_its_neighbour_no_retry(start, monkeypatch):
+    monkeypatch.setenv("RAY_memory_usage_threshold", "0.0001")
+    monkeypatch.setenv("RAY_memory_monitor_refresh_ms", "45000")  # by when both trials run
+    write(
+        "neighbours.py",
+        """
+        import time
+
+        def train(params, trial):
+            held = b"x" * params["mb"] * 10**6
+            if held or not trial.restore():
+                trial.save(True)
+                time.sleep(600)
+            return {"score": 1}
+        """,
+    )
+    words = ["objective=neighbours.py:train", "mb=0,300", "seeds=1", "trial.retries=0", "resources.cpus=1"]
+    answer = start("launch", *words, "mlflow.enabled=false").answer(expect=1, seconds=400)
+    assert sweeper.load(answer.dir).trials.state.tolist() == ["complete", "failed"]
+    assert "the largest with fewer others beside it" in answer.text
+
+
 def test_a_library_that_a_function_imports_is_loaded_once_unless_the_environment_is_touched(on_ray):
     for name, line, expected in (("plain", "pass", 1), ("careful", "os.environ['X'] = '1'", 0)):
         body = f"    {line}\n    loaded = 'scipy.signal' in sys.modules\n    import scipy.signal\n"

@@ -61,8 +61,8 @@ class SlurmQueue:
 
     @contextmanager
     def cancelled_afterwards(self) -> Iterator[None]:
-        """Cancel all jobs on leaving. A process of its own does that, so it also happens if this one is killed."""
-        script = 'trap "" TERM INT HUP; read -r _ || sleep 3; exec scancel "$@"'  # an sbatch may still be under way
+        """Cancel all jobs on leaving. If this process or its own job is killed, a shell does it instead."""
+        script = 'trap : TERM HUP; read -r _ || { sleep 3; scancel "$@"; }'  # an sbatch may still be under way
         canceller = subprocess.Popen(
             ["sh", "-c", script, "sh", *commands.own_jobs(self._name)],
             stdin=subprocess.PIPE,
@@ -73,4 +73,9 @@ class SlurmQueue:
         try:
             yield
         finally:
-            canceller.communicate(b"\n")
+            try:
+                commands.call("scancel", *commands.own_jobs(self._name))
+            except SlurmError:
+                canceller.communicate()
+            else:
+                canceller.communicate(b"\n")
