@@ -4,7 +4,7 @@ import mmap
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -162,12 +162,28 @@ def _overwrite(path: Path, values: list[bytes]) -> None:
     copy.replace(path)
 
 
+def concealed(value: Any, secrets: Mapping[str, str]) -> Any:
+    """Return a value with `{secret:NAME}` in place of each of these credentials, at any depth."""
+
+    def conceal(text: str) -> str:
+        for name in sorted(secrets, key=lambda name: -len(secrets[name])):
+            text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secrets[name])}(?![A-Za-z0-9])", f"{{secret:{name}}}", text)
+        return text
+
+    return _with_texts_changed(value, conceal)
+
+
 def revealed(value: Any, secrets: Mapping[str, str]) -> Any:
     """Return a value with the credential in place of each `{secret:NAME}`, at any depth."""
+    return _with_texts_changed(value, lambda text: PLACEHOLDER.sub(lambda match: secrets.get(match[1], match[0]), text))
+
+
+def _with_texts_changed(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a value with a function applied to each text in it."""
     if isinstance(value, str):
-        return PLACEHOLDER.sub(lambda match: secrets.get(match[1], match[0]), value)
+        return change(value)
     if isinstance(value, dict):
-        return type(value)({key: revealed(part, secrets) for key, part in value.items()})
-    if isinstance(value, list | tuple):
-        return type(value)(revealed(part, secrets) for part in value)
+        return type(value)({key: _with_texts_changed(part, change) for key, part in value.items()})
+    if type(value) in (list, tuple):
+        return type(value)(_with_texts_changed(part, change) for part in value)
     return value

@@ -15,6 +15,7 @@ from sweeper.execution.inline import inline_runner, wait_for_result
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.process import limited_threads
 from sweeper.execution.running import RunningTrial, send_nowhere
+from sweeper.objectives.command.project import EXPORT_MARKER
 from sweeper.objectives.command.working_folder import DIR, FILES, WRITTEN
 from sweeper.objectives.snapshot import Snapshot
 from sweeper.objectives.source import Source
@@ -30,7 +31,7 @@ from sweeper.store.folder import Recorded
 from sweeper.store.weights import Weights
 from sweeper.store.workspace import Workspace
 
-ABOUT_FILE = "trial.json"  # in an exported model's folder
+ABOUT_FILE = EXPORT_MARKER  # in an exported model's folder
 
 
 def write_report(folder: Path, table_options: TableOptions, labels: dict[str, str]) -> Summary:

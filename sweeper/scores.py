@@ -31,6 +31,8 @@ def meanings(wanted: str, names: Collection[str]) -> list[str]:
     if wanted in names:
         return [wanted]
     words = Counter(words_of(wanted))
+    if not words:
+        return []
     others = {name: Counter(words_of(name)) for name in names}
     same = [name for name, other in others.items() if other == words]
     return same or [name for name, other in others.items() if other > words]

@@ -38,7 +38,7 @@ def _withheld(name: str, value: Any, secrets: dict[str, str]) -> Any:
     for secret in sorted(found, key=len, reverse=True):
         variable = _variable_for(found[secret] or f"{name}_secret", secret, secrets)
         secrets[variable] = secret
-        value = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", f"{{secret:{variable}}}", value)
+        value = credentials.concealed(value, {variable: secret})
     return value
 
 

@@ -22,7 +22,7 @@ from sweeper.objectives import closure, imports, output
 from sweeper.objectives.command.objective import Command
 from sweeper.objectives.fingerprint import Fingerprint
 from sweeper.objectives.snapshot import Snapshot
-from sweeper.trial import Objective, Params
+from sweeper.trial import Checked, Context, Objective, Params
 
 IN_PYTHON = "<python>"
 """In the reference of a function that was given to `sweeper.run`, this takes the place of the file."""
@@ -206,6 +206,8 @@ class Source:
         for name in ("train", "fit", "evaluate", "estimate", "export"):
             if stage := getattr(objective, name):
                 stages[name] = functools.partial(_call_with_secrets, stage, self.secrets)
+        if objective.check:
+            stages["check"] = functools.partial(_check_with_secrets, objective.check, self.secrets)
         return replace(objective, **stages)
 
     def _import(self) -> Any:
@@ -234,6 +236,14 @@ class Source:
 def _call_with_secrets(stage: Callable[..., Any], secrets: dict[str, str], params: Params, *arguments: Any) -> Any:
     """Call one of an objective's functions, with credentials in place of their placeholders."""
     return stage(credentials.revealed(params, secrets), *arguments)
+
+
+def _check_with_secrets(
+    check: Callable[[Params, Context], Checked | None], secrets: dict[str, str], params: Params, context: Context
+) -> Checked | None:
+    """Call an objective's check with credentials, and take them out of its answer, which is stored."""
+    checked = check(credentials.revealed(params, secrets), context)
+    return checked and Checked(**credentials.concealed(vars(checked), secrets))
 
 
 def _may_be_objective(value: Any) -> bool:

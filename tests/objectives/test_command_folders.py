@@ -1,5 +1,6 @@
 """Each trial of a command has a folder of its own, and what final trials wrote is kept."""
 
+import json
 import os
 import pickle
 import shutil
@@ -107,6 +108,9 @@ def test_each_cells_best_outlasts_keep_gb_and_the_winner_is_exported(launch, cli
     assert "were deleted from the trials cell0-seed0, cell1-seed0, cell0-seed2, cell1-seed2" in answer.text
     assert cli("export", "--to", "winner").json["seed"] == 1
     assert Path("winner/out/model.bin").read_bytes()[:3] == b"2 1"
+    write("printed.txt", answer.text)
+    write("answer.json", json.dumps(answer.json))
+    assert launch(f"ablation={answer.dir}").counts == (0, 6)
 
 
 RESUMING = """
@@ -144,6 +148,14 @@ def test_an_interrupted_trial_goes_on_if_its_script_can_and_starts_clean_if_not(
     if epochs_paid:
         assert len((elsewhere / "epochs").read_text().splitlines()) == epochs_paid
     assert not Path("last.txt").exists()
+
+
+def test_a_script_that_only_tests_a_model_that_it_finds_is_not_given_half_a_training(launch, elsewhere):
+    training = RESUMING.format(start="").replace("score=", "loss=")
+    write("run.sh", f"if [ ! -e last.txt ]; then {training} fi; echo score=$(cat last.txt)")
+    (elsewhere / "pid").write_text(str(os.getpid()))
+    launch("command=sh run.sh 0", "metric=score", "seeds=1", expect=130)
+    assert means(launch("command=sh run.sh 0", "metric=score", "seeds=1")) == [9]
 
 
 def test_a_paused_trial_pays_for_no_epoch_twice(launch, elsewhere):

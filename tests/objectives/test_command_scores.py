@@ -227,6 +227,7 @@ def last_in(files):
     [
         b"epoch,val_acc\n0,0.5\n1,0.81\n",
         b"\xef\xbb\xbfEpoch, val_acc\r\n0, 0.5\r\n1, 0.81\r\n\r\n",
+        b"# run 3\nsep=,\n\nepoch,val_acc\n0,tensor(0.5)\n1,0.81\n2,NA\n",
         b"epoch;val_acc\n0;0,5\n1;0,81",
         b'epoch,val_acc,\n0,"0,5",\n1,"0,81",\n',
         "epoch\tval_acc\n0\t0.5\n1\t0.81\n".encode("utf-16"),
@@ -244,6 +245,11 @@ def test_a_table_with_bare_decimal_commas_is_refused_and_old_rows_are_not_read()
         last_in({write("log.csv", "epoch,val_acc\n1,0,81"): b""})
     earlier = "epoch,val_acc\n0,0.99\n"
     assert last_in({write("log.csv", earlier + "0,0.5\n"): earlier.encode()}).points == [(0, {"val_acc": 0.5})]
+
+
+def test_rows_about_different_things_do_not_merge():
+    table = write("log.csv", "model,fold,acc\nsvm,1,0.5\nsvm,2,0.6")
+    assert last_in({table: b""}).last == {"fold_1_acc": 0.5, "fold_2_acc": 0.6}
 
 
 def test_tensorboard_events_are_named_after_their_folders():

@@ -160,9 +160,13 @@ def test_a_function_gets_its_credentials_and_nothing_else_does(launch):
         "t.py",
         """
         API_KEY = "in-the-code-1234"
-        def train(params, trial):
+        from sweeper import Checked, Objective
+        def check(params, context):
+            return Checked({**params, "length": len(params["db.url"])}, notes=[params["db.url"]])
+        def fit(params, trial):
             print(params)
-            return {"score": len(params["db.url"])}
+            return {"score": (len(params["db.url"]) + params["length"]) / 2}
+        train = Objective(fit, check=check)
         """,
     )
     url = "postgresql://me:made-up-4711@db.invalid/runs"

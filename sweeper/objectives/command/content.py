@@ -11,9 +11,11 @@ from pathlib import PurePath
 import yaml
 
 from sweeper import credentials, storage
+from sweeper.records import FOLDER_LINE
 
 SCRIPTS = (".py", ".sh", ".bash", ".r", ".R", ".jl", ".js", ".mjs", ".ts", ".rb", ".pl", ".lua", ".m", ".awk")
 CONFIGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet")
+MODELS = (".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".weights.h5", ".pkl", ".joblib", ".pth.tar", "model.bin")
 MAX_SOURCE_BYTES = 1e6  # A larger file is data, whatever its name.
 
 _FOR_READERS = (".md", ".rst", ".tex", ".bib", ".pdf", ".png", ".jpg", ".jpeg", ".svg", ".eps", ".gif", ".html",
@@ -38,6 +40,12 @@ def is_source(name: str) -> bool:
 def is_readme(name: str) -> bool:
     """Return whether a file is a README, a licence or the like."""
     return bool(_README.fullmatch(name.rpartition("/")[2]))
+
+
+def is_output_of_a_launch(data: bytes) -> bool:
+    """Return whether a file holds what a launch printed, as text or with `--json`."""
+    start = data[:2000]
+    return f"\n{FOLDER_LINE}".encode() in start or bool(re.match(rb'\{"status": "\w+", "dir": ', start))
 
 
 def may_be_for_readers(relative: str) -> bool:

@@ -47,7 +47,7 @@ _SEPARATORS: tuple[Callable[[str], list[str]], ...] = (
 
 def cell_value(text: str) -> float | None:
     """Return the number in a table's cell, such as `0.81`, `81%` or `0,81`, or None if it holds anything else."""
-    match = _CELL_NUMBER.fullmatch(text.strip())
+    match = _CELL_NUMBER.fullmatch(_WRAPPED_NUMBER.sub(r"\1", text.strip()))
     if match is None:
         return None
     return float(match["number"]) if match["number"] else lines.decimal_comma(match["comma"])
@@ -67,6 +67,9 @@ def records_in(content: Mapping[Any, Any]) -> list[Record]:
     stated = [str(content.get(key)) for key in ("split", "phase", "stage", "mode")]
     if split := next((text for text in stated if text.isalpha() and lines.names_a_split(text)), None):
         record.scores = {with_split(split, name): value for name, value in record.scores.items()}
+    if "fold" in record.scores:
+        words = ["fold", f"{record.scores.pop('fold'):g}"]
+        record.scores = {qualified(words, name): value for name, value in record.scores.items()}
     return [*history, record]
 
 
@@ -169,8 +172,8 @@ class PrintedScores:
         for record in records:
             record.source = " ".join(text[:MAX_SOURCE_CHARACTERS].split())
             if above:
-                record.scores = {_under(above, name): value for name, value in record.scores.items()}
-                record.unreadable = {_under(above, name): what for name, what in record.unreadable.items()}
+                record.scores = {qualified(above, name): value for name, value in record.scores.items()}
+                record.unreadable = {qualified(above, name): what for name, what in record.unreadable.items()}
         return records
 
     def _read_dict(self, before: str, content: Mapping[Any, Any], after: str) -> list[Record]:
@@ -264,9 +267,9 @@ class PrintedScores:
             return None
         if self._split and not any(map(lines.names_a_split, [*label, *names])):
             label.insert(0, self._split)
-        return Record({_under(label, name): value for name, value in scores.items()})
+        return Record({qualified(label, name): value for name, value in scores.items()})
 
 
-def _under(words: list[str], name: str) -> str:
+def qualified(words: list[str], name: str) -> str:
     """Return a name with some words before it, unless it is a counter's."""
     return name if name in STEPS or not words else lines.joined([*words, name])

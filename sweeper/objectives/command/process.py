@@ -21,6 +21,7 @@ POLL_SECONDS = 0.05
 CHUNK_BYTES = 1 << 16
 LONGEST_LINE = 1 << 20  # Of a longer line, only the end is read.
 SECONDS_TO_BEGIN_SAVING = 0.05  # A program mostly reports an epoch first, and saves its checkpoint then.
+SECONDS_FOR_LAST_OUTPUT = 1  # A child such as `tee` may still be passing on what the program printed.
 MAX_SECONDS_TO_SAVE = 60
 _LOG_FILE = re.compile(r"\.(log|txt|out|err|[ct]sv|jsonl|wandb|lock|db|sqlite3?)$|tfevents|^/(dev|proc)/|\(deleted\)$")
 
@@ -51,6 +52,8 @@ def run(
         try:
             with _Output(process, on_line) as output:
                 _follow(process, output, on_poll, pausing)
+                if not pausing.stop:
+                    output.await_end(SECONDS_FOR_LAST_OUTPUT)
                 _kill_with_children(process)
                 output.read_rest()
             return process.wait()
@@ -136,6 +139,12 @@ class _Output(selectors.DefaultSelector):
             for line in lines:
                 self._on_line(key.data, line)
         return bool(ready)
+
+    def await_end(self, seconds: float) -> None:
+        """Read until the pipes are closed, at most for so long."""
+        deadline = time.monotonic() + seconds
+        while self.is_open and time.monotonic() < deadline:
+            self.read(POLL_SECONDS)
 
     def read_rest(self) -> None:
         """Pass on what a program that has ended has left in the pipes."""

@@ -6,6 +6,7 @@ the weights that it finds, would not give the result of an undisturbed run.
 """
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
@@ -42,6 +43,10 @@ class Progress:
             with suppress(FileNotFoundError, ValueError):
                 for line in (trial.folder / _POINTS).read_text().splitlines():
                     self._earlier.append(json.loads(line))
+        counts = Counter(name for _, values, _ in self._earlier for name in values)
+        repeated = [name for name, count in counts.most_common(1) if count > 1]
+        self._followed = scores.sole_meaning(self._metric or "", counts) or next(iter(repeated), None)
+        """The earlier attempt's curve of this score shows whether the program goes on, until that is clear."""
         self._file = (trial.folder / _POINTS).open("a" if resumes else "w", buffering=1)
 
     def __enter__(self) -> Self:
@@ -68,14 +73,15 @@ class Progress:
         """Pass on a point. `is_numbered` says whether its step is the program's own."""
         step, values = point
         self._note_names(values)
-        if self._meant in values and not self._has_reported_metric:
-            self._join_earlier(step, values[self._meant], is_numbered)
-            self._has_reported_metric = True
+        if self._followed in values:
+            self._join_earlier(self._followed, step, values[self._followed], is_numbered)
+            self._followed = None
+        self._has_reported_metric |= self._meant in values
         self._add(step, values, is_numbered)
 
     def require_continued(self) -> None:
         """Raise `CannotResume` if a program has ended without reporting what it reported before."""
-        if not self._has_reported_metric and any(self.has_metric(list(values)) for _, values, _ in self._earlier):
+        if self._followed:
             raise CannotResume("The program did not go on training.")
 
     def with_earlier(self, points: list[Point]) -> list[Point]:
@@ -96,12 +102,9 @@ class Progress:
             self._names |= values.keys()
             self._meant = scores.sole_meaning(self._metric, self._names)
 
-    def _join_earlier(self, step: int, value: float, is_numbered: bool) -> None:
+    def _join_earlier(self, name: str, step: int, value: float, is_numbered: bool) -> None:
         """Report the earlier attempt's points that precede this attempt's first, if the program has gone on."""
-        name = str(self._meant)
         earlier = [(step, values[name], numbered) for step, values, numbered in self._earlier if name in values]
-        if not earlier:
-            return
         first_step, first_value, _ = earlier[0]
         last_step, _, was_numbered = earlier[-1]
         is_search = self._trial.role == "search"

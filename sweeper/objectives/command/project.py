@@ -32,6 +32,7 @@ ABSENT = ""  # This is the hash of a file that is not there.
 ARCHIVE = "<archive> "
 LINKED = "<linked> "
 """Among a trial's parameters, a tree's archive and its large parts go by names that start with these."""
+EXPORT_MARKER = "trial.json"
 MAX_MATCHES = 20  # Of a pattern with more, the whole folder is taken.
 
 _OF_THE_SYSTEM = re.compile(
@@ -101,10 +102,17 @@ class Project:
         own = [self._take(root) for root in _roots(self.folder, scripts)]
         code = {path: text for tree in own for path, text in tree.code.items()}
         sweeps = {path for path in code if path.endswith((".yaml", ".yml")) and surroundings.is_sweep(Path(path))}
-        reading = "\n".join(_without_plots(text) for path, text in code.items() if path not in sweeps)
+        reading = "\n".join(
+            _without_plots(text) for path, text in code.items() if path not in sweeps and _may_read_files(path, own)
+        )
         self._is_in_code = functools.cache(reading.__contains__)
         of_scripts = "\n".join(code.get(str(script), "") for script in scripts)
         self._sweep_files = {path for path in sweeps if Path(path).name not in of_scripts}
+        """These files describe sweeps, or came out of them."""
+        self._sweep_files.update(*(tree.reports for tree in own))
+        for export in _exports_among(code):
+            if not is_below(str(self.folder), export) and not re.search(_as_a_path(Path(export).name), reading):
+                self._sweep_files.update(path for tree in own for path in tree.digests if is_below(path, export))
         self.common = [self._add_part(tree.layout.root, tree, self._may_matter) for tree in own]
         for script in (script for script in scripts if not any(tree.holds(str(script)) for tree in own)):
             self.common += self.parts_named_by(str(_package_of(script)))
@@ -311,6 +319,23 @@ def _roots(folder: Path, scripts: Sequence[Path]) -> list[str]:
         above = [parent for parent in (start, *start.parents) if not is_too_wide(str(parent))]
         roots.append(str(next((parent for parent in above if (parent / ".git").exists()), start)))
     return [root for root in dict.fromkeys(roots) if not any(is_below(root, other) for other in set(roots) - {root})]
+
+
+def _may_read_files(path: str, trees: Sequence[Tree]) -> bool:
+    """Return whether the names in a file of code or configuration count. Those in sweeper's own output do not."""
+    return Path(path).name != EXPORT_MARKER and not any(path in tree.reports for tree in trees)
+
+
+def _as_a_path(name: str) -> str:
+    """Return a pattern for a folder's name where code or configuration uses it as a path."""
+    name = re.escape(name)
+    return rf"""{name}/|["'/]{name}["']"""
+
+
+def _exports_among(code: Mapping[str, str]) -> list[str]:
+    """Return the folders that `sweeper export` has written."""
+    markers = [Path(path) for path, text in code.items() if text.startswith('{\n  "format": 1,\n  "sweep": ')]
+    return [str(path.parent) for path in markers if path.name == EXPORT_MARKER]
 
 
 def _without_plots(code: str) -> str:

@@ -12,11 +12,14 @@ from typing import Any
 
 from sweeper.objectives.command import lines
 from sweeper.objectives.command.lines import STEPS, Record
-from sweeper.objectives.command.printed import PrintedScores, cell_value, records_in, with_split
+from sweeper.objectives.command.printed import PrintedScores, cell_value, qualified, records_in, with_split
 
 TABLES = (".csv", ".tsv")
+MAX_LINES_ABOVE_HEADER = 20
 JSON = (".json", ".jsonl", ".ndjson")
 _VERSION = re.compile(r"version_\d+|checkpoint-\d+|.*\d\d[-_:]\d\d[-_:]\d\d.*|\d{8}.*")
+_SAY_WHICH = ("fold", "class", "label", "model", "dataset", "task", "subset", "language")
+_EMPTY = ("", "na", "n/a", "none", "-")
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
@@ -75,7 +78,10 @@ def _read_scores(path: Path, earlier: bytes) -> list[Record]:
     if path.suffix.lower() in TABLES:
         rows = _table_rows(content)
         old_rows = len(_table_rows(earlier)) if len(added) < len(content) else 0
-        return [_row_as_record(row) for row in rows[old_rows:]]
+        rows = rows[old_rows:]
+        columns = [name for name in (rows[0] if rows else ()) if name.lower() in _SAY_WHICH]
+        qualifiers = [name for name in columns if len({row.get(name) for row in rows}) > 1]
+        return [_row_as_record(row, qualifiers) for row in rows]
     text = _decoded(added)
     if path.suffix.lower() in JSON or text.lstrip().startswith(("{", "[{")):
         return [record for row in _json_rows(text, path) for record in records_in(row)]
@@ -139,9 +145,9 @@ def _decoded(content: bytes) -> str:
 
 def _table_rows(content: bytes) -> list[dict[str, str]]:
     """Return the rows of a CSV file whose columns are separated by commas, semicolons or tabs."""
-    text = _decoded(content).lstrip("\r\n")
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    table = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t")
+    lines_of_file = io.StringIO(_decoded(content), newline="").readlines()
+    above, delimiter = _header_among(lines_of_file[:MAX_LINES_ABOVE_HEADER])
+    table = csv.reader(lines_of_file[above:], delimiter=delimiter, skipinitialspace=delimiter != "\t")
     header = [name.strip() for name in next(table, [])]
     header = [name.lower() if name.lower() in ("id", "group", *STEPS) else name for name in header]
     if repeated := [name for name in header if name and header.count(name) > 1]:
@@ -150,7 +156,7 @@ def _table_rows(content: bytes) -> list[dict[str, str]]:
     for cells in table:
         if any(cell.strip() for cell in cells[len(header) :]):
             raise ValueError(
-                f"Line {table.line_num} of the table has more cells than its header: {delimiter.join(cells)[:200]}. "
+                f"Line {above + table.line_num} of the table has more cells than its header: {delimiter.join(cells)[:200]}. "
                 "Write numbers with a decimal point."
             )
         if any(cell.strip() for cell in cells):
@@ -158,9 +164,26 @@ def _table_rows(content: bytes) -> list[dict[str, str]]:
     return rows
 
 
-def _row_as_record(row: Mapping[str, str]) -> Record:
-    """Return the numbers of a table's row. Cells with words, such as `val` or a score's name, qualify their names."""
-    values = {name: cell_value(cell) for name, cell in row.items() if name and cell}
+def _header_among(first_lines: Sequence[str]) -> tuple[int, str]:
+    """Return the number and the delimiter of a table's header, the first line with the most columns of words."""
+    best = (0, 0, ",")
+    for number, line in enumerate(first_lines):
+        for delimiter in ",;\t":
+            cells = [cell.strip(' "\r\n') for cell in line.split(delimiter)]
+            if len(cells) > 1 and any(cell_value(cell) is not None for cell in cells) and best[0] > 1:
+                return best[1:]  # The rows have begun.
+            if (columns := sum(map(bool, cells))) > best[0] and all(cell_value(cell) is None for cell in cells):
+                best = (columns, number, delimiter)
+    return best[1:]
+
+
+def _row_as_record(row: Mapping[str, str], qualifiers: Sequence[str]) -> Record:
+    """Return a row's numbers. Its split, and its cells in the `qualifiers` columns, go before their names."""
+    values = {
+        name: cell_value(cell)
+        for name, cell in row.items()
+        if name and name not in qualifiers and cell.lower() not in _EMPTY
+    }
     scores = {name: value for name, value in values.items() if value is not None}
     unreadable = {name: f"{row[name][:40]}, which is no single number" for name in values if name not in scores}
     named = next((row[key] for key in ("metric", "name", "key", "tag") if key in unreadable), None)
@@ -169,6 +192,9 @@ def _row_as_record(row: Mapping[str, str]) -> Record:
     for cell in row.values():
         if cell.isalpha() and lines.names_a_split(cell):
             scores = {with_split(cell, name): value for name, value in scores.items()}
+    for column in qualifiers:
+        words = [column, row[column]] if row.get(column, "").isdigit() else lines.label_words(row.get(column, ""))
+        scores = {qualified(words, name): value for name, value in scores.items()}
     return Record(scores, unreadable)
 
 

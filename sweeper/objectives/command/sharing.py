@@ -15,7 +15,6 @@ from sweeper.objectives.command.working_folder import local_path
 from sweeper.objectives.inputs import InputChanged
 
 MAX_GUARDED_FILES = 200
-_MODELS = (".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".weights.h5", ".pkl", ".joblib", ".tar", "model.bin")
 _IF_HARMLESS = "If trials may share it, as they may a cache, list it or its folder under command.shared."
 
 
@@ -30,7 +29,7 @@ class Watch:
         self._listings: list[Listing] = []
         self._stamps = layout.stamps if has_original else self._look()
         self._changed_last_time: set[str] = set()
-        self.models = [path for path in self._stamps if path.endswith(_MODELS) and self._is_linked(path)]
+        self.models = [path for path in self._stamps if path.endswith(content.MODELS) and self._is_linked(path)]
         """These models of the user's are linked, not copied."""
 
     def check(self) -> None:

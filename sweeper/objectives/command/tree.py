@@ -66,6 +66,8 @@ class Tree:
         self.code: dict[str, str] = {}
         """These are the same without their comments."""
         self.secrets: set[str] = set()
+        self.reports: set[str] = set()
+        """These files hold what an earlier launch printed."""
         self._listing = listing
         self._counts: dict[str, int] = {}
 
@@ -133,6 +135,8 @@ class Tree:
             self._add_source(path, data.decode(errors="surrogateescape"))
         else:
             self.digests[path] = storage.bytes_digest(data)
+        if content.is_output_of_a_launch(data):
+            self.reports.add(path)
         self.layout.copied[path] = mode
         zipped.writestr(member_name(path), data)
 
@@ -165,16 +169,20 @@ class Tree:
 
 
 def _small_files(paths: list[str], listing: Listing, root: str) -> list[str]:
-    """Return the files to copy: code first and then the smallest, but none from a folder that is full of large ones."""
+    """Return the files to copy: code, other small files, models and the rest, but no large one of very many."""
     sizes = {path: listing.files[path][0] for path in paths if path in listing.files}
     folder_sizes: dict[str, int] = {}
     for path, size in sizes.items():
         folder = os.path.split(path)[0]
         folder_sizes[folder] = folder_sizes.get(folder, 0) + size
 
-    def priority(path: str) -> tuple[bool, bool, int]:
-        is_for_readers = content.is_readme(path) or content.may_be_for_readers(path[len(root) + 1 :])
-        return not (content.is_source(path) and sizes[path] < content.MAX_SOURCE_BYTES), is_for_readers, sizes[path]
+    def priority(path: str) -> tuple[int, int]:
+        size = sizes[path]
+        if content.is_readme(path) or content.may_be_for_readers(path[len(root) + 1 :]):
+            return 4, size
+        if size < content.MAX_SOURCE_BYTES:
+            return (0 if content.is_source(path) else 1), size
+        return (2 if path.endswith(content.MODELS) else 3), size
 
     chosen: list[str] = []
     room = MAX_COPIED_BYTES
