@@ -11,7 +11,7 @@ presets:
   # The layers stay frozen and the seeds share their training tasks, so that each text pair is encoded once.
   quick:
     description: DistilBERT's layers × heads, each with a head that is meta-trained and tuned
-    params: {learner: protomaml, model.train_layers: 0}
+    params: {learner: protomaml, model.train_layers: 0, train.tasks: 10, train.batches: 4, eval.tasks: 10}
     grid: {model.heads: [1, 4, 12]}
     search: {budget: 4}
-    seeds: 8
+    seeds: 6

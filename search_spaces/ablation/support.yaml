@@ -11,7 +11,9 @@ presets:
   # DistilBERT's layers stay frozen and the seeds share their training tasks, so that each text pair is encoded once.
   quick:
     description: Support sizes for BiCA and for a head on DistilBERT, each meta-trained and tuned
-    params: {learner: protomaml, learner.unbiased: true, model.train_layers: 0, train.epochs: 2}
+    params:
+      {learner: protomaml, learner.unbiased: true, model.train_layers: 0, train.epochs: 2, train.batches: 8,
+       select.batches: 4, eval.tasks: 5, eval.batches: 2}
     grid: {episode.support: [1, 2, 5, 10]}
     search: {budget: 4}
-    seeds: 8
+    seeds: 5
