@@ -9,6 +9,8 @@ from sweeper.search.unit_cube import coordinate
 
 NEAR_END = 0.04
 """A value is at an end if it lies within this share of the range from it."""
+FEW_VALUES = 10
+"""In a range of at most this many whole numbers, every search must end at the same end."""
 
 
 class Edge(NamedTuple):
@@ -36,14 +38,22 @@ class Edge(NamedTuple):
 
 def edges(space: Mapping[str, Mapping[str, Any]], winners: Sequence[Mapping[str, Any]]) -> list[Edge]:
     """Return the ends of `space` at which most of a cell's searches ended, given the values that each one chose."""
+    if not winners:
+        return []
     found = []
     for name, fields in space.items():
         dimension = Dimension(**fields)
         ends = Counter(_end_reached(dimension, values[name]) for values in winners if name in values)
+        needed = len(winners) if _is_coarse(dimension) else len(winners) // 2 + 1
         for end in ("low", "high"):
-            if 2 * ends[end] > len(winners):
+            if ends[end] >= needed:
                 found.append(Edge(name, end, dimension))
     return found
+
+
+def _is_coarse(dimension: Dimension) -> bool:
+    """Return whether a range has so few values that most searches may end at one of its ends by chance."""
+    return dimension.is_whole and dimension.ends[1] - dimension.ends[0] < FEW_VALUES
 
 
 def _end_reached(dimension: Dimension, value: Any) -> str | None:

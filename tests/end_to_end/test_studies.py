@@ -18,19 +18,19 @@ STUDIES = {
     "huffpost": (9, 5, 0),
     "acd": (1, 3, 0),
     "independent": (4, 3, 0),
-    "support": (20, 4, 10 * 14),
-    "tuning": (2, 3, 16),
+    "support": (20, 4, 10 * 8),
+    "tuning": (2, 3, 56),
     "metrics_published": (15, 3, 0),
     "metrics_tuned": (15, 4, 15 * 22),
     "heads": (42, 4, 0),
     "heads_trained": (6, 5, 6 * 5),
     "distilbert": (3, 1, 0),
     "cheaper_training": (3, 1, 0),
-    "lead": (6, 4, 6 * 18),
+    "lead": (6, 4, 6 * 12),
     "encoder_nway": (2, 5, 0),
     "encoder_one_class": (3, 5, 0),
 }
-FEW_STEPS = ("seeds=1", "train.epochs=1", "train.batches=1", "select.batches=1", "eval.batches=1", "search.trials=1")
+FEW_STEPS = ("seeds=1", "train.epochs=1", "train.batches=1", "select.batches=1", "eval.batches=1", "search.budget=1")
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +80,16 @@ def preview(stand_ins, launch, tiny):
 
     def run(name, *more):
         data = (f"data={tiny / 'topics.csv'}", f"model.encoder={stand_ins / 'encoder'}")
-        return launch(f"ablation={name}", "preset=quick", *data, "seeds=2", "train.batches=1", "eval.batches=1", *more)
+        return launch(
+            f"ablation={name}",
+            "preset=quick",
+            *data,
+            "seeds=2",
+            "search.check=false",
+            "train.batches=1",
+            "eval.batches=1",
+            *more,
+        )
 
     return run
 
