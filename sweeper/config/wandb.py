@@ -60,7 +60,7 @@ def translate(content: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     if "metric" in content:
         settings["metric"] = _metric(content["metric"])
     if space:
-        settings["search"] = _search(content, space)
+        settings["search"] = _search(content, space, warnings)
     elif method == "grid":
         for key in ("run_cap", "early_terminate"):
             if key in content:
@@ -115,7 +115,7 @@ def _metric(given: Any) -> dict[str, Any]:
     return {"name": given.get("name"), "mode": _MODES[goal]}
 
 
-def _search(content: Mapping[str, Any], space: dict[str, Any]) -> dict[str, Any]:
+def _search(content: Mapping[str, Any], space: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
     """Return the `search` settings."""
     search = {"space": space, "sampler": "gp" if content["method"] == "bayes" else "random", "pruner": "none"}
     if "run_cap" in content:
@@ -124,10 +124,12 @@ def _search(content: Mapping[str, Any], space: dict[str, Any]) -> dict[str, Any]
         return search
     stopping = content["early_terminate"]
     _require_mapping(stopping, "early_terminate")
-    _refuse_other_keys(stopping, {"type", "min_iter", "eta"}, "early_terminate.")
+    _refuse_other_keys(stopping, {"type", "min_iter", "max_iter", "s", "eta", "strict"}, "early_terminate.")
     min_iter = stopping.get("min_iter", 1)
-    if stopping.get("type") != "hyperband" or stopping.get("eta", 3) != 3 or not is_number(min_iter):
-        raise _no_equivalent("early_terminate", "Use type hyperband with eta 3, and a number for min_iter.")
+    if stopping.get("type") != "hyperband" or not is_number(min_iter):
+        raise _no_equivalent("early_terminate", "Use type hyperband, and a number for min_iter.")
+    if ignored := [key for key in stopping if key not in ("type", "min_iter")]:
+        warnings.append(f"early_terminate: the search chooses when to pause trials, whatever {', '.join(ignored)} say.")
     return search | {"pruner": "hyperband", "warmup": max(0, min_iter - 1)}
 
 

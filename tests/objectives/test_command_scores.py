@@ -70,6 +70,10 @@ def means(answer, name):
         ),
         ("Epoch 3: val_loss improved from 0.5 to 0.4, saving model to best.keras", {}),
         ("Accuracy of the network on the 10000 test images: 54 %", {"accuracy_10000_test": 54}),
+        ("Validation loss after epoch 3: 0.8", {"validation_loss": 0.8}),
+        ("Test accuracy [%]: 81.2", {"test_accuracy": 81.2}),
+        ("accuracy 0.9\naccuracy 1", {"accuracy": 1}),
+        ("mAP@0.5: 0.61 mAP@0.5:0.95: 0.41", {"mAP@0.5": 0.61, "mAP@0.5:0.95": 0.41}),
         # Qualifiers
         ("Mean accuracy: 0.7\nStd accuracy: 0.08", {"mean_accuracy": 0.7, "std_accuracy": 0.08}),
         ("Top-1 acc: 0.6 Top-5 acc: 0.9", {"top1_acc": 0.6, "top5_acc": 0.9}),

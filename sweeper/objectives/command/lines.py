@@ -27,11 +27,11 @@ _ABOUT_THE_LINE = ("lr", "time", "elapsed", "eta", "seed")  # These belong to no
 _TOKEN = re.compile(
     rf"""(?P<list>(?<=[:=\s(])(?:array\(|tensor\()?[\[(]\s*+{NUMBER}(?:[,\s]++{NUMBER})++,?\s*+[\])]
         | {NUMBER}(?:,(?=[-\d]*+\.){NUMBER})++)
-    | (?P<wrapper>(?:tensor|array|Tensor|(?:np\.)?float\d++)\(\[?)
+    | (?P<wrapper>(?:tensor|array|Tensor|(?:np\.)?float\d++)\(\[?|\[%\])
     | (?P<fraction>(?P<part>\d++(?:\.0++)?)\ ?/\ ?(?P<whole>\d++)(?![\w./]))
     | (?P<comma>[-+]?\d++,\d++(?:e[-+]?\d++)?(?![\w:]|[.,]\d))
     | (?P<number>{NUMBER}(?![\w/]|[.,:-]\d)(?P<percent>\ ?%)?)
-    | (?P<word>[^\W\d](?:[\w/@]|[.-](?=\w))*+(?P<call>\((?=\w++=))?)
+    | (?P<word>[^\W\d](?:[\w/@]|[.-](?=\w)|(?<=\.5):(?=0?\.95\b))*+(?P<call>\((?=\w++=))?)
     | (?P<counted>\d++-[a-z]++)
     | (?P<other>\d(?:[\w/]|[.,:-](?=\d))*+)
     | (?P<mark>[:=]++|->)
@@ -99,6 +99,7 @@ def read_line(line: str, split: str | None = None) -> Record:
     reader = _LineReader(split)
     for token in _TOKEN.finditer(line):
         reader.take(token)
+    reader.end_label()
     return reader.record
 
 
@@ -135,8 +136,18 @@ class _LineReader:
             self._take_value(None, "a list of several values")
         elif kind == "close" or (kind == "stop" and self._is_split_alone()):
             self._open_heading()
+        elif kind == "stop":
+            self.end_label()
         elif kind != "wrapper":
             self._clear()
+
+    def end_label(self) -> None:
+        """Drop a label that has got no value. One such as `accuracy 1` ends in its value, which is a whole number."""
+        *words, last = self._label or [""]
+        if words and last.isdigit() and not self._mark and is_named_like_a_score(words[-1]):
+            self._label = words
+            self._take_value(float(last))
+        self._clear()
 
     def _clear(self) -> None:
         """Begin a new label."""
@@ -201,11 +212,15 @@ class _LineReader:
     def _take_counter(self, value: float) -> None:
         """Note an epoch or a step. `best epoch 3` only refers to one."""
         *before, counter = self._label
-        if any(is_named_like_a_score(word) or word.lower() == "best" for word in before[-1:]):
+        previous = before[-1].lower() if before else ""
+        if previous == "best" or (self._mark and is_named_like_a_score(previous)):
             self._take_value(value)
-            self._heading = [word for word in before[-1:] if word.lower() == "best"] or self._heading
+            self._heading = ["best"] if previous == "best" else self._heading
             return
         self.record.scores[counter.lower()] = value
+        if not self._mark and any(map(is_named_like_a_score, before)):  # as in `loss after epoch 3: 0.8`
+            self._label = before
+            return
         self._label = [word for word in before if _SPLIT.fullmatch(word)]
         self._open_heading()
 

@@ -156,8 +156,8 @@ def _table_rows(content: bytes) -> list[dict[str, str]]:
     for cells in table:
         if any(cell.strip() for cell in cells[len(header) :]):
             raise ValueError(
-                f"Line {above + table.line_num} of the table has more cells than its header: {delimiter.join(cells)[:200]}. "
-                "Write numbers with a decimal point."
+                f"Line {above + table.line_num} of the table has more cells than its header: "
+                f"{delimiter.join(cells)[:200]}. Write numbers with a decimal point."
             )
         if any(cell.strip() for cell in cells):
             rows.append({name: cell.strip() for name, cell in zip(header, cells)})
