@@ -64,7 +64,7 @@ def test_typing_over_a_files_search(toy):
         cells = plan_sweep(["ablation=s.yaml", "grid.depth=[1]", *arguments]).cells
         return repr([{name: dimension.ends for name, dimension in cell.space.dimensions.items()} for cell in cells])
 
-    assert bounds("search=none,wide") == "[{}, {'lr': [10, 20]}]"
+    assert bounds("search=none,wide") == "[{}, {'lr': [10.0, 20.0]}]"  # The file's lr is a float.
     assert bounds("steps=interval(1,8)", "search.space.lr.high=0.1") == "[{'lr': [0.001, 0.1], 'steps': [1, 8]}]"
 
 
@@ -151,7 +151,7 @@ def test_the_named_space_fits_each_cell():
     assert tied == [0.5, 1e-4]
     assert dimensions("model=matching", "search=matching") == [["model.scale", "model.temperature", "train.lr"]]
     (cell,) = plan_sweep(["model=bica", "train.inner_steps=interval(1,3)"]).cells
-    assert cell.space.dimensions["train.inner_steps"].integer
+    assert cell.space.dimensions["train.inner_steps"].is_whole
 
 
 def test_cells_that_differ_at_test_time_share_a_fit():
@@ -222,7 +222,7 @@ def test_published_scores_need_the_published_protocol(public_data):
         ("model=bica seeds=100001", "the limit is 100,000"),
         ("model=bica train.lr=range(1,1000) train.inner_lr=range(1,1000)", "the limit is 100,000"),
         ("model=bica seeds=1,2", "takes one value"),
-        ("model=bica search=lr_steps metric=test/acc", "selects on validation"),
+        ("model=bica search=lr_steps metric=test/acc", "Select on validation"),
         ("model=distilbert model.layers=interval(1,9)", "reaches a value that cannot run"),
         ("model=bica,sn baseline=ca", "exactly one axis"),
         ("ablation=toy.yaml ~dept", "Did you mean depth?"),

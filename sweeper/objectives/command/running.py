@@ -104,20 +104,18 @@ def _worker_with(program: Program, archives: list[Path], downloaded: Mapping[str
 def _run_and_keep(call: "_Call") -> dict[str, float]:
     """Run a trial from where it stopped, or else from its start. Keep its files if it is final, or may go on."""
     folder, trial = call.folder, call.trial
-    kept = None
+    kept: Path | None = trial.folder  # The driver discards that if the trial fails for good.
     try:
         call.words()  # This makes room in the folder for the paths that it names.
         try:
             found = call.run(resumes=folder.resume_from(trial.folder))
         except CannotResume as reason:
             print(f"sweeper: {reason} The trial starts again in a clean folder.")
-            folder.reset(None)
+            folder.reset()
             found = call.run(resumes=False)
         Progress.forget(trial)
-        kept = None if trial.role == "search" else trial.folder
-    except (Stop, KeyboardInterrupt):
-        kept = trial.folder
-        raise
+        if trial.role == "search":
+            kept = None
     finally:
         folder.end(kept)
     return found

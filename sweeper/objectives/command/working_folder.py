@@ -9,6 +9,7 @@ import os
 import pickle
 import shutil
 import stat
+import time
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -26,6 +27,8 @@ OUTSIDE = "outside"
 DIR = "dir"
 WRITTEN = (FILES, OUTSIDE, DIR)
 """What a trial wrote is kept under these names: in its working folder, elsewhere by whole path, and in `{dir}`."""
+
+SECONDS_FOR_EARLIER_ATTEMPT = 5  # Its process may still be putting its files away.
 
 _COPY = "root"
 _PRIVATE = "own"
@@ -135,8 +138,10 @@ class WorkingFolder:
     def begin(self, kept: Path) -> None:
         """Give the copy to a trial whose files go to `kept`. Its path is the same in each of its attempts."""
         place = scratch.named(self._idle_place.parent.parent, storage.digest(str(kept))[:10])
-        if place.exists():
+        deadline = time.monotonic() + SECONDS_FOR_EARLIER_ATTEMPT
+        while place.exists() and time.monotonic() < deadline:
             tidy(place.parent)
+            time.sleep(0.05)
         if place.exists():  # Another sweep is running the same trial.
             place = scratch.named(place.parent)
         kept.mkdir(parents=True, exist_ok=True)
@@ -164,21 +169,30 @@ class WorkingFolder:
         files = [file for path in (*changed, self.trial_dir) for file in _files_at(path) if file.is_file()]
         return sorted(files, key=lambda file: (file.stat().st_mtime_ns, file))
 
-    def reset(self, kept: Path | None) -> None:
-        """Move what the trial wrote to `kept`, or else delete it, and restore the copy."""
-        changes = self._find_changes()
-        self._changes = None
-        for path in _move_out(self._place, self._contents, changes, kept):
-            folder, name = os.path.split(path)
-            self._restore(path, self._contents.entries[folder][name])
-        shutil.rmtree(self.private, ignore_errors=True)
-        self.trial_dir.mkdir(exist_ok=True)
+    def reset(self) -> None:
+        """Delete what the trial wrote, and restore the copy."""
+        self._restore_all(self._take_out(None))
 
     def end(self, kept: Path | None) -> None:
-        """Reset the copy, and put it away until the next trial."""
-        self.reset(kept)
-        (self._place / _TARGET).unlink(missing_ok=True)
+        """Move what the trial wrote to `kept`, or else delete it. Restore the copy, and put it away."""
+        missing = self._take_out(kept)
+        (self._place / _TARGET).unlink()  # If this process is killed now, a half-restored file is not the trial's.
+        self._restore_all(missing)
         self._place = self._place.rename(self._idle_place)
+
+    def _take_out(self, kept: Path | None) -> list[str]:
+        """Remove what the trial wrote, and return the original paths of the entries that are now missing."""
+        changes = self._find_changes()
+        self._changes = None
+        shutil.rmtree(self.private, ignore_errors=True)
+        return _move_out(self._place, self._contents, changes, kept)
+
+    def _restore_all(self, paths: list[str]) -> None:
+        """Make the entries that are missing, and an empty `{dir}`."""
+        for path in paths:
+            folder, name = os.path.split(path)
+            self._restore(path, self._contents.entries[folder][name])
+        self.trial_dir.mkdir(exist_ok=True)
 
     def _find_changes(self) -> list[tuple[str, bool]]:
         """Return what `_changes` yields, looking only once for each run of a program."""
