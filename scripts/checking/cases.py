@@ -66,7 +66,8 @@ def _encoder(folder: Path, architecture: str, full: bool) -> str:
     else:
         network = transformers.DistilBertForMaskedLM(transformers.DistilBertConfig(hidden_dim=4 * width, **shape))
     network.save_pretrained(path := folder / f"{architecture}-{width}")
-    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(vocabulary)}).save_pretrained(path)
+    (path / "vocab.txt").write_text("\n".join(vocabulary))
+    transformers.BertTokenizerFast.from_pretrained(path).save_pretrained(path)
     return str(path)
 
 

@@ -121,9 +121,9 @@ def private_cluster():
             cluster.close()
 
 
-def wait_while_running(command, condition):
+def wait_while_running(command, condition, seconds=120):
     """Wait until `condition()` holds. Fail with the output of `command` if that ends first."""
-    wait_for(lambda: condition() or command.process.poll() is not None)
+    wait_for(lambda: condition() or command.process.poll() is not None, seconds)
     assert condition(), command.err.read_text()
 
 

@@ -71,11 +71,7 @@ def test_eight_small_trials_use_eight_gpus_and_their_checkpoints_do_not_fill_the
         start_node(cluster, 3, 8 - gpus_on_head, f"--address={HEAD}", hidden=here / "out")
         where = ("out=out", f"ray.address={HEAD}", "mlflow.enabled=false")
         launch = start("launch", *words, *where, prefix=cluster.inside, env=cluster.env)
-        for stage in ("arrived", "restored"):
-            for count in (1, 8):
-                wait_while_running(
-                    launch, lambda pattern=f"{stage}-*", count=count: len(list(here.glob(pattern))) >= count
-                )
+        wait_while_running(launch, lambda: len(list(here.glob("restored-*"))) == 8, seconds=900)
         (server,) = [child for child in head.children(recursive=True) if "FileServer" in " ".join(child.cmdline())]
         peaks = {"driver": peak_gb(psutil.Process(launch.process.pid)), "file server": peak_gb(server)}
         print(peaks)

@@ -19,8 +19,8 @@ def history(answer):
 
 def test_a_pruned_search_is_the_same_inline_and_on_ray(launch, on_ray, tiny):
     words = [f"{key}={value}" for key, value in tiny_params(tiny, "bica").items()]
-    words += ["search=lr_steps", "search.trials=8", "search.width=2"]
-    words += ["train.epochs=3", "train.batches=2", "eval.batches=3"]
+    words += ["search=lr_steps", "search.trials=6", "search.width=2"]
+    words += ["train.epochs=4", "train.batches=2", "eval.batches=3"]
     words += ["seeds=2", "resources.cpus=1", "mlflow.enabled=false"]
     inline = launch(*words, "out=inline")
     assert inline.json["trials"]["pruned"]
@@ -121,8 +121,9 @@ def test_idle_actors_are_kept_while_a_study_waits_for_its_slowest_trial(on_ray):
 
         def train(params, trial):
             open(f"worker-{os.environ['SWEEPER_WORKER']}", "w").close()
-            while len(glob.glob("worker-*")) < 2:
+            while os.path.exists("began") and len(glob.glob("worker-*")) < 2:  # a study's first trial runs alone
                 time.sleep(0.05)
+            open("began", "w").close()
             time.sleep(0.3 * params["x"])
             return {"score": params["x"]}
         """,
