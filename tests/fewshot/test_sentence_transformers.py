@@ -134,10 +134,18 @@ def cached_in_part(tiny, cache):
 
 def test_a_cached_model_that_may_be_incomplete_is_not_used_without_the_hub(tiny, empty_hub_cache, monkeypatch):
     name = cached_in_part(tiny, empty_hub_cache)
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", mock.Mock(side_effect=OSError("no connection")))
-    with pytest.raises(Refusal, match="only some of its files"):
+    real_download = huggingface_hub.hf_hub_download
+    failures = [OSError("no connection"), OSError("404")]
+    failures[1].response = mock.Mock(status_code=404)
+
+    def download(*arguments, local_files_only=False, **options):
+        if local_files_only:
+            return real_download(*arguments, local_files_only=True, **options)
+        raise failures.pop(0)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(Refusal, match=r"does not tell whether it has modules\.json"):
         ours(name)
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", mock.Mock(side_effect=[["config.json"]]))
     torch.testing.assert_close(ours(name), ours(tiny / "bert"))
     sentence_modules.read.cache_clear()
     ours(name)  # the hub is asked once
@@ -145,7 +153,7 @@ def test_a_cached_model_that_may_be_incomplete_is_not_used_without_the_hub(tiny,
 
 def test_a_gated_model_says_how_to_get_access(empty_hub_cache, monkeypatch):
     gated = huggingface_hub.errors.GatedRepoError("401", response=mock.MagicMock(headers={}))
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", mock.Mock(side_effect=gated))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", mock.Mock(side_effect=gated))
     with pytest.raises(Refusal, match=r"is gated.*huggingface\.co/some/model.*HF_TOKEN"):
         hub.describe("some/model", None)
 

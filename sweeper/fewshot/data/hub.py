@@ -6,9 +6,10 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,11 @@ from sweeper.storage import expanded
 PACKED = ("bert", "distilbert", "roberta", "xlm-roberta")
 """The architectures that `models/packed.py` runs itself. Any other runs in transformers, with its own heads."""
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.*", "*.model")
-_BESIDE_WEIGHTS = ["tokenizer*", "config.json", "vocab.*", "merges.txt", "special_tokens_map.json", "*.model"]
+_TOKENIZER_NAMES = (
+    *("tokenizer_config.json", "special_tokens_map.json", "merges.txt", "tokenizer.json", "vocab.txt", "vocab.json"),
+    *("sentencepiece.bpe.model", "sentencepiece.model", "spiece.model", "spm.model", "tokenizer.model"),
+)
+"""The vocabulary comes after the settings, so that an interrupted download is not taken for a whole one."""
 _SAFE_WEIGHTS = "model*.safetensors*"
 _PICKLED_WEIGHTS = "pytorch_model*.bin*"
 _TORCH_THAT_UNPICKLES_SAFELY = (2, 6)
@@ -67,25 +72,24 @@ class Encoder:
         return self.width * (self.vocabulary + 12 * self.width * layers)
 
 
-def _snapshot(name: str, revision: str | None, patterns: list[str], is_enough: Callable[[Path], bool]) -> Path:
-    """Return the model's folder, after downloading the files that match `patterns` unless the cache has enough.
+def _folder_with_config(name: str, revision: str | None) -> Path:
+    """Return the model's folder, which holds at least its config.json.
 
     Files in the cache are used without asking the network, so a model's revision stays as it was first fetched.
     """
     if expanded(name).is_dir():
+        if not (expanded(name) / "config.json").is_file():
+            raise Refusal(f"The model folder {expanded(name)} lacks config.json. Write it with save_pretrained.")
         return expanded(name).resolve()
 
-    from huggingface_hub import snapshot_download
+    import huggingface_hub
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    download_config = functools.partial(huggingface_hub.hf_hub_download, name, "config.json", revision=revision)
     with suppress(Exception):  # the hub client's errors share no base class
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=["config.json"], local_files_only=True))
-        if is_enough(folder):
-            return folder
-    # The hub client's own progress bar names no model.
-    print(f"Downloading {printable(name)} ({patterns[0]}) from huggingface.co.", file=sys.stderr)
+        return Path(download_config(local_files_only=True)).parent
     with _asking_the_hub(name):
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+        return Path(download_config()).parent
 
 
 @contextmanager
@@ -113,14 +117,6 @@ def _holds(folder: Path, *patterns: str) -> bool:
     return any(any(folder.glob(pattern)) for pattern in patterns)
 
 
-def _folder_with_config(name: str, revision: str | None) -> Path:
-    """Return the model's folder, which holds at least its config.json."""
-    folder = _snapshot(name, revision, ["config.json"], lambda cached: _holds(cached, "config.json"))
-    if not _holds(folder, "config.json"):
-        raise Refusal(f"The model {name} lacks config.json. Write its folder with save_pretrained.")
-    return folder
-
-
 def fetch(name: str, revision: str | None, file: str) -> bool:
     """Return whether the model has this file, and download it if the cache lacks it.
 
@@ -130,39 +126,46 @@ def fetch(name: str, revision: str | None, file: str) -> bool:
     if (folder / file).is_file() or expanded(name).is_dir():
         return (folder / file).is_file()
 
-    from huggingface_hub import try_to_load_from_cache
-
-    commit = folder.name
-    is_known_absent = try_to_load_from_cache(name, file, revision=commit) is not None
-    if is_known_absent or file not in _files_on_hub(name, commit):
-        return False
-    _snapshot(name, commit, [file], lambda _: False)
-    if not (folder / file).is_file():
-        raise Refusal(f"Could not get {file} of the model {name} from huggingface.co. Check the connection.")
-    return True
-
-
-def _files_on_hub(name: str, commit: str) -> list[str]:
-    """Return the files of one commit of a model. The hub is asked once, unless its client has kept the answer."""
     import huggingface_hub
 
-    with suppress(Exception):  # earlier clients keep no listings
-        return [file.path for file in huggingface_hub.get_cached_repo_tree(name, revision=commit)]
-    kept = storage.cache_dir() / "hub" / f"{storage.digest([name, commit])}.json"
-    with suppress(OSError, ValueError):
-        return list(json.loads(kept.read_bytes()))
-    with _asking_the_hub(name, "The cache may hold only some of its files, without which its vectors would differ. "):
-        files = huggingface_hub.list_repo_files(name, revision=commit)
-    storage.write(kept, json.dumps(files))
-    return files
+    commit = folder.name
+    absence = storage.cache_dir() / "absent" / storage.digest([name, commit, file])
+    if absence.exists() or _client_knows_absent(name, commit, file):
+        return False
+    # Files are asked for by name, since mirrors of the hub may not list them.
+    with _asking_the_hub(name, f"The cache does not tell whether it has {file}, which could change its vectors. "):
+        try:
+            huggingface_hub.hf_hub_download(name, file, revision=commit)
+        except Exception as error:
+            responses = [getattr(cause, "response", None) for cause in (error, error.__cause__)]
+            if not any(getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND for response in responses):
+                raise
+            storage.write(absence, "", durable=False)
+    return (folder / file).is_file()
+
+
+def _client_knows_absent(name: str, commit: str, file: str) -> bool:
+    """Return whether the hub's client has noted that a file, which is not in its cache, does not exist."""
+    import huggingface_hub
+
+    with suppress(Exception):  # it keeps a listing only in recent versions, and only after some downloads
+        return file not in {entry.path for entry in huggingface_hub.get_cached_repo_tree(name, revision=commit)}
+    return huggingface_hub.try_to_load_from_cache(name, file, revision=commit) is not None
 
 
 def fetch_weights(name: str, revision: str | None, subfolder: str = "") -> None:
     """Download the weights in one of the model's folders: as safetensors, or else as torch's own file."""
     folder = _folder_with_config(name, revision) / subfolder
-    for pattern in (_SAFE_WEIGHTS, _PICKLED_WEIGHTS):
-        if not weight_files(folder):
-            _snapshot(name, revision, [Path(subfolder, pattern).as_posix()], lambda _: False)
+    if not weight_files(folder) and not expanded(name).is_dir():
+        # The hub client's own progress bar names no model.
+        print(f"Downloading {printable(name)} ({subfolder or 'weights'}) from huggingface.co.", file=sys.stderr)
+    for file in ("model.safetensors", "pytorch_model.bin"):
+        if weight_files(folder) or fetch(name, revision, Path(subfolder, file).as_posix()):
+            break
+        if fetch(name, revision, Path(subfolder, f"{file}.index.json").as_posix()):
+            shards = json.loads((folder / f"{file}.index.json").read_bytes())["weight_map"].values()
+            for shard in sorted(set(shards)):
+                fetch(name, revision, Path(subfolder, Path(shard).name).as_posix())
     if not weight_files(folder):
         raise Refusal(
             f"The model {name} lacks {Path(subfolder, 'model.safetensors')}, and has no pytorch_model.bin either. "
@@ -224,7 +227,10 @@ def _has_decoder(config: dict[str, Any]) -> bool:
 @functools.cache
 def download(name: str, revision: str | None) -> Path:
     """Return a folder with the model's weights and tokenizer."""
-    folder = _snapshot(name, revision, _BESIDE_WEIGHTS, lambda cached: _holds(cached, *_TOKENIZER_FILES))
+    folder = _folder_with_config(name, revision)
+    if not _holds(folder, *_TOKENIZER_FILES):
+        for file in _TOKENIZER_NAMES:
+            fetch(name, revision, file)
     if not _holds(folder, *_TOKENIZER_FILES):
         raise Refusal(
             f"{name} has no tokenizer files (tokenizer.json, or a vocabulary), so every word would be unknown. Save "
