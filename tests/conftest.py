@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.metadata
 import json
 import os
 import random
@@ -40,6 +41,7 @@ threadpool_limits(1)
 REPOSITORY = Path(__file__).parent.parent
 PUBLIC_DATA = Path(os.environ.get("SWEEPER_DATA") or REPOSITORY.parent / "shared" / "data")
 TOPICS = 12
+HAS_MODERNBERT = not importlib.metadata.version("transformers").startswith(("4.45.", "4.46.", "4.47."))
 # A test that uses one of these, directly or through another fixture, launches, starts a process or loads torch.
 INTEGRATION_FIXTURES = {"launch", "start", "shared_ray", "tiny", "public_data"}
 
@@ -57,6 +59,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("integration" if INTEGRATION_FIXTURES & set(item.fixturenames) else "unit")
         if item.get_closest_marker("slow") and not config.getoption("--slow"):
             item.add_marker(pytest.mark.skip(reason="a soak or a simulation; run it with --slow"))
+        if "modernbert" in item.name and not HAS_MODERNBERT:
+            item.add_marker(pytest.mark.skip(reason="needs transformers 4.48"))
     # Once the shared Ray is up, every launch from this process joins it, and subprocesses inherit its token.
     items.sort(key=lambda item: "shared_ray" in item.fixturenames)
 
@@ -280,22 +284,22 @@ def tiny(tmp_path_factory):
     shape = {"vocab_size": len(vocabulary), "max_position_embeddings": 64, "pad_token_id": 0, "initializer_range": 0.2}
     usual = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 24, **shape}
     torch.manual_seed(0)
-    for name, model in {
+    models = {
         "distilbert": hf.DistilBertForMaskedLM(
             hf.DistilBertConfig(dim=16, n_layers=2, n_heads=4, hidden_dim=24, **shape)
         ),
         "bert": hf.BertForPreTraining(hf.BertConfig(**usual)),
         "roberta": hf.RobertaForMaskedLM(hf.RobertaConfig(type_vocab_size=1, **usual)),
         "mpnet": hf.MPNetModel(hf.MPNetConfig(**usual)),
-        "modernbert": hf.ModernBertForMaskedLM(
-            hf.ModernBertConfig(
-                **usual, bos_token_id=2, cls_token_id=2, eos_token_id=3, sep_token_id=3, local_attention=8
-            )
-        ),
         "albert": hf.AlbertModel(hf.AlbertConfig(embedding_size=8, **usual)),
         "llama": hf.LlamaModel(hf.LlamaConfig(**usual)),
         "electra": hf.ElectraModel(hf.ElectraConfig(embedding_size=8, **usual)),
-    }.items():
+    }
+    if HAS_MODERNBERT:
+        special = {"bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
+        models["modernbert"] = hf.ModernBertForMaskedLM(hf.ModernBertConfig(**usual, **special, local_attention=8))
+    tokenizer = hf.BertTokenizerFast.from_pretrained(write(folder / "words/vocab.txt", "\n".join(vocabulary)).parent)
+    for name, model in models.items():
         model.save_pretrained(folder / name)
-        hf.BertTokenizer(vocab=vocabulary).save_pretrained(folder / name)
+        tokenizer.save_pretrained(folder / name)
     return folder
