@@ -160,6 +160,8 @@ class Summary:
         seeds_due = self.verdicts.seeds_due
         cells = [CellSummary(index, info, seeds_due[index]) for index, info in enumerate(self.manifest.cells)]
         for trial in self.recorded.trials:
+            if trial.slot not in self.verdicts.evidence.rows:
+                continue
             cell = cells[trial.slot.cell]
             if trial.slot.role == "search" and not trial.slot.repeat:
                 cell.search_trials.append(trial)

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from sweeper.errors import failure_kind
@@ -62,6 +62,13 @@ class Queue:
                 return spec
             self._waiting_for_fit[spec.fit_key].append(spec)
         return None
+
+    def remove(self, is_unwanted: Callable[[TrialSpec], bool]) -> list[TrialSpec]:
+        """Remove and return the trials that could start now and are not wanted."""
+        removed = [entry.spec for entry in self._heap if is_unwanted(entry.spec)]
+        self._heap = [entry for entry in self._heap if not is_unwanted(entry.spec)]
+        heapq.heapify(self._heap)
+        return removed
 
     def hold(self, fit_key: str) -> None:
         """Keep back the trials that need this fit, until it is released."""

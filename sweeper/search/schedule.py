@@ -9,6 +9,7 @@ from sweeper.errors import Refusal
 from sweeper.plan.cells import Plan
 from sweeper.plan.keys import Configuration
 from sweeper.records import DIVERGED, REFUSED, Listener, Slot, TrialResult, TrialRow, TrialSpec, label
+from sweeper.search import ignored_seed
 from sweeper.search.candidates import Values
 from sweeper.search.item_scores import ReadAttachment, no_attachments
 from sweeper.search.memory import Ledger
@@ -72,6 +73,8 @@ class Schedule:
         self._repeated_seeds: dict[int, int] = {}
         self._expected_search_trials = dict.fromkeys(self.studies, plan.manifest.search_trials)
         self._notes_sent: set[str] = set()
+        self._telling_slots = set(ignored_seed.telling_slots(plan.manifest))
+        self._is_seed_ignored = False
 
         for index, cell in enumerate(plan.cells):
             if cell.study is None:
@@ -263,6 +266,9 @@ class Schedule:
 
     def _reuse_or_queue(self, spec: TrialSpec) -> None:
         """Settle a proposed trial whose result is known. Queue any other, unless an equal trial is already open."""
+        if self._is_needless(spec):
+            self._change_planned(by=-1)
+            return
         known = self.ledger.trial(spec.key)
         if known is not None:
             self._settle(spec, known, reused=True)
@@ -310,11 +316,26 @@ class Schedule:
         if study:
             row = replace(row, source=study.trials[spec.slot.number].source)
         self._rows.append(row)
+        if row.slot in self._telling_slots:
+            self._telling_slots.remove(row.slot)
+            if not self._telling_slots and ignored_seed.ignores_seed(self.plan.manifest, self._rows):
+                self._drop_later_seeds()
         for listener in self.listeners:
             listener.settled(row, result, spec.params)
         if study:
             study.tell(spec.slot.number, result)
             self._studies_to_ask.append(study)
+
+    def _drop_later_seeds(self) -> None:
+        """Take the seeds that would only repeat the first ones out of the queue."""
+        self._is_seed_ignored = True
+        self.note(f"Every cell gave the same scores on {ignored_seed.TELLING_SEEDS} seeds, so no more seeds are run.")
+        for spec in self.queue.remove(self._is_needless):
+            self._proposed.extend([spec, *self._duplicates.pop(spec.key)])
+
+    def _is_needless(self, spec: TrialSpec) -> bool:
+        """Return whether a trial is a further seed of a script that ignores its seed."""
+        return self._is_seed_ignored and ignored_seed.is_needless(self.plan.manifest, spec.slot)
 
     def _count(self, result: TrialResult, reused: bool) -> None:
         if reused:

@@ -14,6 +14,7 @@ import numpy as np
 from sweeper import storage
 from sweeper.direction import Direction
 from sweeper.records import Manifest, Slot, TrialRow
+from sweeper.search import ignored_seed
 from sweeper.search.claims import Claim, Contrasts
 from sweeper.search.effects import ConditionEffects, Effect
 from sweeper.search.evidence import Evidence
@@ -78,6 +79,11 @@ class Verdicts:
         self, manifest: Manifest, trials: Iterable[TrialRow], read_attachment: ReadAttachment = no_attachments
     ) -> None:
         self.manifest = manifest
+        trials = list(trials)
+        first_seeds = manifest.first_seeds
+        if ignored_seed.ignores_seed(manifest, trials):  # With many workers some later seeds ran, and do not count.
+            trials = [row for row in trials if not ignored_seed.is_needless(manifest, row.slot)]
+            first_seeds = ignored_seed.TELLING_SEEDS
         self.evidence = Evidence(manifest, trials, read_attachment)
         self._finals = self.evidence.finals
         self.compared = manifest.compared or {self._first_returned_score(): manifest.compare_mode}
@@ -85,7 +91,7 @@ class Verdicts:
 
         self._conditions = _conditions_of(manifest)
         self._analyses = InterimAnalyses(manifest.interim_seeds or [len(manifest.seeds)], self._count_families())
-        self.seeds_due = [manifest.first_seeds] * len(manifest.cells)
+        self.seeds_due = [first_seeds] * len(manifest.cells)
         if manifest.imported_from:
             self.seeds_due = [len(rows) for rows in self._finals]
         if manifest.interim_seeds:
