@@ -17,7 +17,13 @@ from tests.tracking.runs import Runs
 
 pytestmark = pytest.mark.integration
 
-SEARCH = ("lr=tag(log,interval(1e-5,1))", "search.trials=12", "resources.cpus=1")
+SEARCH = (
+    "lr=tag(log,interval(1e-5,1))",
+    "search.trials=12",
+    "search.pruner=none",
+    "search.repeats=1",
+    "resources.cpus=1",
+)
 # While the file `hold` names their role, final trials block, and search trials from the eleventh on.
 HELD = """
 import os, subprocess, time, toy
@@ -94,9 +100,9 @@ def test_after_a_kill_the_next_launch_finishes_the_same_sweep(toy, start, launch
     resumed = launch(*words, "mlflow.enabled=true")
     assert history(resumed).equals(history(calm))
     assert resumed.counts[1] >= 10
-    assert len(calls()) == len(set(calls())) == 30
+    assert len(calls()) == len(set(calls())) == 28
     assert Counter((run.data.tags["sweeper.level"], run.info.status) for run in live_runs().all) == {
-        ("sweep", "FINISHED"): 1, ("cell", "FINISHED"): 2, ("trial", "FINISHED"): 30,
+        ("sweep", "FINISHED"): 1, ("cell", "FINISHED"): 2, ("trial", "FINISHED"): 28,
     }  # fmt: skip
 
 

@@ -27,10 +27,10 @@ def test_only_additions_run(toy, launch):
 
 
 def test_the_stored_spec_is_the_same_sweep(toy, launch, monkeypatch):
-    first = launch(toy, "lr=tag(log,interval(1e-4,1))", "search.trials=3", "out=else where")
+    first = launch(toy, "lr=tag(log,interval(1e-4,1))", "search.trials=3", "search.repeats=1", "out=else where")
     monkeypatch.chdir(first.dir)
     again = launch("ablation=spec.yaml")
-    assert (again.dir, again.counts) == (first.dir, (0, 12))  # 6 of the searches, 4 final, 2 of the check
+    assert (again.dir, again.counts) == (first.dir, (0, 12))  # 8 of the searches, and 4 final
 
 
 def test_fresh_reruns_without_altering_other_sweeps(launch):
