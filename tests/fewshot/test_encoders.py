@@ -298,9 +298,11 @@ def test_an_encoder_that_would_score_wrongly_is_refused_before_any_work(train, t
     folder = Path(shutil.copytree(tiny / ("llama" if fault == "decoder" else "bert"), "faulty"))
     weights = folder / "model.safetensors"
     if fault == "no tokenizer":
-        (folder / "tokenizer.json").unlink()
+        for name in ("tokenizer.json", "vocab.txt"):
+            (folder / name).unlink(missing_ok=True)
     elif fault == "empty tokenizer":
-        hf.BertTokenizer().save_pretrained(folder)
+        vocabulary = write("empty/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]")
+        hf.BertTokenizerFast.from_pretrained(vocabulary.parent).save_pretrained(folder)
     elif fault == "cut short":
         weights.write_bytes(weights.read_bytes()[:-100])
     else:
