@@ -150,7 +150,7 @@ class ConditionEffects:
         """Return whether the cells on one side of a difference ran just as their partners on the other side did."""
         plus = [cell for cell, weight in weights.items() if weight > 0]
         less = [cell for cell, weight in weights.items() if weight < 0]
-        return all(self._evidence.ran_identically(one, other, [self._name]) for one, other in zip(plus, less))
+        return all(self._evidence.ran_identically(one, other, self._name) for one, other in zip(plus, less))
 
     def _effect(self, axis: str) -> Effect | None:
         """Return an axis's effect, or None if the grid cannot tell it from that of the other axes."""

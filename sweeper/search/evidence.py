@@ -5,7 +5,7 @@ Three things could have come out otherwise: the seeds, the test items, and where
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -87,12 +87,16 @@ class Evidence:
         by_repeat = {row.slot.repeat: row.values for row in self._every_row[cell] if row.slot.role != "search"}
         return [values for repeat, values in sorted(by_repeat.items()) if values and repeat < self.manifest.repeats]
 
-    def ran_identically(self, one: int, other: int, names: Sequence[str]) -> bool:
-        """Return whether two cells have trials with equal seeds and tuned values, and all those gave equal scores."""
+    def ran_identically(self, one: int, other: int, name: str) -> bool:
+        """Return whether two cells have trials with equal seeds and tuned values, and all those gave equal scores.
+
+        The scores are `name` and the others that the sweep names. Any further one may be a timing or an echoed setting.
+        """
+        names = [name, *self.manifest.compared, self.manifest.metric or name]
 
         def outcomes(cell: int) -> dict[tuple[int, str], list[float | None]]:
             completed = [row for row in self._every_row[cell] if row.state == "complete"]
-            return {(row.seed, repr(row.values)): [row.metrics.get(name) for name in names] for row in completed}
+            return {(row.seed, repr(row.values)): [row.metrics.get(score) for score in names] for row in completed}
 
         first = outcomes(one)
         second = outcomes(other)

@@ -303,9 +303,8 @@ class Verdicts:
                 with_items = replace(with_items, difference=advised)
             claim = replace(with_items, outcome=outcome, doubt="items" if lacks_items else None)
 
-        names = [name for name in (*self.compared, self.manifest.metric) if name]
         may_be_identical = claim.outcome == "equivalent" or over_seeds.diff == 0
-        if may_be_identical and self.evidence.ran_identically(cell, reference, names):
+        if may_be_identical and self.evidence.ran_identically(cell, reference, result.metric):
             claim = replace(claim, outcome="open", doubt="identical")
         whole = ComparisonFamily(count, all_pairs, divisor=self._analyses.families)
         claim = contrasts.after_tuning(claim, weights, seeds, whole, result.margin)
