@@ -56,6 +56,14 @@ def cells_that_may_use_gpus(plan: Plan) -> list[bool]:
     ]
 
 
+def asks_about_gpus(source: Source) -> bool:
+    """Return whether an objective's own code names a GPU. Its result may then depend on whether it is shown one."""
+    texts = list(source.texts().values())
+    if source.command:
+        texts += [word.encode(errors="replace") for word in source.command.portable()]
+    return any(re.search(rb"(?i)cuda|gpu", text) for text in texts)
+
+
 def why_unusable_here(plan: Plan) -> str | None:
     """Return why this machine's GPUs are of no use to an objective that would reach them through our torch, or None.
 

@@ -78,8 +78,11 @@ class Packing:
         if not had_gpus or any(node.gpus for node in nodes):  # a sweep that has once had GPUs waits for them
             self.whole = resources.request_for(self._plan, nodes, self._local)
         if self.whole.gpus and not had_gpus:
+            asks_about_gpus = gpu_demand.asks_about_gpus(self._plan.source)
             for needs, may_use_gpu in zip(self._needs, gpu_demand.cells_that_may_use_gpus(self._plan)):
                 needs.takes_gpu = may_use_gpu
+                if asks_about_gpus:
+                    needs.may_lose_gpu = False
         self._without_gpu = resources.request_with(0, self._plan, nodes, self._local) if self.whole.gpus else self.whole
         pools = self._gpu_pools(present, addable) if self.whole.gpus else {}
         self._pools = dict(sorted(pools.items(), key=lambda item: (item[1].gpu_gb, str(item[0]))))

@@ -10,6 +10,7 @@ import pytest
 
 from sweeper.execution.packing import Packing
 from sweeper.execution.resources import Node, ResourceRequest, request_for, shortfall
+from sweeper.objectives.source import Source
 from sweeper.planning import plan_sweep
 from sweeper.records import Slot
 from sweeper.trial import Checked, Objective
@@ -179,7 +180,16 @@ def test_cells_that_need_no_gpu_run_beside_those_that_wait_for_one():
     assert trials.requests() == [(None, 1), (None, 0), (None, 0), (None, 0)]
 
 
-def test_a_cell_that_leaves_its_gpu_alone_gives_it_up_and_gets_it_back_if_a_trial_then_fails():
+def test_code_that_names_a_gpu_keeps_seeing_one_but_shares_it_if_it_leaves_it_alone(monkeypatch):
+    monkeypatch.setattr(Source, "texts", lambda _: {"own.py": b"print(trial.gpus)"})
+    trials = Trials([0], present=[Node(8, 1, 99, None, 16)])
+    ((first, _),) = trials.fill()
+    trials.packing.release(first.slot, peak_gb=0)
+    assert trials.requests() == [(None, 0.125)] * 8
+
+
+def test_a_cell_that_leaves_its_gpu_alone_gives_it_up_and_gets_it_back_if_a_trial_then_fails(monkeypatch):
+    monkeypatch.setattr(Source, "texts", lambda _: {"own.py": b"import some_library"})
     trials = Trials([0], present=[Node(4, 1, 99, None, 16)])
     ((first, _),) = trials.fill()
     trials.packing.release(first.slot, peak_gb=0)
