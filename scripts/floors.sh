@@ -5,5 +5,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 python="${FLOORS:-.venv/floors}/bin/python"
 [ -x "$python" ] || "${PYTHON:-python3}" -m venv "${FLOORS:-.venv/floors}"
-"$python" -m pip install --quiet --constraint scripts/floors.txt --editable '.[test]'
+# Every other library stays at its tested release, or pip would search for minutes.
+others=$(mktemp)
+grep -viE '^(accelerate|huggingface.hub|numpy|pandas|sentence-transformers|tokenizers|torch|transformers)==' constraints.txt >"$others"
+"$python" -m pip install --quiet --constraint scripts/floors.txt --constraint "$others" --editable '.[test]'
+rm "$others"
 exec "$python" -m pytest "$@"

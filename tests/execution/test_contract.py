@@ -188,12 +188,12 @@ def test_its_own_mlflow_calls_land_in_its_run(swept):
     runs = Runs(f"sqlite:///{swept.folder}/sweeps/mlflow.db")
     found = runs.at("trial")
     named = {run.info.run_name: run for run in found}
-    run = named["kind=logs, seed 0"]
+    run = named["seed 0, kind=logs"]
     assert run.data.params == {"kind": "logs", "seed": "0", "logged.kind": "mine", "extra": "7"}
     assert (run.data.metrics, run.data.tags["who"]) == ({"own loss": 2, "fold0/acc": 0.5, "score": 1}, "me")
     assert [(m.step, m.value) for m in runs.history(run, "own loss")] == [(1, 3), (2, 2)]
     assert [item.path for item in runs.client.list_artifacts(run.info.run_id, "notes")] == ["notes/hello.txt"]
-    assert [name for name, run in named.items() if "left" in run.data.params] == ["kind=meddles, seed 0"]
+    assert [name for name, run in named.items() if "left" in run.data.params] == ["seed 0, kind=meddles"]
     assert len(found) == len(KINDS)
     assert not (swept.folder / "mlflow.db").exists()
 
