@@ -91,9 +91,10 @@ class Trial(ABC):
     def report(self, step: int, metrics: Metrics) -> None:
         """Add a point to the trial's curves. Raises `Stop` where the search pauses the trial."""
 
-    @abstractmethod
     def replace_curves(self, points: Sequence[tuple[int, Metrics]]) -> None:
         """Give the whole curves of some scores after training, as from a log file. This never raises `Stop`."""
+        for step, metrics in points:
+            self.report(step, metrics)
 
     @abstractmethod
     def attach(self, name: str, value: Any) -> None:
