@@ -148,7 +148,7 @@ def test_the_real_library_runs_offline_with_tables_and_artifacts(launch):
         run.summary["test_loss"] = 7
         """,
     )
-    write("w.yaml", HEAD + "method: grid\ncommand: [python, train.py]\nparameters: {lr: {value: 6}}")
+    write("w.yaml", HEAD + f"method: grid\ncommand: ['{sys.executable}', train.py]\nparameters: {{lr: {{value: 6}}}}")
     (cell,) = launch("ablation=w.yaml", "seeds=1").json["cells"]
     assert {name: score["mean"] for name, score in cell["metrics"].items()} == {"val_loss": 2, "test_loss": 7}
     assert sweeper.load().trials.steps_reported.tolist() == [3]

@@ -121,7 +121,7 @@ def test_several_data_sets_end_in_one_verdict(launch):
     assert [(one["axes"], one["mean_rank"], one["above"], one["below"]) for one in answer.json["overall"]] == [
         ({"row": "full"}, 4 / 3, None, None), ({"row": "no attention"}, 5 / 3, 1, 2),
     ]  # fmt: skip
-    assert "Over all 3 conditions: row=full has mean rank 1.33" in answer.text
+    assert "Over all 3 conditions: full has mean rank 1.33" in answer.text
 
 
 def test_two_sweeps_are_paired_by_cell_and_seed(launch, cli):
