@@ -1,5 +1,7 @@
 """Launching a Weights & Biases sweep file."""
 
+import sys
+
 import pytest
 
 import sweeper

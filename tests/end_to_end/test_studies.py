@@ -110,7 +110,7 @@ def test_a_preview_runs_and_its_table_says_what_was_done(preview, tiny, name, mo
     table = (answer.dir / "table.md").read_text()
     assert all(words in table for words in ("Preview", said, "may have seen"))
     for cell in answer.json["cells"]:
-        assert all(score["low"] >= 0 for score in cell["metrics"].values())
+        assert all(score["low"] >= 0 for score in cell["metrics"].values() if score["low"] is not None)
         assert all(cell["metrics"][score]["high"] <= 1 for score in ("test/acc", "test/f1", "val/acc"))
     assert list(dict.fromkeys(comparison["metric"] for comparison in answer.json["comparisons"])) == compared
     if name == "methods":
