@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,7 @@ from sweeper.objectives.command import tree
 from sweeper.planning import plan_sweep
 from sweeper.records import Slot
 from tests.conftest import write
+from tests.processes import alive, wait_for
 
 
 @pytest.fixture
@@ -176,10 +178,9 @@ def test_a_killed_launch_leaves_no_script_running_and_loses_no_checkpoint(start,
     running = start("launch", "runner=inline", "mlflow.enabled=false", *words)
     (elsewhere / "pid").write_text(str(running.process.pid))
     running.process.wait(120)
-    psutil.wait_procs(
-        [psutil.Process(pid) for pid in [int((elsewhere / "script").read_text())] if psutil.pid_exists(pid)], 10
-    )
-    assert not psutil.pid_exists(int((elsewhere / "script").read_text()))
+    with suppress(psutil.NoSuchProcess):
+        shell = psutil.Process(int((elsewhere / "script").read_text()))
+        wait_for(lambda: not alive([shell]), 30)
     assert means(launch(*words)) == [90]
     assert len((elsewhere / "epochs").read_text().splitlines()) == 9
 

@@ -98,14 +98,19 @@ def _is_saving(process: "subprocess.Popen[bytes]") -> bool:
 
 
 def _kill_with_children(process: "subprocess.Popen[bytes]") -> None:
-    """Kill a program's process group, and those of its descendants that have left the group."""
+    """Kill a program's process group, and then those of its descendants that have left the group.
+
+    The group goes first, because a shell script that outlived its running command would start the next one.
+    """
+    descendants = []
     if process.poll() is None:
         with suppress(psutil.Error):
-            for child in psutil.Process(process.pid).children(recursive=True):
-                with suppress(psutil.Error):
-                    child.kill()
+            descendants = psutil.Process(process.pid).children(recursive=True)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
+    for descendant in descendants:
+        with suppress(psutil.Error):
+            descendant.kill()
 
 
 class _Output(selectors.DefaultSelector):
