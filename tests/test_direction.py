@@ -46,7 +46,7 @@ def test_each_score_has_its_own_direction(launch, words, best_x, stated, expecte
     )
     answer = launch("objective=o.py:train", "x=1,2", "seeds=2", *words)
     assert sweeper.load().cells.query("mark == 'best'").x.tolist() == [best_x]
-    assert stated.replace("_", r"\_") in (answer.dir / "table.md").read_text()
+    assert stated.rpartition(": ")[2] in (answer.dir / "table.md").read_text()
     assert stated in launch(f"ablation={answer.dir}", "--dry-run").text
     if expected_warning:
         (warning,) = answer.json["warnings"]

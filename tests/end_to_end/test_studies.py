@@ -114,7 +114,7 @@ def test_a_preview_runs_and_its_table_says_what_was_done(preview, tiny, name, mo
         assert all(cell["metrics"][score]["high"] <= 1 for score in ("test/acc", "test/f1", "val/acc"))
     assert list(dict.fromkeys(comparison["metric"] for comparison in answer.json["comparisons"])) == compared
     if name == "methods":
-        assert "mean support feature" in table
+        assert "read out by prototypes" in table
     else:
         searched = {"train.lr", "train.inner_lr", "train.inner_steps"}
         assert all(cell["params"].keys() == searched for cell in answer.json["cells"])

@@ -129,7 +129,9 @@ def test_a_full_disk_is_explained_and_loses_one_record(start, launch):
 def test_a_script_does_not_outlive_an_inline_launch(start, number):
     write("train.py", "import os, time\nprint(os.getpid(), file=open(os.environ['PID_FILE'], 'w'))\ntime.sleep(300)\n")
     words = ["runner=inline", "mlflow.enabled=false", f"command={sys.executable} train.py", "metric=acc", "seeds=1"]
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
     command = start("launch", *words, env={"PID_FILE": str(Path("pid").resolve())})
+    signal.signal(signal.SIGHUP, inherited)
     script = psutil.Process(int(wait_for(lambda: Path("pid").exists() and Path("pid").read_text())))
     family = command.process.children(recursive=True)
     assert script in family

@@ -31,7 +31,7 @@ def test_runs_nest_and_are_written_once(toy, tracked, monkeypatch):
     assert {"version.torch", "sweeper.data_fingerprint"} <= trial.data.tags.keys()
     assert [point.step for point in runs.history(trial, "score")] == [0, 1, 2, 3, 4, 5]
     expected = answer.json["cells"][1]["metrics"]["score"]
-    assert cell.data.params == {"depth": "3"}
+    assert cell.data.params == {"depth": "3", "lr": "0.5", "noise": "0.01"}
     assert (cell.data.metrics["score"], cell.data.metrics["score_low"]) == (expected["mean"], expected["low"])
     assert {"report.html", "table.tex", "results.csv"} <= runs.artifacts(sweep)
 
