@@ -141,7 +141,7 @@ def test_the_answer_does_not_wait_for_a_slow_server(toy, start, proxy, stall):
     _, release = stall
     command = start("launch", toy, "runner=inline", f"mlflow.experiment={proxy.experiment}")
     wait_for(command.out.read_text)
-    assert "has the highest mean" in command.err.read_text()
+    assert "has the best mean" in command.err.read_text()
     assert server_runs(proxy).all == []
     release.set()
     command.answer()
