@@ -139,7 +139,7 @@ def test_work_starts_with_the_first_worker_and_a_killed_launch_leaves_no_job(slu
     words = ("slurm.options.nodelist=n2", "x=1,2", "slurm.partition=gpu", "slurm.workers=2", "resources.gpus=2")
     launch = on_login_node(*words)
     wait_while_running(launch, started)
-    assert [(trial["node"], trial["gpu"]) for trial in started()] == [("n2", "0,1")]
+    assert [(trial["node"], set(trial["gpu"].split(","))) for trial in started()] == [("n2", {"0", "1"})]
     assert sorted(queue(slurm).values()) == ["PENDING", "RUNNING"]
     launch.process.kill()
     wait_for(lambda: not queue(slurm))

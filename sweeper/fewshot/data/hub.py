@@ -85,11 +85,12 @@ def _folder_with_config(name: str, revision: str | None) -> Path:
     import huggingface_hub
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    download_config = functools.partial(huggingface_hub.hf_hub_download, name, "config.json", revision=revision)
-    with suppress(Exception):  # the hub client's errors share no base class
-        return Path(download_config(local_files_only=True)).parent
     with _asking_the_hub(name):
-        return Path(download_config()).parent
+        # `hf_hub_download` may contact the hub for its telemetry, even with `local_files_only`.
+        cached = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(cached, str):
+            return Path(cached).parent
+        return Path(huggingface_hub.hf_hub_download(name, "config.json", revision=revision)).parent
 
 
 @contextmanager
