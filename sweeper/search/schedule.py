@@ -212,9 +212,12 @@ class Schedule:
             self._propose(Slot(cell, "check" if repeat else "final", seed, repeat), seed, values or {}, configuration)
 
     def _propose_follow_ups(self) -> bool:
-        """Once no trial is open, propose the seeds that the results call for, or else the repeats. Say if any were."""
+        """Once no trial is open, propose the seeds that the results call for, or else the repeats. Say if any were.
+
+        The results of repeats can raise a claim about further cells, so there may be several rounds of them.
+        """
         manifest = self.plan.manifest
-        if self._duplicates or self._repeated_seeds or not (manifest.interim_seeds or manifest.repeats > 1):
+        if self._duplicates or not (manifest.interim_seeds or manifest.repeats > 1):
             return False
         verdicts = Verdicts(manifest, self._rows, self._read_attachment)
         needed = verdicts.needed_seeds()
@@ -224,10 +227,12 @@ class Schedule:
             if slot.cell not in configurations:  # Trials that differ only in their seed are configured once.
                 configurations[slot.cell] = self._configure(slot.cell, values)
             self._propose(slot, slot.number, values, configurations[slot.cell])
-        if not needed:
-            for cell in verdicts.needed_repeats():
-                self._repeat_search(cell, verdicts.seeds_due[cell])
-        return bool(needed or self._repeated_seeds)
+        if needed:
+            return True
+        to_repeat = [cell for cell in verdicts.needed_repeats() if cell not in self._repeated_seeds]
+        for cell in to_repeat:
+            self._repeat_search(cell, verdicts.seeds_due[cell])
+        return bool(to_repeat)
 
     def _repeat_search(self, cell: int, seeds: int) -> None:
         """Start the repeats of the study that tunes a cell. They borrow from no other, and so stay independent."""
@@ -240,6 +245,8 @@ class Schedule:
                 self.studies[first.cell, repeat] = Study(first.repeated(repeat), self.ledger)
                 self._expected_search_trials[first.cell, repeat] = 0
                 self._studies_to_ask.append(self.studies[first.cell, repeat])
+            elif self.studies[first.cell, repeat].finished:  # An earlier round ran it, for a cell that shares it.
+                self._propose_seeds(cell, repeat, self.studies[first.cell, repeat].best_values())
 
     def _configure(self, cell: int, values: Values) -> Configuration | Refusal:
         """Return a cell's configuration with `values` set, or the objective's refusal of it."""
