@@ -95,9 +95,11 @@ class OutputKeeper(Listener):
                 sweep = Recorded.read(manifest.parent)
             except Refusal:
                 continue
+            if not sweep.manifest.command:
+                continue
             prefix = "" if sweep.folder == self._sweep_folder else f"{sweep.folder.name}/"
             finals: dict[int, list[TrialRow]] = {}
-            for trial in sweep.trials if sweep.manifest.command else ():
+            for trial in sweep.trials:
                 if trial.attachments and trial.state == "complete":
                     named.append((trial.started, not prefix, trial.attachments, prefix + trial.slot.id))
                     if trial.slot.role == "final":

@@ -65,10 +65,12 @@ class Command:
         search_path = _search_path(template, folder)
         scripts = scripts_of(template.words, folder, search_path)
         project = Project(surroundings, scripts, template.words)
+        named = list(listed)
         config = None
         if name := settings.get("command.config"):
             config = ConfigFile.read(Path(absolute(folder, str(name))))
-        for word in (*listed, *([str(config.path)] if config else ()), *_fixed_words(template)):
+            named.append(str(config.path))
+        for word in (*named, *_fixed_words(template)):
             project.common += project.parts_named_by(word)
 
         code = {path: content.without_comments(path.name, path.read_text(errors="replace")) for path in scripts}

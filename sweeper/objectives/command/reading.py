@@ -74,7 +74,9 @@ class Reading:
         """Read what the program has logged to MLflow or W&B since the last call."""
         for step, metrics, _ in self._receiver.new_points():
             self._add("mlflow", Record({**metrics, "step": step}, source="MLflow"))
-        for record, is_summary in self._wandb.new_records() if self._program.uses_wandb else ():
+        if not self._program.uses_wandb:
+            return
+        for record, is_summary in self._wandb.new_records():
             if is_summary:
                 self._curves["wandb"].note(record)
             else:

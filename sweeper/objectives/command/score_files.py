@@ -79,7 +79,9 @@ def _read_scores(path: Path, earlier: bytes) -> list[Record]:
         rows = _table_rows(content)
         old_rows = len(_table_rows(earlier)) if len(added) < len(content) else 0
         rows = rows[old_rows:]
-        columns = [name for name in (rows[0] if rows else ()) if name.lower() in _SAY_WHICH]
+        if not rows:
+            return []
+        columns = [name for name in rows[0] if name.lower() in _SAY_WHICH]
         qualifiers = [name for name in columns if len({row.get(name) for row in rows}) > 1]
         return [_row_as_record(row, qualifiers) for row in rows]
     text = _decoded(added)

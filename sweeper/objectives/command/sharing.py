@@ -94,8 +94,11 @@ def guarding(paths: Iterable[str]) -> Iterator[Callable[[], None]]:
                     "project, or let the program save under another name."
                 )
 
+    guarded = []
+    if sys.platform == "linux":  # Other systems have no leases.
+        guarded = list(paths)[:MAX_GUARDED_FILES]
     with ExitStack() as stack:
-        for path in list(paths)[:MAX_GUARDED_FILES] if sys.platform == "linux" else ():
+        for path in guarded:
             with suppress(OSError):  # It is someone else's, or its file system has no leases.
                 descriptor = os.open(path, os.O_RDONLY)
                 stack.callback(os.close, descriptor)
