@@ -89,6 +89,13 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    """Seed torch, so that what a test draws does not depend on the tests that its worker ran before."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
+
+
 @pytest.fixture
 def public_data(monkeypatch):
     """Point sweeper at the public data sets, or skip the test if they are missing."""

@@ -6,10 +6,11 @@ params:
   learner: maml
   model.layers: 2
   train.lr: 1e-4
-  train.batches: 100
-  train.epochs: 5
+  train.batches: 150
+  train.epochs: 14
   select.batches: 20
-  eval.batches: 60
+  eval.batches: 100
+  precision: bf16
 rows:
   full: {}
   top layer: {model.train_layers: 1}

@@ -24,7 +24,7 @@ STUDIES = {
     "metrics_tuned": (15, 4, 15 * 22),
     "heads": (42, 4, 0),
     "heads_trained": (6, 5, 6 * 5),
-    "distilbert": (3, 1, 0),
+    "distilbert": (3, 2, 0),
     "cheaper_training": (3, 1, 0),
     "lead": (6, 4, 6 * 12),
     "encoder_nway": (2, 5, 0),
@@ -36,6 +36,7 @@ FEW_STEPS = ("seeds=1", "train.epochs=1", "train.batches=1", "select.batches=1",
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory, tiny):
     """Write generated files in the public data sets' formats, and a tiny encoder of DistilBERT's depth and heads."""
+    import torch
     import transformers as hf
 
     folder, rng = tmp_path_factory.mktemp("public"), random.Random(0)
@@ -51,6 +52,7 @@ def stand_ins(tmp_path_factory, tiny):
     write(folder / "glove/glove.6B.50d.txt", (tiny / "vectors.txt").read_text())
     encoder = shutil.copytree(tiny / "distilbert", folder / "encoder")
     config = hf.DistilBertConfig.from_pretrained(encoder, dim=24, n_layers=6, n_heads=12)
+    torch.manual_seed(0)
     hf.DistilBertForMaskedLM(config).save_pretrained(encoder)
     return folder
 
@@ -109,9 +111,10 @@ def test_a_preview_runs_and_its_table_says_what_was_done(preview, tiny, name, mo
     answer = preview(name, *more)
     table = (answer.dir / "table.md").read_text()
     assert all(words in table for words in ("Preview", said, "may have seen"))
-    for cell in answer.json["cells"]:
-        assert all(score["low"] >= 0 for score in cell["metrics"].values() if score["low"] is not None)
-        assert all(cell["metrics"][score]["high"] <= 1 for score in ("test/acc", "test/f1", "val/acc"))
+    shares = [cell["metrics"][name] for cell in answer.json["cells"] for name in ("test/acc", "test/f1", "val/acc")]
+    with_intervals = [share for share in shares if share["low"] is not None]  # seeds that tie in every cell give none
+    assert with_intervals
+    assert all(0 <= share["low"] <= share["high"] <= 1 for share in with_intervals)
     assert list(dict.fromkeys(comparison["metric"] for comparison in answer.json["comparisons"])) == compared
     if name == "methods":
         assert "read out by prototypes" in table

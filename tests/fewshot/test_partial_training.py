@@ -74,6 +74,29 @@ def test_meta_gradients_equal_those_through_transformers_own_layers(build, model
     torch.testing.assert_close(gradients(trainer, episodes), packed, atol=1e-7, rtol=1e-6)
 
 
+@pytest.mark.parametrize("settings", [{}, TOP])
+def test_the_tokens_that_bf16_repeats_change_no_meta_gradient(build, settings):
+    found = []
+    for precision in ("fp32", "bf16"):  # autocast leaves doubles alone, so only the packing differs
+        trainer, episodes = build("distilbert", double=True, precision=precision, **settings)
+        trainer.model.eval()
+        found.append(gradients(trainer, episodes))
+    torch.testing.assert_close(found[1], found[0], atol=1e-12, rtol=1e-9)
+
+
+def test_bf16_packs_tasks_into_few_shapes(build, monkeypatch):
+    tokens, layer = [], PackedEncoder.layer
+
+    def counting(encoder, states, index):
+        tokens.append(len(states))
+        return layer(encoder, states, index)
+
+    monkeypatch.setattr(PackedEncoder, "layer", counting)
+    trainer, episodes = build("distilbert", precision="bf16")
+    trainer.step(episodes)
+    assert {count % 32 for count in tokens} == {0}
+
+
 @pytest.mark.parametrize(("shared", "passes"), [(None, 2), (3, 1)])
 def test_frozen_layers_run_once_a_step_and_once_in_all_on_shared_tasks(build, layer_calls, shared, passes):
     trainer, episodes = build("distilbert", train__inner_steps=3, train__shared_tasks=shared, **TOP)

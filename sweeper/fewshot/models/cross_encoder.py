@@ -20,10 +20,15 @@ from sweeper.fewshot.models import depths, halves, lora, packed, pretrained
 from sweeper.fewshot.models.base import WORDS, PairModel, Pairs, Scored, Weights, renumber
 from sweeper.fewshot.models.packed import PackedBatch, PackedEncoder
 
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 SPECIAL_TOKENS = 4
 MOST_KEPT_TOKENS = 400_000
 """The frozen layers' output is kept in memory for this many tokens of shared tasks: 1.2 GB at a width of 768."""
+BF16_TOKEN_MULTIPLE = 32
+"""In bf16 a CPU compiles a kernel for each new shape of a matrix product, which takes longer than the product itself.
+
+Rounding the number of packed tokens up to a multiple of this leaves few shapes.
+"""
 
 
 class CrossEncoder(PairModel):
@@ -121,7 +126,9 @@ class CrossEncoder(PairModel):
             return self._encode_with_transformers(weights, ids, mask, segments, self.position(opening))
 
         if "packed" not in pairs.cache:
-            pairs.cache["packed"] = PackedBatch.from_padded(ids, mask, segments, self.position(opening), self.send)
+            multiple = BF16_TOKEN_MULTIPLE if self.config.precision == "bf16" else 1
+            read = self.position(opening)
+            pairs.cache["packed"] = PackedBatch.from_padded(ids, mask, segments, read, self.send, multiple)
         dropout = self.config.model.dropout if self.training else 0.0
         encoder = PackedEncoder(weights, self.prefix, self.shape, pairs.cache["packed"], dropout)
         depth = self.shape.num_hidden_layers

@@ -71,10 +71,20 @@ class PackedBatch:
 
     @classmethod
     def from_padded(
-        cls, ids: Ints, mask: np.ndarray, segments: Ints, read: Ints, send: Callable[[np.ndarray], Tensor]
+        cls,
+        ids: Ints,
+        mask: np.ndarray,
+        segments: Ints,
+        read: Ints,
+        send: Callable[[np.ndarray], Tensor],
+        token_multiple: int,
     ) -> "PackedBatch":
-        """Pack `[B, L]` arrays. `read` is each text's wanted position, and `send` moves an array to the device."""
+        """Pack `[B, L]` arrays. `read` is each text's wanted position, and `send` moves an array to the device.
+
+        The last token is repeated until P is a multiple of `token_multiple`. Nothing reads the repeats.
+        """
         present = np.flatnonzero(mask)
+        present = np.pad(present, (0, -len(present) % token_multiple), mode="edge")
         to_padded = mask.cumsum().reshape(mask.shape) - 1
         return cls(
             ids=send(ids.flat[present]),
