@@ -46,12 +46,12 @@ def dry_run(plan: Plan, fresh: bool, timed: bool) -> dict[str, Any]:
             remedy = "Leave out cluster=slurm" if plan.spec.cluster else "Add ray.address=local"
             raise Refusal(f"--estimate times this machine, not a cluster. {remedy}.")
         found = estimate(schedule, *local)
-        say(f"Estimate: {time_span(found.low, found.high)}, and {found.memory_gb:.1f} GB at the peak.")
+        say(f"Estimate: {_time_span(found.low, found.high)}, and {found.memory_gb:.1f} GB at the peak.")
         answer["estimate"] = {"seconds_low": found.low, "seconds_high": found.high, "memory_gb": found.memory_gb}
     return answer
 
 
-def time_span(low: float, high: float | None) -> str:
+def _time_span(low: float, high: float | None) -> str:
     """Return an estimate in words, such as "3 min to 9 min". Without `high` there is no known bound."""
     if high is None:
         return f"at least {duration(low)}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeper import finished, launch, planning
-from sweeper.cli.dry_run import dry_run, time_span
+from sweeper.cli.dry_run import dry_run
 from sweeper.cli.output import MOST_ROWS, Outcome, near, say, table
 from sweeper.errors import Refusal, redact
 from sweeper.full_study import full_study
@@ -109,7 +109,10 @@ def _show_full_study(overrides: Sequence[str]) -> dict[str, Any]:
     if study.seconds_low is None:
         say("To run the full study:")
     else:
-        say(f"The full study would take {time_span(study.seconds_low, study.seconds_high)} on this machine:")
+        say(f"On this machine the full study would take at least {tables.duration(study.seconds_low)}.")
+        if study.seconds_high is not None:
+            most = tables.duration(study.seconds_high)
+            say(f"It takes up to {most} if no training stops early and every search is repeated.")
     command = _command_line(study.overrides)
     say(f"  {command}")
     return {"full_study": {"command": command, "seconds_low": study.seconds_low, "seconds_high": study.seconds_high}}

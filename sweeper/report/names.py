@@ -68,6 +68,6 @@ class Names:
 def uncapitalised(text: str) -> str:
     """Return `text` with a lower-case start, unless its first word has other capitals or digits, as a name does."""
     first_word = text.split(" ")[0]
-    if first_word.istitle() and first_word.isalpha():
+    if first_word == first_word.capitalize() and first_word.replace("-", "").isalpha():
         return text[0].lower() + text[1:]
     return text

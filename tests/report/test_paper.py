@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import sweeper
-from sweeper.report import findings, frames, latex, layout, methods, tables
+from sweeper.report import findings, frames, latex, layout, methods, names, tables
 from tests.conftest import write
 from tests.report.test_report import AWKWARD_LABELS
 
@@ -209,3 +209,17 @@ def test_the_methods_paragraph_the_curves_and_the_figures(toy, cli):
     page = (folder / "report.html").read_text()
     assert "The grey band is the margin" in page
     assert "could not be drawn" not in page
+
+
+@pytest.mark.parametrize(
+    ("clause", "expected"),
+    [
+        ("One-class tasks", "one-class tasks"),
+        ("Of BERT", "of BERT"),
+        ("TF-IDF", "TF-IDF"),
+        ("BiCA", "BiCA"),
+        ("T5", "T5"),
+    ],
+)
+def test_a_clause_loses_its_capital_inside_a_sentence_unless_it_starts_with_a_name(clause, expected):
+    assert names.uncapitalised(clause) == expected
