@@ -70,6 +70,12 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+def markdown_columns(text):
+    """Return the entries of a Markdown table by heading."""
+    header, _, *rows = [line[2:-2].split(" | ") for line in text.splitlines() if line.startswith("|")]
+    return dict(zip(header, zip(*rows, strict=True), strict=True))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keep the tests away from the user's cache, data, Ray cluster and MLflow server."""

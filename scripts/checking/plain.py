@@ -224,9 +224,13 @@ class Matching(Loop):
 
 
 def of(trainer: Trainer) -> Loop | None:
-    """A training-free baseline is its own plain loop."""
+    """Return the trainer's plain loop, or None for a training-free baseline or a learner that has none here."""
     if isinstance(trainer.model, MatchingNetwork):
         return Matching(trainer)
+    if not isinstance(trainer.model, WordModel | CrossEncoder | Encoder):
+        return None
     if trainer.config.learner == "contrastive":
         return Contrastive(trainer)
-    return Loop(trainer) if isinstance(trainer.model, WordModel | CrossEncoder | Encoder) else None
+    if trainer.config.learner in ("naive", "finetune", "maml", "fomaml", "anil", "proto", "protomaml"):
+        return Loop(trainer)
+    return None

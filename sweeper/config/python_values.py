@@ -26,7 +26,7 @@ def _as_builtin(value: Any) -> Any:
         return [_as_builtin(part) for part in value]
     if isinstance(value, Path):
         return str(value)
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist") and not isinstance(value, type):
         return value.tolist()
     return value
 

@@ -64,7 +64,10 @@ class _Stopper(_Plugin, tune.Stopper):
             return True
 
     def stop_all(self) -> bool:
-        """Raise when the run is to end. Returning True would have Tune save and reload every trial, for nobody."""
+        """Poll the coordinator, which ends the run by raising.
+
+        This never returns True, since Tune would then save and reload every trial.
+        """
         self.coordinator.poll()
         return False
 

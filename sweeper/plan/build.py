@@ -55,7 +55,7 @@ def make_plan(composed: Composed, version: Any) -> Plan:
 
 
 def _check_comparison(spec: Spec) -> None:
-    """Refuse `seeds=auto` without a score, and a condition that is no parameter."""
+    """Refuse `seeds=auto` or `metric.epoch=best` without a suitable score, and a condition that is no parameter."""
     if spec.seeds == "auto" and not spec.metric.compared:
         raise Refusal("seeds=auto needs a score to settle: set metric.name.")
     if spec.metric.epoch == "best" and (not spec.metric.name or spec.metric.mode == "none"):
@@ -140,7 +140,7 @@ def _space_at(spec: Spec, point: Mapping[str, Any]) -> Space:
 
 
 def _keep_varying_conditions(cells: list[Cell]) -> list[Cell]:
-    """Reduce each cell's condition to what tells it from another condition."""
+    """Drop from each cell's condition the keys whose value is the same in all cells."""
     varying = set()
     for name in {name for cell in cells for name in cell.condition}:
         if len({repr(cell.condition.get(name)) for cell in cells}) > 1:

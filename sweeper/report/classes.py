@@ -3,8 +3,10 @@
 The attachment has the form `{score name: {class name: (score, number of items)}}`. Other content is ignored.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any, NamedTuple
 
 from sweeper.records import TrialRow
@@ -26,15 +28,17 @@ def class_scores(recorded: Recorded, trials: list[TrialRow], preferred_metric: s
 
     The score is `preferred_metric` if that was attached, and otherwise the first one that was.
     """
+    attachments = [recorded.attachment(trial, "classes") for trial in trials]
+    attachments = [attached for attached in attachments if isinstance(attached, dict)]
+    metrics = [name for attached in attachments for name in attached]
+    if not metrics:
+        return None
+    metric = preferred_metric if preferred_metric in metrics else metrics[0]
+
     totals: dict[str, float] = defaultdict(float)
     counts: dict[str, float] = defaultdict(float)
-    metric = preferred_metric
-    for trial in trials:
-        attached = recorded.attachment(trial, "classes")
-        if not isinstance(attached, dict) or not attached:
-            continue
-        metric = preferred_metric if preferred_metric in attached else next(iter(attached))
-        for class_name, score, count in _valid_entries(attached[metric]):
+    for attached in attachments:
+        for class_name, score, count in _valid_entries(attached.get(metric)):
             totals[class_name] += float(score * count)
             counts[class_name] += float(count)
     if not totals:
@@ -49,5 +53,7 @@ def _valid_entries(by_class: Any) -> Iterator[tuple[str, float, float]]:
     if not isinstance(by_class, dict):
         return
     for class_name, entry in by_class.items():
-        if isinstance(entry, tuple | list) and len(entry) == 2 and entry[1] > 0:
+        if not isinstance(entry, tuple | list) or len(entry) != 2:
+            continue
+        if all(isinstance(number, Real) and math.isfinite(number) for number in entry) and entry[1] > 0:
             yield str(class_name), entry[0], entry[1]

@@ -48,9 +48,25 @@ def verdict_word(summary: Summary, comparison: Comparison) -> str:
         return "higher" if comparison.difference.diff > 0 else "lower"
     if comparison.difference.low is None:
         return "not tested"
-    by_doubt = {"identical": "identical runs", "items": "needs more items", "edge": "needs a wider range"}
-    by_verdict = {"equivalent": "within the margin", "tuning": "tuning luck", "open": "unresolved"}
-    return by_doubt.get(str(comparison.claim.doubt)) or by_verdict.get(comparison.verdict, comparison.verdict)
+    return {
+        "better": "better",
+        "worse": "worse",
+        "equivalent": "within the margin",
+        "tuning": "tuning luck",
+        "open": "unresolved",
+        "identical": "identical runs",
+        "items": "needs more items",
+        "edge": "needs a wider range",
+        "waiting": "needs repeated searches",
+    }[_outcome(comparison)]
+
+
+def _outcome(comparison: Comparison) -> str:
+    """Return the doubt that kept a claim from being made, or else the verdict. The verdict `tuning` covers luck."""
+    doubt = comparison.claim.doubt
+    if doubt is None or doubt == "luck":
+        return comparison.verdict
+    return doubt
 
 
 def _about_missing_seeds(summary: Summary) -> list[str]:
@@ -87,17 +103,16 @@ def _about_untested_scores(summary: Summary) -> list[str]:
 
 
 def _about_conditions(summary: Summary) -> list[str]:
-    """Describe the first conditions on each compared score, and then the ranking over all conditions."""
+    """Describe up to `MAX_GROUPS` conditions on each compared score, and then the ranking over all conditions."""
     sentences = []
     for name in summary.compared:
         groups = [group for group in summary.all_groups if group.metric == name]
         is_in_answer = name == summary.metric and len(groups) <= answers.MAX_CONDITIONS
         for group in groups[:MAX_GROUPS]:
-            if name != summary.metric and len(group.effects) > 1:  # The effects say more than a list of pairs would.
-                sentences += [answers.effect_text(summary, effect) for effect in group.effects]
-                continue
-            sentences.append(_describe_group(summary, group))
-            if not is_in_answer and len(group.effects) > 1:
+            has_several_effects = len(group.effects) > 1
+            if name == summary.metric or not has_several_effects:  # Otherwise the effects say more than pairs would.
+                sentences.append(_describe_group(summary, group))
+            if has_several_effects and not is_in_answer:
                 sentences += [answers.effect_text(summary, effect) for effect in group.effects]
     if len(summary.groups) > MAX_GROUPS:
         sentences.append(f"The table has {len(summary.groups) - MAX_GROUPS} more conditions.")
@@ -229,7 +244,7 @@ def _predicates(summary: Summary, group: Group, comparisons: list[Comparison]) -
     }
     by_kind: dict[str, list[Comparison]] = {kind: [] for kind in templates}
     for one in comparisons:
-        by_kind[one.verdict if one.claim.doubt in (None, "luck") else str(one.claim.doubt)].append(one)
+        by_kind[_outcome(one)].append(one)
     predicates = []
     for kind, members in by_kind.items():
         if members:

@@ -168,7 +168,8 @@ class Progress(Listener):
         """Show the status line, or put that off if the last one was shown only just now."""
         now = time.monotonic()
         too_soon = now - self._last_shown_at < self._seconds_between_updates()
-        self._update_pending = too_soon and not (self._live_line and self._done == self._total)
+        is_last_live_update = self._live_line and self._done == self._total
+        self._update_pending = too_soon and not is_last_live_update
         if self._update_pending:
             return
         self._last_shown_at = now

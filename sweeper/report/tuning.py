@@ -71,7 +71,7 @@ def _as_override(name: str, dimension: Dimension) -> str:
 
 
 def sentences(summary: Summary) -> list[str]:
-    """Return the findings about the searches. Until every one has a final trial, give only their best scores."""
+    """Return the findings about the searches. Until every searched cell has a final trial, give only best scores."""
     histories = {cell.index: best_so_far(summary, cell) for cell in summary.cells}
     cells = [cell for cell in summary.cells if histories[cell.index]]
     if not all(cell.finals for cell in cells):
@@ -155,7 +155,7 @@ def _about_late_gains(summary: Summary, cells: list[CellSummary], histories: His
     if not improving:
         return []
     return [
-        "The search was still improving in the last quarter of its budget, by more than seeds differ: "
+        "The search was still improving in the last quarter of its budget: "
         f"{listed(improving)}. More tuning may change the answer."
     ]
 

@@ -132,7 +132,12 @@ class GaussianProcess:
 def _compressed(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the standardised scores under each draw's compression, and the log Jacobian of that transformation."""
     gaps = scores.max() / 2 - scores / 2  # Halving first keeps a diverged score from overflowing.
-    gaps = np.minimum(gaps / (np.median(gaps) or gaps.max() or 1.0), 1e6)
+    typical_gap = np.median(gaps)
+    if typical_gap == 0:  # Most scores tie with the best.
+        typical_gap = gaps.max()
+    if typical_gap > 0:
+        gaps = np.minimum(gaps / typical_gap, 1e6)
+    # The draws cycle through three compressions and two kinds of landscape, and so meet every combination.
     thresholds = np.resize(COMPRESSIONS, DRAWS)[:, None]
     compressed = -np.log1p(gaps / thresholds)
     sds = compressed.std(axis=1, keepdims=True)

@@ -15,6 +15,7 @@ class Difference:
     low: float | None
     high: float | None
     p_adjusted: float
+    """This p-value is adjusted for the sweep's other comparisons."""
     resolved: bool
     """This is true if the difference is statistically significant."""
     seeds: int

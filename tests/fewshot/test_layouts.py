@@ -1,6 +1,8 @@
 """Reading data in the layouts that it is published in. Each layout holds the same rows."""
 
+import gzip
 import json
+from pathlib import Path
 
 import pytest
 
@@ -67,6 +69,16 @@ def test_a_first_row_with_a_rare_label_is_no_header_and_joined_labels_are_split(
     write("train.tsv", "the very first text\t2,8\tid0\nboth of these\t0,1\tid1\n" + lines("{text}\t{n}\t"))
     found = cli("data", "train.tsv").json
     assert found["classes"] == {"0": 13, "1": 13, "2": 13, "3": 12, "4": 12, "5": 12, "8": 1}
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.ndjson", "rows.jsonl.gz"])
+def test_json_is_suspected_neither_of_stray_quotes_nor_of_lacking_a_header(cli, name):
+    rows = [*ROWS, ("It is about,topic1\nand says so twice", "topic0")]
+    content = "\n".join(json.dumps({"foo": text, "bar": label}) for text, label in rows).encode()
+    Path(name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    answer = cli("data", name)
+    assert answer.json["classes"] == CLASSES | {"topic0": 13}
+    assert "header" not in answer.text
 
 
 @pytest.mark.parametrize("closing_row", [4, 33])

@@ -97,7 +97,8 @@ def test_its_defaults_lie_in_its_search_ranges_and_each_range_has_an_effect(tiny
             ranges[name]["low"] <= value <= ranges[name]["high"] for name, value in cell.space.configured.items()
         )
     else:
-        assert (kind, learner) in (("classify", "proto"), ("classify", OWN))
+        assert kind == "classify"
+        assert learner == OWN or not learners.find(learner).adapts
 
 
 @pytest.mark.parametrize("steps", [1, 2])

@@ -63,6 +63,24 @@ def test_a_change_that_cannot_matter_keeps_the_key(name, text):
 
 
 @pytest.mark.parametrize(
+    ("line", "is_read"),
+    [
+        ('cv2.imwrite("out.png", cv2.imread("photo.png"))', True),
+        ('save_image(load("photo.png"), "out.png")', True),
+        ('plt.savefig("out.png"); x = load("photo.png")', True),
+        ('plt.savefig(os.path.join(".", "photo.png"), dpi=100)', False),
+        ('save_image(batch, "photo.png")', False),
+    ],
+)
+def test_an_image_is_keyed_unless_the_code_only_saves_it(line, is_read):
+    write("train.py", line)
+    write("photo.png", "first")
+    before = key()
+    write("photo.png", "second")
+    assert (key() != before) == is_read
+
+
+@pytest.mark.parametrize(
     ("name", "text", "words"),
     [
         ("train.py", SCRIPT.replace("# b", "# c"), []),

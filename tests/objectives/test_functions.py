@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import sweeper
+from sweeper.errors import Refusal
 from sweeper.planning import plan_sweep
 from tests.conftest import calls, write
 
@@ -164,3 +165,8 @@ def test_a_fit_may_depend_on_a_group_of_parameters():
     )
     plan = plan_sweep(["opt.lr=0.1,0.9", "option=1"], function=staged)
     assert [cell.base.fit_params for cell in plan.cells] == [{"opt.lr": 0.1}, {"opt.lr": 0.9}]
+
+
+def test_a_numpy_type_as_a_parameter_is_refused():
+    with pytest.raises(Refusal, match="Parameters must be numbers"):
+        sweeper.run(lambda params, trial: {"score": 1}, params={"dtype": np.float32}, runner="inline")

@@ -6,7 +6,7 @@ import pytest
 
 import sweeper
 from sweeper.planning import plan_sweep
-from tests.conftest import calls, write
+from tests.conftest import calls, markdown_columns, write
 
 SYSTEM = "objective: system.py:train\nmetric: score\nseeds: 4\nparams: {dropout: 0.1, attention: true, opt: adam}\n"
 WITHOUT = "without: {no dropout: {dropout: 0}, no attention: {attention: false}}\n"
@@ -38,8 +38,10 @@ def test_without_gives_a_row_a_part_and_a_difference_from_the_full_system(launch
     answer = launch("ablation=s.yaml")
     found = [(c["a"]["row"], c["b"]["row"], c["verdict"]) for c in answer.json["comparisons"]]
     assert found == [("no dropout", "full", "open"), ("no attention", "full", "worse")]
-    header, _, full, _, last, *_ = (answer.dir / "table.md").read_text().splitlines()
-    assert (header, full.split(" | ")[2], last.split(" | ")[2][:4]) == ("| row | score | Δ | seeds |", "–", "-1.0")
+    columns = markdown_columns((answer.dir / "table.md").read_text())
+    assert columns.keys() >= {"row", "score", "Δ", "seeds"}
+    full, _, last = columns["Δ"]
+    assert (full, last[:4]) == ("–", "-1.0")
     assert "row" not in calls()[0]
     assert launch(f"ablation={answer.dir}").dir == answer.dir
     assert launch("ablation=s.yaml", "row=no dropout").counts == (0, 4)

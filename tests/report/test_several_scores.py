@@ -69,3 +69,14 @@ def test_no_interval_leaves_its_scores_range():
     table = (results.dir / "table.md").read_text()
     assert "**90.00 (0.00 to 100.00)** | 0.5000 (0.0000 to 5.5825) | 0.5000 ± 5.0825" in table
     assert "where the score's range cuts it" in table
+
+
+@pytest.mark.integration
+def test_class_scores_mix_no_two_scores_and_leave_out_what_is_no_number():
+    def train(params, trial):
+        by_class = {"a": (0.5, 2), "b": (None, 2), "c": (float("nan"), 2), "d": (0.5, "many")}
+        trial.attach("classes", {"score": by_class} if trial.seed else {"loss": {"a": (100.0, 2)}})
+        return {"score": trial.seed}
+
+    results = sweeper.run(Objective(train, metric="score"), seeds=2, **INLINE_WITHOUT_MLFLOW)
+    assert results.classes.score.tolist() == [0.5]

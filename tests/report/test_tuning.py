@@ -53,5 +53,5 @@ def test_a_late_gain_is_reported(launch, late_gain, improving, ranking):
     )
     write("starts.yaml", "params: {x: 0.0, kind: a}\n")
     text = launch("ablation=starts.yaml", *SEARCH, "metric=score", "seeds=2").text
-    assert ("still improving in the last quarter of its budget, by more than seeds differ: b" in text) == improving
+    assert ("still improving in the last quarter of its budget: b" in text) == improving
     assert f"The lead on score {ranking}" in text

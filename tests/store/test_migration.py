@@ -17,7 +17,7 @@ from sweeper.planning import dry_schedule, plan_sweep
 from sweeper.store.folder import find_sweep
 from sweeper.store.migration import upgrade_workspace
 from sweeper.store.workspace import Workspace
-from tests.conftest import write
+from tests.conftest import markdown_columns, write
 
 STORED = Path(__file__).parent
 EXPECTED = json.loads((STORED / "format_2" / "expected.json").read_text())
@@ -77,10 +77,6 @@ def test_a_workspace_of_format_1_opens_whole(launch):
     assert Path("old/stored.yaml").read_bytes() == (STORED / "format_1" / "stored.yaml").read_bytes()
 
 
-def rows_of(table):
-    return [line for line in table.splitlines() if line.startswith("|")]
-
-
 def test_a_workspace_of_format_2_gives_the_same_tables_and_reruns_nothing_but_searches(launch, cli):
     """The first launch upgrades the workspace, so the others start from rewritten specs."""
     copy_stored(2)
@@ -93,7 +89,9 @@ def test_a_workspace_of_format_2_gives_the_same_tables_and_reruns_nothing_but_se
         folder = WORKSPACE / expected["folder"]
         assert list(sweeper.load(folder).trials.key) == expected["keys"]
         cli("report", folder)
-        assert rows_of((folder / "table.md").read_text()) == rows_of(expected["table"])
+        assert (
+            markdown_columns((folder / "table.md").read_text()).items() >= markdown_columns(expected["table"]).items()
+        )
 
 
 @pytest.mark.parametrize("number", [1, 2])

@@ -21,7 +21,7 @@ Each may also lie in a folder for each split: train/, val/ and test/."""
 _TEXT_WORDS = ("text", "texts", "sentence", "sentences", "utterances", "queries", "seq", "in", "x")
 _LABEL_WORDS = ("label", "labels", "intent", "intents", "y")
 _ENDINGS_OF_LINES = ("", ".txt", *(f".{word}" for word in (*_TEXT_WORDS, *_LABEL_WORDS, *SPLIT_NAMES)))
-_TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".arrow", ".yml", ".yaml")
+_TABLE_ENDINGS = {*tables.READERS, ".arrow", ".yml", ".yaml"} - set(_ENDINGS_OF_LINES)
 _NOT_DATA = re.compile(r"(?i)~.*|thumbs\.db|desktop\.ini|(readme|licen[cs]e|citation)(\..*)?")
 _UNLABELLED = ("unsup", "unlabeled", "unlabelled")
 

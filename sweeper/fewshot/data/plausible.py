@@ -24,7 +24,8 @@ def check_quotes(texts: Sequence[Any], labels: Collection[str], path: Path) -> N
         if swallowed_labels >= max(1, (len(lines) - 1) / 2):
             raise Refusal(
                 f'{path}: text {row} holds {len(lines)} rows with their labels, starting "{lines[0][:40]}". A stray '
-                'quote has joined them; double the quotes ("") inside a text.'
+                'quote has joined them; double the quotes ("") inside a text. If it is one text, save the file as JSON '
+                "Lines or xlsx."
             )
 
 

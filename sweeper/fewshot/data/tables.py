@@ -138,6 +138,16 @@ def read_table(path: Path, column_names: Iterable[str | None] = (), encoding: st
     return _reader_for(file)(file)
 
 
+def is_delimited(path: Path) -> bool:
+    """Return whether a file's ending stands for rows of text, in which a stray quote can join rows."""
+    return READERS.get(files.ending_of(path), read_any_text) in (read_csv, read_tsv, read_txt, read_any_text)
+
+
+def has_header_row(path: Path) -> bool:
+    """Return whether a file's format names its columns in a row like any other, which could be data instead."""
+    return is_delimited(path) or READERS[files.ending_of(path)] is read_xlsx
+
+
 def _reader_for(file: DataFile) -> Reader:
     """Return the reader for the file's ending. Parquet files and workbooks are recognised under any name."""
     if file.content.startswith(b"PAR1"):

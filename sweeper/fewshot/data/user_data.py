@@ -12,8 +12,6 @@ from sweeper.fewshot.data.corpus import Labelled, Row
 from sweeper.fewshot.data.folders import Table
 from sweeper.fewshot.data.names import LABEL_NAMES, TEXT_NAMES, Columns, canonical, split_called
 
-_ENDINGS_WITH_NAMED_COLUMNS = (".json", ".jsonl", ".parquet")
-
 
 @dataclass
 class Reading:
@@ -131,7 +129,7 @@ def _add_table(reading: Reading, table: Table, config: DataConfig) -> None:
     texts = texts_of(table.columns[text], table.path)
     labels, label_notes = labels_of(table.columns[label], config.separator, table.path)
     reading.remarks += label_notes
-    if table.path.is_file():
+    if table.path.is_file() and tables.is_delimited(table.path):
         plausible.check_quotes(table.columns[text], {name for names in labels for name in names}, table.path)
     for row in map(Row, texts, labels, _splits_of(table, len(texts))):
         if row.text and row.labels:
@@ -146,7 +144,7 @@ def _header_is_doubtful(path: Path, text: str, label: str, config: DataConfig) -
     """Return whether the first row was taken for a header, though neither the user nor its words said so."""
     if config.text or config.label or text in TEXT_NAMES or label in LABEL_NAMES:
         return False
-    return not text.isdigit() and path.suffix.lower() not in _ENDINGS_WITH_NAMED_COLUMNS
+    return not text.isdigit() and tables.has_header_row(path)
 
 
 def _splits_of(table: Table, rows: int) -> list[str | None]:

@@ -30,7 +30,7 @@ class OneClass(SampledKind):
         return self.config.support + self.config.query
 
     def asked_labels(self, episodes: Episodes) -> Ints:
-        """Count every query under the reference's class."""
+        """Return label 1 for every query, so that scores by class count it under the reference's class."""
         return np.ones_like(episodes.query_labels)
 
     def unused(self, model: str) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -79,6 +79,7 @@ def _draw_positives(corpus: Corpus, positive: Ints, reference: Ints, each: int, 
     """Draw `each` texts of every episode's positive class, none of them its reference."""
     members = corpus.members
     drawn = members.items[members.starts[positive, None] + distinct(rng, members.sizes[positive], each + 1)]
+    # One text too many was drawn. Moving the reference to the end, where it was drawn, makes it the one to go.
     reference_last = np.argsort(drawn == reference[:, None], axis=1, kind="stable")
     return np.take_along_axis(drawn, reference_last, 1)[:, :each]
 

@@ -3,6 +3,7 @@
 import copy
 import functools
 import glob
+import json
 import os
 import re
 import shutil
@@ -33,14 +34,19 @@ ARCHIVE = "<archive> "
 LINKED = "<linked> "
 """Among a trial's parameters, a tree's archive and its large parts go by names that start with these."""
 EXPORT_MARKER = "trial.json"
-MAX_MATCHES = 20  # Of a pattern with more, the whole folder is taken.
+MAX_MATCHES = 20
+"""If a pattern matches more files than this, their common folder is keyed instead."""
 
 _OF_THE_SYSTEM = re.compile(
     r"/(dev(?!/shm/.)|proc|sys|run|etc|s?bin|lib\w*|usr(/local)?/(s?bin|lib\w*|cuda[^/]*))(/|$)"
 )
 _SPELT_PATH = re.compile(r"""(?<![\w:/.})\]*<-])(?:\.\./|~/|/)[\w.@+-][\w.@+/-]*+""")
 _CONFIG_FOLDER = re.compile(r"(?i)(^|/)(conf\w*|cfgs?|settings)/")
-_SAVES_A_PLOT = ("savefig(", "imsave(", "imwrite(", "save_image(", "write_image(", "write_html(", "ggsave(")
+_SAVING_A_PLOT = re.compile(
+    r"(?:savefig|imsave|imwrite|save_image|write_image|write_html|ggsave)\("
+    r"(?:(?:join|Path|format|str)\([^()\n]*\)|[^()\n])*+"
+)
+"""This matches a call that saves a plot, up to its end or to the first inner call that does more than build a path."""
 _ORDINARY_VARIABLES = ("PWD", "OLDPWD", "HOME", "PATH", "PYTHONPATH", "TMPDIR", "VIRTUAL_ENV", "_")
 
 
@@ -50,7 +56,7 @@ def absolute(folder: Path, word: str) -> str:
 
 
 def is_too_wide(path: str) -> bool:
-    """Return whether a folder is nobody's project or data, as the home and the temporary folder and their parents."""
+    """Return whether a folder is the home or the temporary folder, or lies above one."""
     return any(is_below(os.path.realpath(wide), path) for wide in (Path.home(), tempfile.gettempdir(), "/tmp"))
 
 
@@ -99,27 +105,23 @@ class Project:
         """This temporary folder holds the archives, and the workers' copies between trials."""
         weakref.finalize(self, _remove, self.scratch, scratch.create(self.scratch), os.getpid())
 
-        own = [self._take(root) for root in _roots(self.folder, scripts)]
-        code = {path: text for tree in own for path, text in tree.code.items()}
-        sweeps = {path for path in code if path.endswith((".yaml", ".yml")) and surroundings.is_sweep(Path(path))}
-        reading = "\n".join(
-            _without_plots(text) for path, text in code.items() if path not in sweeps and _may_read_files(path, own)
-        )
-        self._is_in_code = functools.cache(reading.__contains__)
-        of_scripts = "\n".join(code.get(str(script), "") for script in scripts)
-        self._sweep_files = {path for path in sweeps if Path(path).name not in of_scripts}
+        trees = [self._take(root) for root in _roots(self.folder, scripts)]
+        code = {path: text for tree in trees for path, text in tree.code.items()}
+        specs = {path for path in code if path.endswith((".yaml", ".yml")) and surroundings.is_sweep(Path(path))}
+        reports = {path for tree in trees for path in tree.reports}
+        users_code = _users_code(code, leaving_out=specs | reports)
+        self._is_in_code = functools.cache(users_code.__contains__)
+        self._sweep_files = reports | _unread_specs(specs, scripts, code) | self._unread_exports(code, users_code)
         """These files describe sweeps, or came out of them."""
-        self._sweep_files.update(*(tree.reports for tree in own))
-        for export in _exports_among(code):
-            if not is_below(str(self.folder), export) and not re.search(_as_a_path(Path(export).name), reading):
-                self._sweep_files.update(path for tree in own for path in tree.digests if is_below(path, export))
-        self.common = [self._add_part(tree.layout.root, tree, self._may_matter) for tree in own]
-        for script in (script for script in scripts if not any(tree.holds(str(script)) for tree in own)):
-            self.common += self.parts_named_by(str(_package_of(script)))
+
+        self.common = [self._add_part(tree.layout.root, tree, self._may_matter) for tree in trees]
+        for script in scripts:
+            if not any(tree.holds(str(script)) for tree in trees):
+                self.common += self.parts_named_by(str(_package_of(script)))
         inline_code = [word for word in words if " " in word and not word.startswith(("/", "-"))]  # as after `sh -c`
-        spelt = "\n".join([*self._add_spelt_paths(scripts), *inline_code])
-        for tree in own:
-            tree.layout.is_reached_directly = _leads_to(tree.layout.root, spelt)
+        code_with_paths = "\n".join([*self._add_spelt_paths(scripts), *inline_code])
+        for tree in trees:
+            tree.layout.is_reached_directly = _leads_to(tree.layout.root, code_with_paths)
             tree.seal()
 
     @property
@@ -142,7 +144,7 @@ class Project:
         return self._digests[memo]
 
     def as_keyed(self, part: str) -> Digests:
-        """Return the hashes of a part's files, with those of changes that were accepted set back."""
+        """Return the hashes of a part's files. A file whose change was accepted has the hash that it had before."""
         digests = dict(self.parts[part])
         for name, earlier in self.accepted.get(part, {}).items():
             present = digests.get(name, ABSENT)
@@ -228,6 +230,17 @@ class Project:
         credentials.remember(tree.secrets)
         return tree
 
+    def _unread_exports(self, code: Mapping[str, str], users_code: str) -> set[str]:
+        """Return the files of the folders that `sweeper export` has written, unless the user's code names those."""
+        files: set[str] = set()
+        for path, text in code.items():
+            export = Path(path).parent
+            if not _marks_an_export(path, text) or is_below(str(self.folder), str(export)):
+                continue
+            if not re.search(_as_a_path(export.name), users_code):
+                files.update(file for tree in self.trees for file in tree.digests if is_below(file, str(export)))
+        return files
+
     def _may_matter(self, path: str, root: str) -> bool:
         """Return whether a file of the project may change a result, though nothing on the command line names it."""
         name = os.path.split(path)[1]
@@ -235,7 +248,7 @@ class Project:
             return False
         if credentials.is_credential_file(name) and not name.startswith(".env"):  # That may hold settings too.
             return False
-        if path in self._sweep_files:  # Or a further seed would rerun all.
+        if path in self._sweep_files:  # If these were keyed, raising `seeds` in a spec would rerun every trial.
             return False
         start = str(self.folder) if is_below(path, str(self.folder)) else root
         relative = path[len(start) :].lstrip("/")
@@ -243,7 +256,7 @@ class Project:
 
     def _add_part(self, path: str, tree: Tree, counts: Callable[[str, str], bool]) -> str:
         """Make a part of those files at or below a path that count, and return its name."""
-        is_near = any(is_below(path, other.layout.root) for other in self.trees[:1])
+        is_near = is_below(path, self.trees[0].layout.root)
         part = os.path.relpath(path, self.folder) if is_near else path
         below = (file for file in tree.digests if is_below(file, path))
         self.parts[part] = {file[len(path) + 1 :]: tree.digests[file] for file in below if counts(file, path)}
@@ -283,7 +296,7 @@ class Project:
         return self._add_part(path, tree, lambda file, _: file in left_out)
 
     def _add_spelt_paths(self, scripts: Sequence[Path]) -> list[str]:
-        """Add the places outside the project that its scripts and configuration spell out, and return those texts."""
+        """Key the outside paths that scripts and configuration spell out, and return the code that was searched."""
         texts = {}
         for tree in self.trees:
             for path, code in tree.code.items():
@@ -300,20 +313,24 @@ class Project:
                 is_temporary = not is_relative and file.endswith(content.SCRIPTS) and is_below(path, "/tmp")
                 is_outside = not any(tree.holds(path) for tree in self.trees) and not is_below(str(self.folder), path)
                 is_specific = is_relative or path.count("/") > 1  # A lone `/data` is mostly the end of a longer path.
-                if is_outside and is_specific and not is_temporary and os.path.exists(path):  # noqa: PTH110
-                    self.common += filter(None, [self._part_at(path, copies=is_relative)])
+                if not is_outside or not is_specific or is_temporary or not os.path.exists(path):  # noqa: PTH110
+                    continue
+                if part := self._part_at(path, copies=is_relative):
+                    self.common.append(part)
         return list(texts.values())
 
 
 def _counts_when_named(file: str, named: str) -> bool:
-    """Return whether a file counts that is named itself, or lies in a folder that is."""
+    """Return whether a file at or below a named path is keyed. Credentials never are, and a README only by name."""
     name = os.path.split(file)[1]
     return not credentials.is_credential_file(name) and (file == named or not content.is_readme(name))
 
 
 def _roots(folder: Path, scripts: Sequence[Path]) -> list[str]:
     """Return the project's folders: the command's, or the git repository around it, and those of scripts elsewhere."""
-    starts = [folder, *(script.parent for script in scripts[:1] if not is_too_wide(str(script.parent)))]
+    starts = [folder]
+    if scripts and not is_too_wide(str(scripts[0].parent)):
+        starts.append(scripts[0].parent)
     roots = []
     for start in starts:
         above = [parent for parent in (start, *start.parents) if not is_too_wide(str(parent))]
@@ -321,9 +338,16 @@ def _roots(folder: Path, scripts: Sequence[Path]) -> list[str]:
     return [root for root in dict.fromkeys(roots) if not any(is_below(root, other) for other in set(roots) - {root})]
 
 
-def _may_read_files(path: str, trees: Sequence[Tree]) -> bool:
-    """Return whether the names in a file of code or configuration count. Those in sweeper's own output do not."""
-    return Path(path).name != EXPORT_MARKER and not any(path in tree.reports for tree in trees)
+def _users_code(code: Mapping[str, str], leaving_out: set[str]) -> str:
+    """Return the code and configuration in which a file's name may mean that a trial reads that file."""
+    texts = [text for path, text in code.items() if path not in leaving_out and Path(path).name != EXPORT_MARKER]
+    return _SAVING_A_PLOT.sub("", "\n".join(texts))
+
+
+def _unread_specs(specs: set[str], scripts: Sequence[Path], code: Mapping[str, str]) -> set[str]:
+    """Return those of the files that describe sweeps whose names the command's scripts do not hold."""
+    code_of_scripts = "\n".join(code.get(str(script), "") for script in scripts)
+    return {path for path in specs if Path(path).name not in code_of_scripts}
 
 
 def _as_a_path(name: str) -> str:
@@ -332,18 +356,15 @@ def _as_a_path(name: str) -> str:
     return rf"""{name}/|["'/]{name}["']"""
 
 
-def _exports_among(code: Mapping[str, str]) -> list[str]:
-    """Return the folders that `sweeper export` has written."""
-    markers = [Path(path) for path, text in code.items() if text.startswith('{\n  "format": 1,\n  "sweep": ')]
-    return [str(path.parent) for path in markers if path.name == EXPORT_MARKER]
-
-
-def _without_plots(code: str) -> str:
-    """Return code without the lines that save a plot, which name a file that it does not read."""
-    for call in _SAVES_A_PLOT:
-        if call in code:
-            code = "\n".join(line for line in code.split("\n") if call not in line)
-    return code
+def _marks_an_export(path: str, text: str) -> bool:
+    """Return whether a file is the description that `sweeper export` puts into its folder."""
+    if Path(path).name != EXPORT_MARKER:
+        return False
+    try:
+        description = json.loads(text)
+    except ValueError:
+        return False
+    return isinstance(description, dict) and {"format", "sweep", "seed"} <= description.keys()
 
 
 def _package_of(script: Path) -> Path:
@@ -378,7 +399,7 @@ def _leads_to(root: str, code: str) -> bool:
 
 
 def _outputs_of_this_launch() -> list[str]:
-    """Return the files that this process's output goes to, directly or through a program such as `tee`."""
+    """Return the files that this process is writing, such as its redirected output, or that a `tee` beside it is."""
     outputs: list[str] = []
     with suppress(psutil.Error, OSError):
         this = psutil.Process()
