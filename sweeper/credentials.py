@@ -15,11 +15,16 @@ PLACEHOLDER = re.compile(r"\{secret:(\w+)\}")
 
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _CREDENTIAL_NAME = re.compile(
-    r"(^|_)((api|access|secret|private|auth|account|subscription|license|wandb|openai)_?key(_id)?|pass(word|wd|phrase)"
-    r"|secret|credentials?|authorization"
+    r"(^|_)((api|access|secret|private|auth|account|subscription|license|wandb|openai|anthropic|aws|azure|gemini|google"
+    r"|cohere|mistral|groq|hf|comet|neptune)_?key(_id)?|pass(word|wd|phrase)|secret|credentials?|authorization"
     r"|(hf|hub|huggingface|auth|access|api|bearer|session|refresh|github|gitlab|gh|slack|bot|tracking)_?token)$"
 )
-_MAYBE_CREDENTIAL_NAME = re.compile(r"(^|_)(token|pat|pwd)$|^_*(key|auth|pass)$")  # as in `pad_token` too
+_MAYBE_CREDENTIAL_NAME = re.compile(r"(^|_)(token|pat|pwd)$|^_*(auth|pass)$")  # as in `pad_token` too
+_RANDOM_KEY = re.compile(r"(?i)(?=.*[a-z0-9]{16})(?=.*\d)[\w+/=-]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+"""A bare `key` mostly names an object in a bucket or a field, so only a value of this form is a credential there."""
+_FILE_ENDING = re.compile(r"\.[a-z]{1,8}$")
+_ABOUT_PASSWORDS = re.compile(r"(?i).*[a-z][ _.-]?(password|secret)")
+_PLAIN_WORDS = re.compile(r"[A-Za-z][a-z]*+([ _'-][A-Za-z][a-z]*+)*+[.?!]?")
 _CREDENTIAL_FILE = re.compile(
     r"(?i)\.env(\..*)?|.*\.(env|pem|key|p12|pfx)|\.?(netrc|pgpass|pypirc|npmrc|git-credentials)|id_(rsa|ed25519|ecdsa)"
     r"|(.*[._-])?(secrets?|credentials?|passwords?|api[_-]?keys?|token|service[_-]account|kaggle)"
@@ -31,6 +36,7 @@ _KNOWN_FORMS = re.compile(
     r"|Bearer ([\w.~+/=-]{8,})"
     r"|://[^/\s:@]*+:([^/\s]+)@"
     r"|://([\w-]{20,}+)@"
+    r"|://(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})"
     r"|[?&](?i:\w{0,30}(?:token|password|secret|key)|sig\w{0,30})=([^&\s'\"]+)"
 )
 _ASSIGNMENT = re.compile(
@@ -41,7 +47,15 @@ _HINT = re.compile(r"(?i)key|token|pass|secret|credential|auth|pwd|pat\b")
 _HINTS_IN_A_LINE = ("key", "token", "pass", "secret", "credential", "auth", "pwd", "_pat", "://", "hf_", "sk-", "ghp_",
                     "gho_", "ghu_", "ghs_", "ghr_", "glpat-", "xox", "akia", "asia", "aiza", "wandb_v1", "bearer",
                     "?sig", "&sig")  # fmt: skip
-_NOT_A_VALUE = re.compile(r"(?i)true|false|null|none|\*.*|[$<{%(\[].*|[\w.]+[(\[].*|[~.]*/.*|.*\.(json|ya?ml|txt|pem)")
+_NOT_A_VALUE = re.compile(
+    r"""(?i:true|false|null|none)
+    | [*<{%(\[].*                                     # a mask, or a template's field
+    | \$([{(].*|([A-Z0-9_]+|[a-z0-9_]+)(\W.*)?)       # a shell's variable
+    | [\w.]+[(\[](.*[)\](\[])?                        # a call or an index
+    | [~.]+/.* | /([A-Za-z][a-z0-9._-]*(/.*)?)?       # a path
+    | (?i:.*\.(json|ya?ml|txt|pem))""",
+    re.VERBOSE,
+)
 
 _known: set[str] = set()
 """These are the credentials that this process has come across."""
@@ -54,8 +68,10 @@ def is_credential(name: str, value: Any) -> bool:
     words = re.sub(r"[^a-z0-9]+", "_", _CAMEL_HUMP.sub("_", name).lower())
     if _CREDENTIAL_NAME.search(words):
         return True
-    looks_random = len(value) >= 12 and re.search(r"\d", value) and re.fullmatch(r"[\w.+/=-]+", value)
-    return bool(looks_random and _MAYBE_CREDENTIAL_NAME.search(words))
+    if words.strip("_") == "key":
+        return bool(_RANDOM_KEY.fullmatch(value))
+    looks_random = len(value) >= 12 and re.search(r"\d", value) and re.fullmatch(r"[\w.:+/=-]+", value)
+    return bool(looks_random and _MAYBE_CREDENTIAL_NAME.search(words) and not _FILE_ENDING.search(value))
 
 
 def is_credential_file(name: str) -> bool:
@@ -101,11 +117,23 @@ def _lines_with_hints(text: str) -> str:
 
 
 def found_in_file(name: str, text: str) -> set[str]:
-    """Return the credentials in a file. In one that is named for them, any long word with a digit is one."""
-    found = set(found_in(text, is_code=name.endswith(".py")))
-    if is_credential_file(name) and not name.startswith(".env"):  # That names its values, and may hold settings too.
+    """Return the credentials in a file, which are left out of its hash and erased from whatever trials write.
+
+    In a file that is named for them, any long word with a digit is one. In any other, plain words under a name such as
+    `forgot_password` are more likely a label. They count as data, and are masked only in the stored copy of the file.
+    """
+    assigned = found_in(text, is_code=name.endswith(".py"))
+    if not is_credential_file(name):
+        return {value for value, key in assigned.items() if not _may_be_a_label(key, value)}
+    found = set(assigned)
+    if not name.startswith(".env"):  # That names its values, and may hold settings too.
         found.update(word for word in re.findall(r"[\w+/.-]{16,}", text) if re.search(r"\d", word) and word[0] != "/")
     return found
+
+
+def _may_be_a_label(name: str, value: str) -> bool:
+    """Return whether a name only ends in "password" or "secret", and its value is plain words."""
+    return bool(_ABOUT_PASSWORDS.fullmatch(name) and _PLAIN_WORDS.fullmatch(value))
 
 
 def remember(values: Iterable[str]) -> None:
@@ -137,11 +165,15 @@ def hidden(text: str, is_code: bool = False) -> str:
     return text
 
 
-def erase_from(files: Iterable[Path]) -> None:
-    """Overwrite the known credentials in files with as many asterisks, which leaves a pickle or a model readable."""
+def erase_from(files: Iterable[Path]) -> list[Path]:
+    """Overwrite the known credentials in files, and return the files that had any.
+
+    Each becomes as many asterisks, which leaves a pickle or a model readable.
+    """
     values = [value.encode(errors="replace") for value in _all_known()]
     if not values:
-        return
+        return []
+    changed = []
     for path in files:
         if path.is_symlink() or not path.is_file() or not path.stat().st_size:
             continue
@@ -149,6 +181,8 @@ def erase_from(files: Iterable[Path]) -> None:
             present = [value for value in values if content.find(value) >= 0]
         if present:
             _overwrite(path, present)
+            changed.append(path)
+    return changed
 
 
 def _overwrite(path: Path, values: list[bytes]) -> None:

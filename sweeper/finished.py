@@ -16,7 +16,7 @@ from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.process import limited_threads
 from sweeper.execution.running import RunningTrial, send_nowhere
 from sweeper.objectives.command.project import EXPORT_MARKER
-from sweeper.objectives.command.working_folder import DIR, FILES, WRITTEN
+from sweeper.objectives.command.working_folder import DIR, FILES, MASKED, WRITTEN
 from sweeper.objectives.snapshot import Snapshot
 from sweeper.objectives.source import Source
 from sweeper.plan.cells import Plan
@@ -25,6 +25,7 @@ from sweeper.records import TrialResult, TrialRow, TrialSpec, label, show
 from sweeper.report import page
 from sweeper.report.layout import TableOptions
 from sweeper.report.summary import CellSummary, Summary
+from sweeper.report.wording import listed
 from sweeper.storage import expanded
 from sweeper.store import outputs
 from sweeper.store.folder import Recorded
@@ -120,6 +121,9 @@ def _export_written_files(
     trial, attachments = whole[0]
     if trial is not ranked[0]:
         print(f"The files of seed {ranked[0].seed}, the best, were not kept; this is the next best.", file=sys.stderr)
+    if (attachments / MASKED).exists():
+        masked = (attachments / MASKED).read_text(errors="replace").splitlines()
+        print(f"A credential was overwritten with asterisks in {listed(masked)}.", file=sys.stderr)
     about = _description(summary, folder, cell, trial)
     about |= {"command": summary.manifest.command, "params": cell.info.params | cell.chosen}
     with _replacing_export(target, about) as staged:
@@ -193,8 +197,20 @@ def _replacing_export(target: Path, about: dict[str, Any]) -> Iterator[Path]:
         staged = Path(scratch) / "model"
         staged.mkdir()
         yield staged
-        (staged / ABOUT_FILE).write_text(json.dumps(about, indent=2))
+        names = sorted(item.name for item in staged.iterdir())
+        (staged / ABOUT_FILE).write_text(json.dumps(about | {"files": names}, indent=2))
         target.mkdir(exist_ok=True)
-        for item in staged.iterdir():  # whatever else the user keeps there stays
-            shutil.rmtree(target / item.name, ignore_errors=True)
+        replaced = {*names, *_exported_earlier(target)}
+        for item in list(target.iterdir()):  # Whatever else the user keeps there stays.
+            if item.name in replaced:
+                item.replace(Path(scratch, f"earlier-{item.name}"))
+        for item in list(staged.iterdir()):
             item.replace(target / item.name)
+
+
+def _exported_earlier(target: Path) -> list[str]:
+    """Return the names of the files and folders that an earlier export put into a folder."""
+    try:
+        return list(json.loads((target / ABOUT_FILE).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return []

@@ -35,8 +35,11 @@ def _withheld(name: str, value: Any, secrets: dict[str, str]) -> Any:
     for variable in credentials.PLACEHOLDER.findall(value):
         secrets[variable] = secrets.get(variable) or _from_environment(variable)
     found = {value: name} if credentials.is_credential(name, value) else credentials.found_in(value)
+    unnamed = [secret for secret in found if not found[secret]]  # such as the signatures of several URLs
+    for position, secret in enumerate(unnamed, 1):
+        found[secret] = f"{name}_secret" if position == 1 else f"{name}_secret_{position}"
     for secret in sorted(found, key=len, reverse=True):
-        variable = _variable_for(found[secret] or f"{name}_secret", secret, secrets)
+        variable = _variable_for(found[secret], secret, secrets)
         secrets[variable] = secret
         value = credentials.concealed(value, {variable: secret})
     return value

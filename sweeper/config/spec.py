@@ -197,7 +197,7 @@ class Metric(Section):
     mode: Mode | None = None
     """This is the score's direction. By default it [follows from its name](statistics.md#direction)."""
     compare: Annotated[str | list[str] | None, BeforeValidator(_distinct_names)] = None
-    """Cells are compared on these scores, by default the same one on test. The first leads the table."""
+    """Cells are compared on these scores. The default is `metric.name`, on test if the objective declares that."""
     modes: dict[str, Mode] = {}
     """Give the directions of other scores as `metric.modes.NAME=min`."""
     epoch: Literal["last", "best"] = "last"

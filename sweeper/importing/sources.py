@@ -53,8 +53,12 @@ def _read_csv(path: Path, encoding: str) -> list[Run]:
             raise UnicodeError
         delimiter = max(DELIMITERS, key=first_line.count)
         file.seek(0)
+        if stated := re.fullmatch(r'"?sep=(.)"?\s*', first_line):  # Excel takes its delimiter from such a line.
+            delimiter = stated[1]
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
         rows = ([text.strip() for text in row] for row in reader if any(text.strip() for text in row))
+        if stated:
+            next(rows)
         header = next(rows, [])
         if repeated := [name for name in header if name and header.count(name) > 1]:
             raise Refusal(f"{path} has two columns called {repeated[0]}.")
@@ -62,13 +66,23 @@ def _read_csv(path: Path, encoding: str) -> list[Run]:
         for row in rows:
             if len(row) < len(header) - header.count("") or any(row[len(header) :]):
                 raise Refusal(f"{path}, line {reader.line_num} has {len(row)} fields, and its header {len(header)}.")
-            if delimiter == ";":
-                row = [re.sub(r"^([-+]?\d+),(\d+([eE][-+]?\d+)?%?)$", r"\1.\2", text) for text in row]
             if row != header:  # Files that were joined repeat it.
                 runs.append(Run(f"line {reader.line_num}", dict(zip(header, row))))
             if len(runs) > MAX_TRIALS:
                 raise Refusal(f"{path} {TOO_MANY}")
+    if delimiter == ";":
+        for name in header:
+            _use_decimal_points(runs, name)
     return runs
+
+
+def _use_decimal_points(runs: list[Run], column: str) -> None:
+    """Write a column's decimal commas as points, unless a point in it may separate thousands, as in `1.234`."""
+    texts = [run.columns.get(column, "") for run in runs]
+    if any(re.fullmatch(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", text) for text in texts):
+        return
+    for run, text in zip(runs, texts):
+        run.columns[column] = re.sub(r"^([-+]?\d+),(\d+([eE][-+]?\d+)?%?)$", r"\1.\2", text)
 
 
 def _read_experiment(name: str) -> list[Run]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from sweeper.importing.sources import Run
 from sweeper.records import label, show
 from sweeper.report.wording import counted, listed
 
-MISSING = ("", "nan", "na", "n/a", "none", "null", "-", "–", "#n/a")
+MISSING = ("", "nan", "na", "n/a", "none", "null", "-", "–", "#n/a", "#div/0!", "#num!", "#value!")
 MOST_PLACES = 5_000_000
 """Cells × distinct seeds may be at most this."""
 
@@ -41,6 +42,8 @@ def tabulate(runs: Sequence[Run], options: ImportOptions) -> RunTable:
             columns[name] = _column(name, available, ("params", "tags", "metrics"))
 
     scores_of = [{name: _score(run, columns[name]) for name in options.scores} for run in runs]
+    for name in options.scores:
+        _refuse_mixed_scales(runs, columns[name])
     usable = []
     left_out = []
     for run, scores in zip(runs, scores_of):
@@ -52,10 +55,11 @@ def tabulate(runs: Sequence[Run], options: ImportOptions) -> RunTable:
     if not usable:
         raise Refusal(f"No finished run in {options.source} has a value for {options.scores[0]} and its seed.")
 
-    values = {axis: _typed([run.columns.get(columns[axis], "") for run, _ in usable]) for axis in options.axes}
     seeds = list(range(len(usable)))
     if options.seed:
         seeds = _seed_numbers([run.columns[columns[options.seed]] for run, _ in usable])
+    texts = {axis: [run.columns.get(columns[axis], "") for run, _ in usable] for axis in options.axes}
+    values, warnings = _axis_values(texts, seeds)
     cells: dict[str, dict[str, Any]] = {}
     grouped: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, seed in enumerate(seeds):
@@ -75,7 +79,6 @@ def tabulate(runs: Sequence[Run], options: ImportOptions) -> RunTable:
                     f"{label(cells[key])}, seed {seed} ({', '.join(usable[i][0].place for i in indices[:4])})"
                 )
 
-    warnings = []
     if left_out:
         reason = f"unfinished, or without {options.scores[0]}{' or a seed' if options.seed else ''}"
         warnings.append(f"Left out {counted(len(left_out), 'run')} ({reason}): {listed(left_out)}.")
@@ -105,7 +108,56 @@ def _score(run: Run, column: str) -> float:
     try:
         return float(text.removesuffix("%").replace("−", "-"))
     except ValueError:
-        raise Refusal(f"{run.place}: {column} is {text[:40]!r}, which is not a number with a decimal point.") from None
+        raise Refusal(
+            f"{run.place}: {column} is {text[:40]!r}, which is not a number with a decimal point. Write the "
+            "column without separators of thousands, and with one decimal mark."
+        ) from None
+
+
+def _refuse_mixed_scales(runs: Sequence[Run], column: str) -> None:
+    """Refuse a score that is a percentage in some runs, and may be a fraction in others."""
+    percentages = [run for run in runs if run.columns.get(column, "").endswith("%")]
+    if not percentages:
+        return
+    for run in runs:
+        if not run.columns.get(column, "").endswith("%") and 0 < abs(_score(run, column)) <= 1:
+            first = percentages[0]
+            raise Refusal(
+                f"{column} is {first.columns[column]} in {first.place}, and {run.columns[column]} in {run.place}. "
+                "Write all its values as percentages, or all as fractions."
+            )
+
+
+def _axis_values(texts: dict[str, list[str]], seeds: list[int]) -> tuple[dict[str, list[Any]], list[str]]:
+    """Return each run's value on each axis, and warnings about values that are blank or can be read in two ways.
+
+    `1.1` and `1.10` may be one number or two versions. They are kept apart if a seed has been run with both.
+    """
+    values = {axis: _typed(column) for axis, column in texts.items()}
+    warnings = []
+    for axis, column in texts.items():
+        if blanks := column.count(""):
+            warnings.append(f"{axis} is blank in {counted(blanks, 'run')}, which count as one value, null.")
+        spellings = _spellings_of_one_decimal(column, values[axis])
+        if not spellings:
+            continue
+        places = [repr(place) for place in zip(seeds, *values.values())]
+        if len(set(zip(places, column))) > len(set(places)):
+            values[axis] = list(column)
+        else:
+            warnings.append(
+                f"{axis}: {' and '.join(spellings)} count as one number. If they differ, write v{spellings[0]}."
+            )
+    return values, warnings
+
+
+def _spellings_of_one_decimal(texts: list[str], values: list[Any]) -> list[str]:
+    """Return texts such as `1.1` and `1.10`, which differ only in their trailing zeros, or none if there are none."""
+    spellings = defaultdict(set)
+    for text, value in zip(texts, values):
+        if isinstance(value, float) and re.fullmatch(r"\d+\.\d+", text):
+            spellings[value].add(text)
+    return next((sorted(found) for found in spellings.values() if len(found) > 1), [])
 
 
 def _typed(texts: list[str]) -> list[Any]:

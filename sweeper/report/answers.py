@@ -115,6 +115,8 @@ def _qualification(summary: Summary, effect: Effect) -> str:
     claim = effect.claim
     if claim.doubt == "waiting":
         return ", but the searches have yet to be repeated"
+    if claim.doubt == "other_items":
+        return ", but they were scored on different items, and those that both have give another answer"
     if claim.doubt == "edge":
         return ", but a wider search range may close that gap"
     if claim.outcome == "tuning":

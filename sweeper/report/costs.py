@@ -100,7 +100,7 @@ def _is_near(summary: Summary, comparison: Comparison, top: CellSummary, margin:
     """Return whether a comparison shows that its cell is at most `margin` worse than the best, tuning luck included."""
     claim = comparison.claim
     difference = claim.difference.times(summary.mode.sign)
-    if comparison.b is not top or difference.low is None or claim.doubt in ("identical", "edge"):
+    if comparison.b is not top or difference.low is None or claim.doubt in ("identical", "edge", "other_items"):
         return False
     tuned_apart = comparison.a.info.study != top.info.study
     if tuned_apart and claim.searches < summary.manifest.repeats:

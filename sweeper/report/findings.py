@@ -56,6 +56,7 @@ def verdict_word(summary: Summary, comparison: Comparison) -> str:
         "open": "unresolved",
         "identical": "identical runs",
         "items": "needs more items",
+        "other_items": "different items",
         "edge": "needs a wider range",
         "waiting": "needs repeated searches",
     }[_outcome(comparison)]
@@ -238,6 +239,7 @@ def _predicates(summary: Summary, group: Group, comparisons: list[Comparison]) -
         "edge": "differs from %s, but a search ended at the edge of its range",
         "waiting": "is not yet compared with %s, since their searches have to be repeated",
         "items": "differs from %s, but the test items are too few to tell",
+        "other_items": "cannot be compared with %s, since the items that both scored give another answer",
         "identical": "gave runs identical to those of %s",
         "equivalent": f"is within the margin of {margin} of %s",
         "open": "is not separable from %s",

@@ -68,7 +68,7 @@ def _about_search_trials(summary: Summary) -> list[str]:
     sources = {trial.source for trial in trials}
     model = "Optuna's TPE sampler" if summary.manifest.sampler == "tpe" else "a Gaussian process"
     origins = {
-        "configured": "the configured values",
+        "configured": "a fixed starting point",
         "random": "random draws",
         "model": f"suggestions of {model}",
         "borrowed": "the best settings of other configurations",

@@ -4,9 +4,11 @@ import itertools
 import shlex
 import statistics
 from collections import defaultdict
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from sweeper.config.spec import Dimension
+from sweeper.direction import is_test_score
 from sweeper.records import TrialRow
 from sweeper.report.summary import CellSummary, Summary, split_by_condition
 from sweeper.report.tables import formatter, setting_text
@@ -82,10 +84,25 @@ def sentences(summary: Summary) -> list[str]:
         ]
         return [f"The best {metric} that the searches have found, on one seed: {listed(scores)}."]
     return [
+        *_about_comparing_on_validation(summary),
         *_about_edges(summary),
         *_about_unstable_winners(summary, cells, histories),
         *_about_late_gains(summary, cells, histories),
         *_about_the_lead(summary, cells, histories),
+    ]
+
+
+def _about_comparing_on_validation(summary: Summary) -> list[str]:
+    """Point to the test scores, if the trials gave some and cells are compared only on the score that tuned them."""
+    tuned_on = str(summary.manifest.metric)
+    test_scores = [name for name in summary.metric_names if is_test_score(name)]
+    is_tuned = bool(summary.tuned_names)
+    if not is_tuned or list(summary.compared) != [tuned_on] or is_test_score(tuned_on) or not test_scores:
+        return []
+    alike = max(test_scores, key=lambda name: SequenceMatcher(None, name, tuned_on).ratio())
+    return [
+        f"Cells are compared on {tuned_on}, which also chose their settings. For held-out figures, add "
+        f"{shlex.quote(f'metric.compare={alike}')}."
     ]
 
 

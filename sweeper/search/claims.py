@@ -16,7 +16,7 @@ from sweeper.stats.standard_error import StandardError
 Outcome = Literal["better", "worse", "equivalent", "tuning", "open"]
 """A side is really better or worse, within the margin, apart perhaps only through the tuning, or none of these."""
 
-Doubt = Literal["identical", "items", "waiting", "luck", "edge"]
+Doubt = Literal["identical", "items", "other_items", "waiting", "luck", "edge"]
 """What the seeds show is not claimed, because the runs were identical, the test items are too few, the searches have
 not been repeated yet, it did not hold when they were, or a search ended at the edge of its range."""
 
@@ -79,6 +79,22 @@ class Contrasts:
         if margin is not None and difference.is_inside(margin):
             return "equivalent"
         return "open"
+
+    def on_shared_items(self, claim: Claim, weights: Weights, margin: float | None) -> Claim:
+        """Withhold a claim that rests on items which only some of its cells have scored, as when one skips long inputs.
+
+        On the items that all have, a lead must keep half its size, and an equivalence must stay within the margin.
+        """
+        if claim.outcome == "open":
+            return claim
+        shared = self.evidence.on_shared_items(self.name, weights)
+        if shared is None:
+            return claim
+        if claim.difference.resolved and shared / claim.difference.diff >= 0.5:
+            return claim
+        if claim.outcome == "equivalent" and abs(shared) <= (margin or 0.0):
+            return claim
+        return _withheld(claim, "open", "other_items")
 
     def after_tuning(
         self, claim: Claim, weights: Weights, seeds: int, family: ComparisonFamily, margin: float | None

@@ -141,6 +141,7 @@ class ConditionEffects:
         claim = replace(claim, outcome=contrasts.outcome(claim.difference, self._margin))
         if claim.outcome == "equivalent" and self._is_identical(weights):
             return replace(claim, outcome="open", doubt="identical")
+        claim = contrasts.on_shared_items(claim, weights, self._margin)
         whole = ComparisonFamily(count, all_pairs=True, divisor=analyses.families)
         claim = contrasts.after_tuning(claim, weights, seeds, whole, self._margin)
         self.to_repeat |= contrasts.to_repeat

@@ -69,6 +69,27 @@ class Evidence:
                 return False
         return True
 
+    def on_shared_items(self, name: str, weights: Weights) -> float | None:
+        """Return a weighted sum on the test items that all its cells have scored.
+
+        This is None if the cells have the same items, or if each has drawn mostly items of its own.
+        """
+        if not self.has_items(name, weights):
+            return None
+        by_seed = defaultdict(list)
+        for cell in weights:
+            for row in self.finals[cell]:
+                by_seed[row.seed].append(row)
+        if all(self.items.have_same_ids(rows, name) for rows in by_seed.values()):
+            return None
+        means = {cell: self.items.means(self.finals[cell], name) for cell in weights}
+        shared = set.intersection(*(set(by_item) for by_item in means.values()))
+        if 2 * len(shared) <= min(map(len, means.values())):
+            return None
+        return math.fsum(weight * means[cell][item] for cell, weight in weights.items() for item in shared) / len(
+            shared
+        )
+
     def tuned_apart(self, cells: Iterable[int]) -> bool:
         """Return whether these cells' settings come from different searches, or only some from a search at all."""
         return len({self.manifest.cells[cell].study for cell in cells}) > 1

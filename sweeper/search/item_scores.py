@@ -65,6 +65,10 @@ class ItemScores:
             present[trial.groups] = True
         return sums, int(present.sum())
 
+    def have_same_ids(self, rows: Sequence[TrialRow], name: str) -> bool:
+        """Return whether those of these trials that gave items list the same ones."""
+        return len({hash(trial.ids) for row in rows if (trial := self._trial(row, name))}) < 2
+
     def means(self, rows: Sequence[TrialRow], name: str) -> Mapping[str, float]:
         """Return each item's mean score over those of these trials that have it."""
         scores = defaultdict(list)

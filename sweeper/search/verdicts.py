@@ -306,6 +306,7 @@ class Verdicts:
         may_be_identical = claim.outcome == "equivalent" or over_seeds.diff == 0
         if may_be_identical and self.evidence.ran_identically(cell, reference, result.metric):
             claim = replace(claim, outcome="open", doubt="identical")
+        claim = contrasts.on_shared_items(claim, weights, result.margin)
         whole = ComparisonFamily(count, all_pairs, divisor=self._analyses.families)
         claim = contrasts.after_tuning(claim, weights, seeds, whole, result.margin)
         least, most = self.manifest.score(result.metric).bounds

@@ -141,3 +141,33 @@ def test_an_mlflow_experiment_gives_the_same_table_and_is_left_as_it_was(runs, c
     assert means(answer) == pytest.approx(runs.groupby(["model", "lr"]).acc.mean().to_dict())
     assert "run parent" in answer.json["warnings"][0]
     assert Path("mlflow.db").read_bytes() == before
+
+
+def test_versions_that_are_equal_as_numbers_stay_apart_where_one_seed_has_both(cli):
+    write("runs.csv", "v,seed,acc\n1.1,1,0.7\n1.10,1,0.9\n1.2,1,0.8")
+    assert means(cli("import", "runs.csv", "metric=acc", "axes=[v]", "seed=seed")) == {
+        ("1.1",): 0.7,
+        ("1.10",): 0.9,
+        ("1.2",): 0.8,
+    }
+    write("runs.csv", "v,seed,acc\n0.1,1,0.7\n0.10,2,0.9\n,1,0.5")
+    answer = cli("import", "runs.csv", "metric=acc", "axes=[v]", "seed=seed")
+    assert means(answer) == pytest.approx({(0.1,): 0.8, (None,): 0.5})
+    assert "0.1 and 0.10 count as one number" in answer.text
+    assert "v is blank in 1 run" in answer.text
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "cause"),
+    [("987,5", "1.234", "separators of thousands"), ("71.2%", "0.771", "all as fractions")],
+)
+def test_a_score_that_is_written_in_two_ways_is_refused(cli, one, other, cause):
+    write("runs.csv", f"model;acc\na;{one}\nb;{other}")
+    assert cause in cli("import", "runs.csv", "metric=acc", "axes=[model]", expect=2).text
+
+
+def test_excels_line_for_the_delimiter_and_its_errors_are_read(cli):
+    write("runs.csv", "sep=;\nmodel;acc\na;0,5\na;#DIV/0!\nb;0,75")
+    answer = cli("import", "runs.csv", "metric=acc", "axes=[model]")
+    assert means(answer) == {("a",): 0.5, ("b",): 0.75}
+    assert "Left out 1 run" in answer.text

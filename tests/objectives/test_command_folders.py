@@ -222,3 +222,27 @@ def test_a_submitted_job_has_the_project_without_its_credentials(here, elsewhere
     monkeypatch.setenv("API_KEY", "given-there-0815")
     command = plan_sweep([f"ablation={elsewhere}/spec.yaml"]).source.command
     assert (command.folder, command.program.template.words) == (elsewhere / "project", ["python", "./fit/run.py"])
+
+
+def test_an_export_keeps_labels_about_passwords_and_names_the_files_that_held_a_credential(launch, cli):
+    write("labels.json", '{"forgot_password": "reset_password"}')
+    write("settings.yaml", "db_password: made-up-2718")
+    write("run.sh", "cp labels.json model.json; cp settings.yaml used.yaml; echo acc=1")
+    launch("command=sh run.sh", "seeds=1")
+    assert "asterisks in files/used.yaml." in cli("export", "--to", "winner").text
+    assert Path("winner/model.json").read_text() == Path("labels.json").read_text()
+    assert "made-up-2718" not in Path("winner/used.yaml").read_text()
+
+
+def test_an_export_replaces_the_earlier_one_and_leaves_the_users_files(launch, cli):
+    write("run.sh", "echo weights >model_$1.pt; echo acc=$1")
+    write("predict.py", 'open("winner/model_2.pt")')
+    for x in (1, 2):
+        answer = launch("command=sh run.sh {x}", f"x={x}", "seeds=1")
+        cli("export", answer.dir, "--to", "winner")
+        write("winner/mine.txt", "notes")
+    assert sorted(path.name for path in Path("winner").iterdir()) == ["mine.txt", "model_2.pt", "trial.json"]
+
+    again = launch("command=sh run.sh {x}", "x=2", "seeds=1")  # The code names the export, so its new model counts.
+    cli("export", again.dir, "--to", "winner")
+    assert launch("command=sh run.sh {x}", "x=2", "seeds=1").counts == (0, 1)

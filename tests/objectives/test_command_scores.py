@@ -1,6 +1,7 @@
 """Reading scores as programs print and write them."""
 
 import math
+import sys
 from pathlib import Path
 
 import pytest
@@ -74,7 +75,15 @@ def means(answer, name):
         ("Test accuracy [%]: 81.2", {"test_accuracy": 81.2}),
         ("accuracy 0.9\naccuracy 1", {"accuracy": 1}),
         ("mAP@0.5: 0.61 mAP@0.5:0.95: 0.41", {"mAP@0.5": 0.61, "mAP@0.5:0.95": 0.41}),
+        ("val_r2: −0.75 skew: –0.5", {"val_r2": -0.75, "skew": -0.5}),
+        ("acc: 0.70 -> 0.82, f1: 70% → 82%", {"acc": 0.82, "f1": 82}),
+        ("acc: 0.81 (0.02) f1: 0.7 (70.0%) auc: 0.9 (0.88, 0.92)", {"acc": 0.81, "f1": 0.7, "auc": 0.9}),
+        ("acc: 81.0%, 95% CI 79 to 83; loss: 0.5, 3.2 s", {"acc": 81, "loss": 0.5}),
         # Qualifiers
+        (
+            " Average Precision  (AP) @[ IoU=0.50      | area=   all | maxDets=100 ] = 0.585",
+            {"average_precision_ap_iou_0.50_area_all_maxdets_100": 0.585},
+        ),
         ("Mean accuracy: 0.7\nStd accuracy: 0.08", {"mean_accuracy": 0.7, "std_accuracy": 0.08}),
         ("Top-1 acc: 0.6 Top-5 acc: 0.9", {"top1_acc": 0.6, "top5_acc": 0.9}),
         ("Accuracy (top 1): 0.6\nAccuracy (top 5): 0.9", {"accuracy_top1": 0.6, "accuracy_top5": 0.9}),
@@ -129,7 +138,11 @@ def test_printed_text(text, expected):
 
 @pytest.mark.parametrize(
     "text",
-    ["acc=0.1\nacc: [0.6, 0.7]", "acc=[0.6 0.7]", "{'acc': [0.6, 0.7]}", "acc=0.6,0.7", "acc: (0.6, 0.7)", "acc=1,234"],
+    [
+        *("acc=0.1\nacc: [0.6, 0.7]", "acc=[0.6 0.7]", "{'acc': [0.6, 0.7]}", "acc=0.6,0.7", "acc: (0.6, 0.7)"),
+        *("acc=1,234", "loss, acc: 0.13, 0.96", "acc 62.11 ( 69.70)", "acc: 0.9 / 0.8", "acc: 0.9 (train) 0.8 (val)"),
+        "acc: 95% on the training set and 80% on validation",
+    ],
 )
 def test_what_is_no_single_number_is_not_read(text):
     curves = curves_of(text)
@@ -137,11 +150,35 @@ def test_what_is_no_single_number_is_not_read(text):
 
 
 @pytest.mark.parametrize(
-    "piece", [".", "-", "a", "1", " ", "a ", "1,", "[1, ", "{", "a=", "1.", "a-", "\x1b[", "INFO ", "|"]
+    "piece", [".", "-", "a", "1", " ", "a ", "1,", "[1, ", "{", "a=", "1.", "a-", "\x1b[", "INFO ", "|", "@["]
 )
 def test_a_very_long_line_is_read(piece):
     """Time that grew with the square of the length would make this take hours."""
     assert curves_of(f"{piece * (200_000 // len(piece) ** 2)}\nval_acc=0.8").last == {"val_acc": 0.8}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "last"),
+    [
+        ("log.csv", "epoch,val_loss\n1,0.4\n2,\n3,", math.nan),
+        ("log.jsonl", '{"epoch": 1, "val_loss": 0.4}\n{"epoch": 2, "val_loss": null}', math.nan),
+        ("log.txt", "epoch 1 val_loss=0.4\nepoch 2 val_loss=NA", math.nan),
+        ("log.csv", "epoch,val_loss\n1,0.5\n2,\n3,0.4\n4,", 0.4),
+        ("log.csv", "epoch,loss,val_loss\n1,0.9,\n2,0.8,0.4\n3,0.7,", 0.4),
+        ("log.csv", "epoch,val_loss,test_loss\n1,0.5,\n2,0.4,\n3,,0.6", 0.4),
+    ],
+)
+def test_a_score_that_turns_blank_for_good_has_diverged_unless_it_is_only_computed_at_times(name, text, last):
+    curves = Curves()
+    for record in score_files.read_all({write(name, text): b""}):
+        curves.add(record)
+    assert curves.last["val_loss"] == pytest.approx(last, nan_ok=True)
+
+
+@pytest.mark.parametrize(("error", "said"), [("python -c 'raise MemoryError'", True), ("echo careful >&2", False)])
+def test_a_crash_that_a_wrapper_hides_is_named(launch, error, said):
+    write("run.sh", f"echo val_acc=0.5; {error.replace('python', sys.executable)}; echo done")
+    assert ("status 0 after a traceback (MemoryError)" in launch("command=sh run.sh", "seeds=1").text) == said
 
 
 def test_steps_rise_and_a_summary_is_no_point():

@@ -184,6 +184,11 @@ def test_a_function_gets_its_credentials_and_nothing_else_does(launch):
         ("Authorization: Bearer abcdefgh123", ["abcdefgh123"]),
         ("--pad_token <pad> max_tokens=100 model_key=gpt-4o-mini-2024 tokenizer=bert-base-uncased-v2", []),
         ("api_key: ${API_KEY}\npassword: null\ncredentials: keys/gcp.json\nuse_auth_token: true", []),
+        ("--aws-secret-access-key /mAdE+up4711/x --password '$madeUp4711'", ["/mAdE+up4711/x", "$madeUp4711"]),
+        ("--db-password 'madeup(9x' --auth me:made-up-4711", ["madeup(9x", "me:made-up-4711"]),
+        ("--anthropic-key madeup --key 4f9a8b7c6d5e4f3a2b1c", ["madeup", "4f9a8b7c6d5e4f3a2b1c"]),
+        ("--key imdb/train-v1.parquet key=experiment2024_v1 token=data/tokens_v1.model", []),
+        ("--password $PASSWORD secret=$secret api_key=os.environ[KEY] credentials=/home/me/gcp", []),
         ("the secret ingredient is sk-learn-is-a-library-for-everyone", []),
     ],
 )
@@ -196,3 +201,11 @@ def test_a_pickle_stays_readable_without_its_credential():
     Path("args.bin").write_bytes(pickle.dumps({"token": "in-a-pickle-42", "lr": 1}))
     credentials.erase_from([Path("args.bin")])
     assert pickle.loads(Path("args.bin").read_bytes()) == {"token": "*" * 14, "lr": 1}
+
+
+def test_a_command_may_hold_several_signed_addresses(launch):
+    write("run.sh", 'echo "score=$(echo "$1$2" | grep -c "first4711.*second4711")"')
+    addresses = "https://a.invalid/train?sig=first4711 https://a.invalid/val?sig=second4711"
+    answer = launch(f"command=sh run.sh {addresses}", "seeds=1")
+    assert answer.json["cells"][0]["metrics"]["score"]["mean"] == 1
+    assert stored("first4711", "second4711") == []

@@ -55,3 +55,9 @@ def test_a_late_gain_is_reported(launch, late_gain, improving, ranking):
     text = launch("ablation=starts.yaml", *SEARCH, "metric=score", "seeds=2").text
     assert ("still improving in the last quarter of its budget: b" in text) == improving
     assert f"The lead on score {ranking}" in text
+
+
+def test_a_comparison_on_the_score_that_was_tuned_on_points_to_the_test_score(launch):
+    write("o.py", 'train = lambda params, trial: {"val_acc": params["x"], "test_loss": 1, "test_acc": trial.seed}')
+    assert "add metric.compare=test_acc." in launch(*SEARCH, "metric=val_acc", "seeds=2").text
+    assert "held-out" not in launch(*SEARCH, "metric=val_acc", "metric.compare=test_acc", "seeds=2").text

@@ -108,3 +108,14 @@ def test_items_that_cannot_be_used_are_refused(scores, groups, message):
     spec = plan_sweep([], {}, lambda *_: None).cells[0].base.trial(Slot(0, "final", 0), 0, {})
     with pytest.raises((TypeError, ValueError), match=re.escape(message)):
         RunningTrial(spec).items("acc", scores, groups)
+
+
+def test_a_lead_that_comes_from_skipping_hard_items_is_withheld(launch):
+    answer = launch(*write_objective({"a": [1] * 24 + [0] * 16, "b": [1] * 22 + [0] * 3}), "seeds=1")
+    assert [claim["verdict"] for claim in (*answer.json["comparisons"], *answer.json["effects"])] == ["open", "open"]
+    assert "scored on different items" in answer.text
+
+
+def test_a_lead_that_holds_on_the_shared_items_survives_a_skipped_one(launch):
+    answer = launch(*write_objective({"a": [1] * 36 + [0] * 4, "b": [1] * 15 + [0] * 24}), "seeds=1")
+    assert answer.json["comparisons"][0]["verdict"] == "better"

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection
 
-from sweeper.objectives.command.lines import STEPS, Record
+from sweeper.objectives.command.lines import BLANK, STEPS, Record
 
 MAX_SCORES = 2000  # A program that prints a new label in every line has no more names read.
 _HELD_OUT = re.compile(r"(?i)val|test|dev")
@@ -31,6 +31,7 @@ class Curves:
         self._evaluated_at: float | None = None
         self._steps: dict[str, int] = {}
         self._seen_with_counter: set[str] = set()
+        self._was_blank: set[str] = set()
 
     def add(self, record: Record) -> Point | None:
         """Take in a record, and return its step and scores if it is a point.
@@ -62,6 +63,7 @@ class Curves:
 
     def note(self, record: Record) -> dict[str, float]:
         """Make a record's values the last ones, and return its scores."""
+        self._note_blanks(record)
         scores = {}
         for name, value in record.scores.items():
             if name not in self._ignored and (name in self.last or len(self.last) < MAX_SCORES):
@@ -70,8 +72,23 @@ class Curves:
                 self.sources[name] = record.source
                 self.unreadable.pop(name, None)
         for name, what in record.unreadable.items():
-            if name not in self._ignored and len(self.unreadable) < MAX_SCORES:
+            if what != BLANK and name not in self._ignored and len(self.unreadable) < MAX_SCORES:
                 self.last.pop(name, None)
                 self.sources[name] = record.source
                 self.unreadable[name] = what
         return scores
+
+    def _note_blanks(self, record: Record) -> None:
+        """Make a score NaN if it turns blank for the first time, since that is how pandas, R and JSON write NaN.
+
+        A score that has been blank before is only computed now and then. So is one that is blank in a record with new
+        names, such as the row of test scores that ends Lightning's log.
+        """
+        has_new_names = any(name not in self.last and name not in self._ignored for name in record.scores)
+        for name, what in record.unreadable.items():
+            if what != BLANK or name in self._was_blank or len(self._was_blank) >= MAX_SCORES:
+                continue
+            self._was_blank.add(name)
+            if name in self.last and not has_new_names:
+                self.last[name] = math.nan
+                self.sources[name] = record.source

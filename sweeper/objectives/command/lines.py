@@ -13,6 +13,11 @@ STEPS = ("epoch", "ep", "round", "step", "global_step", "iter", "iteration", "ba
 """These count a training's progress. Where a record has several, the first is its step."""
 NUMBER = r"[-+]?(?:(?:\d++(?:\.\d++|\.(?![\w.]))?|\.\d++)(?:e[-+]?\d++)?|nan\b|inf(?:inity)?\b)"
 MAX_LABEL_WORDS = 6
+BLANK = "blank"
+"""Among a record's unreadable names, this marks one that is given without a value."""
+BLANK_WORDS = ("", "na", "n/a", "none", "null", "-")
+LARGEST_SPREAD = 0.25
+"""In `0.81 (0.02)` the second number is taken for a spread if it is at most this share of the first."""
 
 _SPLIT = re.compile(r"(?i)(?<![a-z])(train|training|val|valid|validation|dev|eval|test|testing)(?![a-z])")
 _SPLIT_IN_HEADING = {"validating": "val", "evaluating": "eval", "evaluation": "eval"}
@@ -39,6 +44,15 @@ _TOKEN = re.compile(
     | (?P<stop>[,;|{{}}│┃±]|\.\s|\s-++\s|\+/?-)""",
     re.IGNORECASE | re.VERBOSE,
 )
+_OF_A_SPLIT = r"(?:(?:on|for|in)\ (?:the\ )?|\()(?:train|val|dev|eval|test)\w*+(?:\ set|\ data)?\)?"
+_SECOND_VALUE = re.compile(
+    rf"""\ *+(?:{_OF_A_SPLIT})?\ *+(?:,|/|and|vs\.?|(?P<arrow>-+>|=>|→)|(?P<bracket>\())?\ *+
+    (?P<number>-?\d*+\.\d++(?:e[-+]?\d++)?|\d++(?=\ ?%))(?P<percent>\ ?%)?
+    (?(bracket)\)|(?=$|[,;|)\t]|\.(?!\d)|\ \ |\ {_OF_A_SPLIT}))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+"""This matches a number that follows a score's value, and has neither a label nor a unit of its own."""
+_BRACKETED_QUALIFIER = re.compile(r"@\[([^\[\]]{1,80}+)\](?=\ *+[=:])")  # as in COCO's `AP @[ IoU=0.50 ] = 0.585`
 
 
 @dataclass
@@ -97,10 +111,27 @@ def decimal_comma(text: str) -> float | None:
 def read_line(line: str, split: str | None = None) -> Record:
     """Return the counters and scores in a line. `split` is the one that an earlier heading announced."""
     reader = _LineReader(split)
+    line = _BRACKETED_QUALIFIER.sub(lambda match: "_".join(re.findall(r"[\w.]+", match[1])), line)
     for token in _TOKEN.finditer(line):
         reader.take(token)
     reader.end_label()
     return reader.record
+
+
+def _sole_value(token: re.Match[str]) -> float | None:
+    """Return the value that a number gives its label, or None if a second number may be meant instead.
+
+    In `0.70 -> 0.82` the second is the value. In `0.81 (0.02)` and `0.81 (81%)` it only describes the first.
+    """
+    value = float(token[0].rstrip("% "))
+    second = _SECOND_VALUE.match(token.string, token.end())
+    if second is None or bool(second["percent"]) != bool(token["percent"]):
+        return value
+    other = float(second["number"])
+    if second["arrow"]:
+        return other
+    is_spread = bool(second["bracket"]) and 0 <= other <= LARGEST_SPREAD * abs(value)
+    return value if is_spread or other == value else None
 
 
 class _LineReader:
@@ -127,7 +158,7 @@ class _LineReader:
         elif kind == "mark":
             self._mark = text[-1] if self._label else ""
         elif kind == "number":
-            self._take_number(text.rstrip("% "), is_percentage=bool(token["percent"]))
+            self._take_number(token)
         elif kind == "fraction":
             self._take_fraction(float(token["part"]), float(token["whole"]))
         elif kind == "comma":
@@ -177,6 +208,8 @@ class _LineReader:
         if self._mark and says_which:
             self._label = [word]
             self._open_heading()
+        elif self._mark and word.lower() in BLANK_WORDS:
+            self._take_value(None, BLANK)
         elif self._mark == "=" or is_call:
             self._clear()
         else:
@@ -185,11 +218,12 @@ class _LineReader:
             self._label.append(word)
             del self._label[: -3 * MAX_LABEL_WORDS]
 
-    def _take_number(self, text: str, is_percentage: bool) -> None:
+    def _take_number(self, token: re.Match[str]) -> None:
         """Read a number as a counter, as a score, or as a word of a label such as `top 5 accuracy`."""
         if not self._label:
             return
-        is_whole = text.isdigit() and not is_percentage
+        text = token[0].rstrip("% ")
+        is_whole = text.isdigit() and not token["percent"]
         if self._label[-1].lower() in STEPS and (is_whole or self._mark or len(self._label) == 1):
             self._take_counter(float(text))
         elif is_whole and self._mark and self._label[-1].lower() in _SAYS_WHICH and len(self._label) == 1:
@@ -198,7 +232,7 @@ class _LineReader:
         elif is_whole and not self._mark:
             self._take_word(text, is_call=False)
         else:
-            self._take_value(float(text))
+            self._take_value(_sole_value(token), "followed by a second number, which may be the one that is meant")
 
     def _take_fraction(self, part: float, whole: float) -> None:
         """Read `3/10` as the third epoch of ten, or `9876/10000` as an accuracy."""

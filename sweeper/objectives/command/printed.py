@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from sweeper.objectives.command import lines
-from sweeper.objectives.command.lines import NUMBER, STEPS, Record
+from sweeper.objectives.command.lines import BLANK, NUMBER, STEPS, Record
 
 MAX_DICT_LINES = 500
 MAX_DICT_CHARACTERS = 200_000
@@ -17,6 +17,7 @@ MAX_ROW_CHARACTERS = 2000
 MAX_SOURCE_CHARACTERS = 160
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]|\x08")
+_MINUS_SIGN = re.compile(r"−|(?<![\w.%])–(?=\.?\d)")
 _WARNING = re.compile(r"(\[rank\d+\]:)?\[?[WEF]\d{3,4} \d\d:\d\d:\d\d")  # as torch's and TensorFlow's C++ log them
 # What a progress bar shows depends on the clock. A line may go on after one, where both streams share a pipe.
 _END_OF_BAR = re.compile(r"\[\d++:\d\d(?=[^\[\]]{0,60}(?:/s|s/))[^\[\]]*+\]")
@@ -47,7 +48,7 @@ _SEPARATORS: tuple[Callable[[str], list[str]], ...] = (
 
 def cell_value(text: str) -> float | None:
     """Return the number in a table's cell, such as `0.81`, `81%` or `0,81`, or None if it holds anything else."""
-    match = _CELL_NUMBER.fullmatch(_WRAPPED_NUMBER.sub(r"\1", text.strip()))
+    match = _CELL_NUMBER.fullmatch(_WRAPPED_NUMBER.sub(r"\1", _MINUS_SIGN.sub("-", text.strip())))
     if match is None:
         return None
     return float(match["number"]) if match["number"] else lines.decimal_comma(match["comma"])
@@ -64,6 +65,7 @@ def records_in(content: Mapping[Any, Any]) -> list[Record]:
         history = [Record(dict(zip(lists, values))) for values in zip(*lists.values())]
     else:
         record.unreadable = dict.fromkeys(lists, "a list of several values")
+    record.unreadable |= {str(name): BLANK for name, value in content.items() if value is None}
     stated = [str(content.get(key)) for key in ("split", "phase", "stage", "mode")]
     if split := next((text for text in stated if text.isalpha() and lines.names_a_split(text)), None):
         record.scores = {with_split(split, name): value for name, value in record.scores.items()}
@@ -135,7 +137,7 @@ class PrintedScores:
 
     def read(self, line: str) -> list[Record]:
         """Take in a line, and return the records that it completes."""
-        line = _TERMINAL_CODE.sub("", line).rstrip()
+        line = _MINUS_SIGN.sub("-", _TERMINAL_CODE.sub("", line)).rstrip()
         *bars, line = _END_OF_BAR.split(line)
         if bars and not line:
             return []

@@ -231,12 +231,16 @@ class Project:
         return tree
 
     def _unread_exports(self, code: Mapping[str, str], users_code: str) -> set[str]:
-        """Return the files of the folders that `sweeper export` has written, unless the user's code names those."""
+        """Return the files of the folders that `sweeper export` has written, unless the user's code names those.
+
+        An export's description never counts, since it names its sweep and so would differ after each launch.
+        """
         files: set[str] = set()
         for path, text in code.items():
             export = Path(path).parent
             if not _marks_an_export(path, text) or is_below(str(self.folder), str(export)):
                 continue
+            files.add(path)
             if not re.search(_as_a_path(export.name), users_code):
                 files.update(file for tree in self.trees for file in tree.digests if is_below(file, str(export)))
         return files

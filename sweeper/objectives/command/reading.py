@@ -54,6 +54,9 @@ class Reading:
     ) -> None:
         """`given` are the names of the parameters, which the program may echo."""
         self.last_line = ""
+        self.uncaught_error = ""
+        """This is the last line of the standard error, if that ends with a Python traceback."""
+        self._is_in_traceback = False
         self._program = program
         self._progress = progress
         self._receiver = receiver
@@ -67,8 +70,19 @@ class Reading:
     def take_line(self, stream: int, line: str) -> None:
         """Read a line of the program's standard output, which is stream 0, or of its standard error."""
         self.last_line = line.strip() or self.last_line
+        if stream == 1 and line.strip():
+            self._follow_traceback(line)
         for record in self._streams[stream].read(line):
             self._add("printed", record)
+
+    def _follow_traceback(self, line: str) -> None:
+        """Read a line of the standard error. A traceback's first line without indentation names its error."""
+        self.uncaught_error = ""
+        if line.startswith("Traceback (most recent call last)"):
+            self._is_in_traceback = True
+        elif self._is_in_traceback and not line.startswith(" "):
+            self._is_in_traceback = False
+            self.uncaught_error = line.strip()[:200]
 
     def poll(self) -> None:
         """Read what the program has logged to MLflow or W&B since the last call."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeper.objectives.command import lines
-from sweeper.objectives.command.lines import STEPS, Record
+from sweeper.objectives.command.lines import BLANK, BLANK_WORDS, STEPS, Record
 from sweeper.objectives.command.printed import PrintedScores, cell_value, qualified, records_in, with_split
 
 TABLES = (".csv", ".tsv")
@@ -19,7 +19,6 @@ MAX_LINES_ABOVE_HEADER = 20
 JSON = (".json", ".jsonl", ".ndjson")
 _VERSION = re.compile(r"version_\d+|checkpoint-\d+|.*\d\d[-_:]\d\d[-_:]\d\d.*|\d{8}.*")
 _SAY_WHICH = ("fold", "class", "label", "model", "dataset", "task", "subset", "language")
-_EMPTY = ("", "na", "n/a", "none", "-")
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
@@ -184,7 +183,7 @@ def _row_as_record(row: Mapping[str, str], qualifiers: Sequence[str]) -> Record:
     values = {
         name: cell_value(cell)
         for name, cell in row.items()
-        if name and name not in qualifiers and cell.lower() not in _EMPTY
+        if name and name not in qualifiers and cell.lower() not in BLANK_WORDS
     }
     scores = {name: value for name, value in values.items() if value is not None}
     unreadable = {name: f"{row[name][:40]}, which is no single number" for name in values if name not in scores}
@@ -197,7 +196,8 @@ def _row_as_record(row: Mapping[str, str], qualifiers: Sequence[str]) -> Record:
     for column in qualifiers:
         words = [column, row[column]] if row.get(column, "").isdigit() else lines.label_words(row.get(column, ""))
         scores = {qualified(words, name): value for name, value in scores.items()}
-    return Record(scores, unreadable)
+    blank = [name for name, cell in row.items() if name and cell.lower() in BLANK_WORDS]
+    return Record(scores, unreadable | dict.fromkeys(blank, BLANK))
 
 
 def _json_rows(text: str, path: Path) -> list[dict[str, Any]]:

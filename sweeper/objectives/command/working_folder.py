@@ -25,6 +25,8 @@ from sweeper.objectives.command.tree import Layout, member_name
 FILES = "files"
 OUTSIDE = "outside"
 DIR = "dir"
+MASKED = "masked.txt"
+"""Beside what a trial wrote, this lists the files in which a credential was overwritten."""
 WRITTEN = (FILES, OUTSIDE, DIR)
 """What a trial wrote is kept under these names: in its working folder, elsewhere by whole path, and in `{dir}`."""
 
@@ -296,15 +298,18 @@ def _move_out(place: Path, contents: _Contents, changes: list[tuple[str, bool]],
     if (place / DIR).is_dir() and any((place / DIR).iterdir()):
         moves[place / DIR] = Path(DIR)
     credentials.remember(contents.secrets)
+    masked = []
     for source, name in moves.items():
         if kept is None:
             _delete(source)
             continue
         files = _files_at(source)
-        credentials.erase_from(files)
+        masked += [name / path.relative_to(source) for path in credentials.erase_from(files)]
         _make_links_relative(files, place)
         (kept / name).parent.mkdir(parents=True, exist_ok=True)
         _merge(source, kept / name)
+    if kept and masked:
+        (kept / MASKED).write_bytes(b"".join(os.fsencode(path) + b"\n" for path in masked))
     if kept and (deleted := [path for path, exists in changes if not exists]):
         (kept / _DELETED).write_bytes(os.fsencode("\0".join(deleted)))
     return [path for path, _ in changes if os.path.split(path)[1] in contents.entries[os.path.split(path)[0]]]
