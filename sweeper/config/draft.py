@@ -99,7 +99,7 @@ class Draft:
         for name in (*layer.params, *layer.grid):
             self.origins[name] = layer.origin
             self.optional.discard(name)
-        if layer.from_preset:
+        if layer.from_preset or layer.origin.is_relative_to(catalog.BUILT_IN):  # The user has not asked for these.
             self.optional.update(layer.params)
 
     def _add_rows(self, key: str, layer: Layer) -> None:
@@ -253,7 +253,12 @@ class Draft:
             )
         self._stop_searching(name)
         self.grid.pop(name, None)
-        self.params |= catalog.flatten({name: value})
+        if not catalog.is_group(value):
+            self.params[name] = value
+            return
+        for part, part_value in catalog.flatten({name: value}).items():
+            self._note_retyped(part, [part_value])
+            self._make_fixed(part, part_value)
 
     def _make_searched(self, name: str, typed: Mapping[str, Any]) -> None:
         """Search a parameter over a typed range, under the `when` of the dimension or axis that it replaces."""

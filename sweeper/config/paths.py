@@ -31,7 +31,7 @@ def with_absolute_paths(spec: Spec, draft: Draft, objective: Objective) -> tuple
     for name in spec.files:
         if name not in parameters and not spec.command:
             raise Refusal(f"files: {name} is not a parameter. {nearest(name, parameters)}")
-    paths = _PathResolver(spec.files, draft.origins, objective)
+    paths = _PathResolver(spec.files, draft.origins, objective, resolves_lists=not spec.command)
     resolved = {
         "params": {name: paths.value(name, value) for name, value in spec.params.items()},
         "grid": paths.rule(spec.grid),
@@ -52,6 +52,8 @@ class _PathResolver:
     """These parameters must name a file."""
     origins: Mapping[str, Path]
     objective: Objective
+    resolves_lists: bool
+    """A value may be a list of files. A command finds those in its own copy of the project instead."""
     written: dict[str, str] = field(default_factory=dict)
 
     def rule(self, rule: Mapping[str, Any]) -> dict[str, Any]:
@@ -70,6 +72,8 @@ class _PathResolver:
 
     def value(self, name: str, value: Any, origin: Path | None = None) -> Any:
         """Resolve one value of the parameter `name`. In `file.py:Class`, only the file is a path."""
+        if isinstance(value, list) and self.resolves_lists:
+            return [self.value(name, item, origin) for item in value]
         if not isinstance(value, str) or not value:
             return value
         if name not in self.required and not self.objective.may_name_file(name, value):

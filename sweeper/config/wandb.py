@@ -51,7 +51,12 @@ def translate(content: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
             settings["params"][name] = "{seed}"
             is_range = method == "grid" and "values" not in given
             listed = {"values": _axis(name, dimension_of(name, given, warnings))} if is_range else given
-            settings |= _seeds(name, listed, warnings)
+            seeds = _seeds(name, listed, warnings)
+            if any(settings.get(key, value) != value for key, value in seeds.items()):
+                raise Refusal(
+                    f"{name} and an earlier parameter both mean seeds. Give them the same values, or fix one."
+                )
+            settings |= seeds
         elif method == "grid":
             settings["grid"][name] = _axis(name, dimension_of(name, given, warnings))
         else:
@@ -96,6 +101,10 @@ def _command(content: Mapping[str, Any]) -> dict[str, Any]:
     for word in map(str, content.get("command") or _DEFAULT_COMMAND):
         if word == "${program}" and "program" not in content:
             raise Refusal("The W&B sweep file names no program.")
+        if word == "--" and style != "none":
+            raise _no_equivalent(
+                "command: --", "The parameters always come last, so put nothing but options after them."
+            )
         if word in _STYLES:
             style = _STYLES[word]
         elif word != "${env}":

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sweeper import codec, storage
+from sweeper import codec, file_places, storage
 from sweeper.execution import gpus, spool
 from sweeper.execution.process import reseed, versions
 from sweeper.objectives.inputs import InputChanged
@@ -143,11 +143,8 @@ class RunningTrial(Trial):
 
     def params(self, values: Mapping[str, Any]) -> Params:
         """Return a copy of parameters for the objective, in which those that stand for files are local paths."""
-        params = Params(copy.deepcopy(dict(values)))
-        for name, path in self.spec.files.items():
-            if name in values or name not in self.spec.params:
-                params[name] = str(path)
-        return params
+        paths = {place: str(path) for place, path in self.spec.files.items()}
+        return Params(file_places.filled(copy.deepcopy(dict(values)), paths, all_params=self.spec.params))
 
     def fitted(self, objective: Objective) -> Any:
         """Return the state that `fit` returns, from stored weights if there are any.

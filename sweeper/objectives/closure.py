@@ -1,5 +1,7 @@
 """An objective that is given in Python, as from a notebook: its functions, its modules, and its way to a worker."""
 
+import io
+import random
 import sys
 import types
 from collections.abc import Iterable
@@ -7,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from sweeper.errors import Refusal
 from sweeper.objectives import imports
@@ -28,13 +31,43 @@ def functions(given: Any) -> list[Any]:
     return [function for function in (given.train, given.fit, given.evaluate, given.check) if function]
 
 
+def global_generators() -> dict[str, Any]:
+    """Return the generators behind `random.gauss` and `numpy.random.normal`, which are seeded for each trial."""
+    return {"python": getattr(random.random, "__self__"), "numpy": getattr(np.random.normal, "__self__")}  # noqa: B009
+
+
+def _global_generator(name: str) -> Any:
+    """Return one of this process's global generators."""
+    return global_generators()[name]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles a global generator by its name. A copy, as `from random import gauss` would bring, ignores the seed."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._names = {id(generator): name for name, generator in global_generators().items()}
+
+    def reducer_override(self, item: Any) -> Any:
+        if id(item) in self._names:
+            return _global_generator, (self._names[id(item)],)
+        return super().reducer_override(item)
+
+
+def pickled(item: Any) -> bytes:
+    """Pickle any object as cloudpickle does, except for the global generators."""
+    file = io.BytesIO()
+    _Pickler(file).dump(item)
+    return file.getvalue()
+
+
 def dumps(given: Any, by_value: Iterable[types.ModuleType]) -> bytes:
     """Pickle an objective together with the user's modules as they are in memory, which is what was hashed."""
     modules = [module for module in by_value if sys.modules.get(module.__name__) is module]
     try:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
-        return bytes(cloudpickle.dumps(given))
+        return pickled(given)
     except Exception as error:
         raise Refusal(
             f"The objective uses something that cannot be sent to a worker ({error}). Create that, or import the "

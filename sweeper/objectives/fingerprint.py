@@ -18,11 +18,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from sweeper import codec, storage
 from sweeper.objectives import imports
-from sweeper.objectives.closure import file_of
+from sweeper.objectives.closure import file_of, pickled
 from sweeper.trial import Objective
 
 ANY_KEYWORD = "**"
@@ -190,7 +188,12 @@ class Fingerprint:
     def _describe_instance(self, item: Any) -> Any:
         """Describe an instance by its class and attributes where those can be trusted, and else by its bytes."""
         if dataclasses.is_dataclass(item):
-            values = [getattr(item, field.name) for field in dataclasses.fields(item)]
+            names = [field.name for field in dataclasses.fields(item)]
+            values = [getattr(item, name) for name in names]
+            if other_attributes := {
+                name: value for name, value in getattr(item, "__dict__", {}).items() if name not in names
+            }:
+                values.append(other_attributes)
             return self._describe((type(item), *values))
         is_network = hasattr(item, "state_dict")  # its layers and their settings count, as well as its weights
         if (is_network or _is_users_class(type(item))) and hasattr(item, "__dict__"):
@@ -242,7 +245,7 @@ def _serialized(item: Any) -> bytes | None:
     with suppress(TypeError, RuntimeError):
         return codec.pack(item)
     with suppress(Exception):  # whatever the object's own `__reduce__` raises
-        return bytes(cloudpickle.dumps(item))
+        return pickled(item)
     return None
 
 

@@ -113,6 +113,14 @@ def _axis_groups(spec: Spec) -> list[list[str]]:
     return groups
 
 
+def _refuse_wrong_case(name: str, excluded: list[Any], axis: list[Any]) -> None:
+    """Refuse to exclude `SGD` from an axis that has `sgd`. Other absent values may have been left out by typing."""
+    by_lower_case = {value.lower(): value for value in axis if isinstance(value, str)}
+    for value in excluded:
+        if isinstance(value, str) and value not in axis and value.lower() in by_lower_case:
+            raise Refusal(f"exclude: {name} has no value {value}. Did you mean {by_lower_case[value.lower()]}?")
+
+
 def _check_rules(spec: Spec) -> None:
     """Refuse a rule under `exclude`, `when` or `unset` that names a parameter which is neither an axis nor fixed."""
     fixed = [name for name in spec.params if name not in spec.search.space]
@@ -121,6 +129,7 @@ def _check_rules(spec: Spec) -> None:
         for name in rule:
             if name not in known:
                 raise Refusal(f"exclude: {name} is not an axis. {nearest(name, known)}")
+            _refuse_wrong_case(name, as_list(rule[name]), spec.grid.get(name, []))
     rules = {f"grid.{name}: when": rule for name, rule in spec.when.items()}
     rules |= {f"unset.{name}": rule for name, rule in spec.unset.items()}
     for where, rule in rules.items():

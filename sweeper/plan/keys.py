@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sweeper import storage
+from sweeper import file_places, storage
 from sweeper.errors import Refusal
 from sweeper.objectives.command.objective import Command
 from sweeper.objectives.inputs import Inputs
@@ -87,11 +87,12 @@ class Resolver:
     def _with_copies_of_edited_files(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return the parameters with the path of each edited file replaced by that of its unedited copy."""
         copies = {str(original): str(copied) for original, copied in self.inputs.edited.items()}
-        params = dict(given)
+        moved: dict[str, str] = {}
         for name, value in given.items():
-            if isinstance(value, str) and value in copies:
-                params[name] = copies[value]
-        return params
+            moved |= {
+                place: copies[text] for place, text in file_places.texts_in(name, value).items() if text in copies
+            }
+        return file_places.filled(given, moved, all_params=given)
 
     def _resolve(self, given: Mapping[str, Any]) -> Configuration:
         """Check the parameters, and hash them with their input files."""
@@ -109,10 +110,7 @@ class Resolver:
 
         def identity(stage: str, params: Mapping[str, Any]) -> str:
             """Return the hash of a stage that receives `params`. A file counts by its content, not by its path."""
-            keyed = dict(params)
-            for name, file_hash in file_hashes.items():
-                if name in params or name not in checked.params:  # A file that is no parameter counts in every stage.
-                    keyed[name] = file_hash
+            keyed = file_places.filled(params, file_hashes, all_params=checked.params)
             # JSON writes a tuple as a list, so the two would otherwise share a key.
             tuples = [repr(given[name]) for name in sorted(given) if name in params and _contains_tuple(given[name])]
             return storage.digest([stage, self.version, keyed, dict(checked.fingerprint), *tuples])
@@ -138,11 +136,11 @@ class Resolver:
 
     def _input_files(self, checked: Checked) -> dict[str, Path]:
         """Return the files that the spec lists, `data` if it is a path, and the files that the check reports."""
-        params = dict(checked.params)
-        files = {name: Path(params[name]) for name in self.files if isinstance(params.get(name), str)}
-        data = params.get(DATA)
-        if isinstance(data, str) and Path(data).is_absolute() and Path(data).exists():
-            files[DATA] = Path(data)
+        files = {}
+        for name in dict.fromkeys([*self.files, DATA]):
+            for place, text in file_places.texts_in(name, checked.params.get(name)).items():
+                if name in self.files or (Path(text).is_absolute() and Path(text).exists()):
+                    files[place] = Path(text)
         return files | {name: Path(path).resolve() for name, path in checked.files.items()}
 
     def _hash_file(self, name: str, path: Path) -> str:

@@ -157,10 +157,20 @@ def _about_the_best(summary: Summary, group: Group) -> list[str]:
     if len(group.cells) == 1:
         return [f"{names.key(summary.metric)} is {score}."]
     superlative = "highest" if summary.mode is Direction.NONE else "best"
-    sentences = [f"The {superlative} mean is {score}, with {names.cell(group.top.info.axes)}."]
+    best_mean = f"{superlative} mean{among_complete_cells(summary, group)}"
+    sentences = [f"The {best_mean} is {score}, with {names.cell(group.top.info.axes)}."]
     if text := cheapest_text(summary, group):
         sentences[0] += f" {text}"
     return sentences
+
+
+def among_complete_cells(summary: Summary, group: Group) -> str:
+    """Return the words that qualify "the best mean" where a cell that lost seeds has a better one, or else ""."""
+    sign = summary.compared[group.metric].sign
+    top_mean = group.top.metrics[group.metric].mean
+    if any(sign * (cell.metrics[group.metric].mean - top_mean) > 0 for cell in group.cells):
+        return " of the cells that lost no seed"
+    return ""
 
 
 def cheapest_text(summary: Summary, group: Group) -> str:
@@ -192,10 +202,10 @@ def _over_conditions(summary: Summary) -> str:
         ends = [f"{mean_text(summary, group)} with {names.cell(group.condition)}" for group in (ranked[-1], ranked[0])]
         return f"{metric} runs from {ends[0]} to {ends[1]}. Conditions are not tested against each other."
     winner = ranking[0]
-    wins = sum(
-        group.top.choices == winner.axes and all(one.difference.resolved for one in group.comparisons)
-        for group in summary.groups
-        if group.reference is group.top
-    )
     text = f"{metric} is best with {names.cell(winner.axes)} in {winner.best} of {winner.conditions} conditions"
-    return f"{text}, and shown to be better than every other choice in {wins}."
+    won = [group for group in summary.groups if group.top.choices == winner.axes]
+    if all(group.reference is group.top for group in won):
+        wins = sum(all(one.difference.resolved for one in group.comparisons) for group in won)
+        return f"{text}, and shown to be better than every other choice in {wins}."
+    wins = sum(one.a is group.top and one.verdict == "better" for group in won for one in group.comparisons)
+    return f"{text}, and shown to be better than the baseline in {wins}."

@@ -222,7 +222,8 @@ def _describe_top(summary: Summary, group: Group) -> str:
         sentence = f"{metric} is {score}."
     else:
         superlative = "highest" if summary.compared[group.metric] is Direction.NONE else "best"
-        sentence = f"The cell with {summary.choice_name(group.top)} has the {superlative} mean {metric}, {score}."
+        best_mean = f"{superlative} mean {metric}{answers.among_complete_cells(summary, group)}"
+        sentence = f"The cell with {summary.choice_name(group.top)} has the {best_mean}, {score}."
     if group.condition:
         return f"With {summary.names.cell(group.condition)}: {sentence}"
     return sentence

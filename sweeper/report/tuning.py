@@ -160,7 +160,7 @@ def _about_late_gains(summary: Summary, cells: list[CellSummary], histories: His
     improving = []
     for cell in cells:
         history = histories[cell.index]
-        earlier_best = _best_after(history, LATE_SHARE * history[-1].spent)
+        earlier_best = _best_after(history, LATE_SHARE * (summary.manifest.budget or cell.spent))
         # Under halving, the first promoted candidate completes late however early it was found.
         has_paused = any(trial.state == "pruned" for trial in cell.search_trials)
         if earlier_best is None or (has_paused and len(history) <= 2):

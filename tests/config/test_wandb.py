@@ -163,3 +163,15 @@ def test_a_script_runs_where_the_library_is_not_installed(launch):
         "parameters: {lr: {value: 2}, opt.gain: {value: 3}}",
     )
     assert launch("ablation=w.yaml", "seeds=1").json["cells"][0]["metrics"]["val_loss"]["mean"] == 30
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"),
+    [
+        ("parameters: {seed: {values: [1, 2, 3]}, data.seed: {values: [7, 8]}}", "both mean seeds"),
+        ("parameters: {lr: {values: [1]}}\ncommand: [python, train.py, '${args}', '--', a.csv]", "always come last"),
+    ],
+)
+def test_what_would_run_with_another_meaning_is_refused(launch, rest, cause):
+    write("w.yaml", f"{HEAD}method: grid\n{rest}")
+    assert cause in launch("ablation=w.yaml", expect=2).text

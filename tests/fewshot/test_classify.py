@@ -16,6 +16,7 @@ from sklearn.metrics import accuracy_score, f1_score
 import sweeper
 from sweeper.fewshot import objective
 from sweeper.fewshot.episodes import draw
+from sweeper.fewshot.episodes.classify import held_out_by_fold
 from sweeper.trial import Context, Params, items_attachment
 from tests.conftest import topic_rows, write
 from tests.fewshot.conftest import MemoryTrial, configured, mean
@@ -277,3 +278,14 @@ def test_one_command_picks_a_recipe_whose_export_predicts_the_same_in_a_new_proc
     assert (found["accuracy"], found["f1"]) == (about["test/acc"], pytest.approx(about["test/f1"]))
     adapted_again = cli("predict", "away", "test.csv", "--support", "few.csv").json["predictions"]
     assert [row["label"] for row in adapted_again] == [row["label"] for row in found["predictions"]]
+
+
+def test_no_small_class_is_left_out_of_cross_validation():
+    labels = np.repeat([0, 1, 2], [8, 8, 3])
+    folds = held_out_by_fold(labels, 4)
+    assert np.bincount(labels[folds.ravel()]).tolist() == [6, 7, 3]
+    assert len(np.unique(folds)) == folds.size
+
+
+def test_the_built_in_ablation_can_be_narrowed_to_a_model_without_a_learner(files, launch):
+    assert len(launch("ablation=classify", "data=few.csv", "data.test=test.csv", "model=tfidf").json["cells"]) == 2

@@ -11,7 +11,7 @@ import pytest
 
 from sweeper.errors import Refusal
 from sweeper.fewshot.config import DataConfig
-from sweeper.fewshot.data import files, tables, user_data
+from sweeper.fewshot.data import alike, files, given, tables, user_data
 from sweeper.fewshot.data.words import split_words
 from tests.conftest import topic_rows, write
 from tests.fewshot.conftest import configured
@@ -218,3 +218,24 @@ def test_splits_are_kept_if_disjoint_and_pooled_if_not(cli):
 )
 def test_words_in_any_script(text, words):
     assert split_words(text) == words
+
+
+def test_rows_of_an_unknown_split_do_not_pass_for_training_rows():
+    header = "text,label,split\none text,a,train\n"
+    rows = user_data.read_rows(write("a.csv", header + "another,b,test_matched"), DataConfig()).rows
+    assert [row.split for row in rows] == ["train", "test"]
+    with pytest.raises(Refusal, match='split has "holdout"'):
+        user_data.read_rows(write("b.csv", header + "another,b,holdout"), DataConfig())
+
+
+def test_no_text_to_label_is_lost_in_silence(capsys):
+    lines = ["refund please", "question", "log in"]
+    assert given.read_queries(write("a.csv", "\n".join(lines)), DataConfig(), None).texts == lines
+    path = write("b.csv", "A1,refund invoice\nA2,reset password\nA3,late parcel")
+    given.read_queries(path, DataConfig(), None)
+    assert "data.text=2" in capsys.readouterr().err
+    assert len(given.read_queries(path, DataConfig(text="2"), None).texts) == 3
+
+
+def test_a_whole_label_with_and_without_a_decimal_point_is_spelt_alike():
+    assert alike.groups(["1", "1.0", "10", "1.5"]) == [["1", "1.0"]]

@@ -170,3 +170,31 @@ def test_a_fit_may_depend_on_a_group_of_parameters():
 def test_a_numpy_type_as_a_parameter_is_refused():
     with pytest.raises(Refusal, match="Parameters must be numbers"):
         sweeper.run(lambda params, trial: {"score": 1}, params={"dtype": np.float32}, runner="inline")
+
+
+@pytest.mark.usefixtures("launch")
+def test_names_from_the_global_generators_follow_the_seed_and_are_reused():
+    gauss, normal = random.gauss, np.random.normal
+
+    def train(params, trial):
+        return {"python": gauss(0, 1), "numpy": normal()}
+
+    first = sweeper.run(train, seeds=2, **QUIET)
+    assert first.trials.python.tolist() == [random.Random(seed).gauss(0, 1) for seed in (0, 1)]
+    assert first.trials["numpy"].tolist() == [np.random.RandomState(seed).normal() for seed in (0, 1)]
+    gauss(0, 1)
+    normal()
+    assert sweeper.run(train, seeds=2, **QUIET).dir == first.dir
+
+
+@pytest.mark.parametrize(("name", "listing"), [("shards", "files: [shards]"), ("data", "")])
+def test_each_file_in_a_list_is_keyed_by_its_content(launch, name, listing):
+    body = f"{{'score': sum(len(open(path).read()) for path in p['{name}']), 'count': len(p)}}"
+    for project, content, counts in (("one", "abc", (1, 0)), ("one", "abcde", (1, 0)), ("moved", "abcde", (0, 1))):
+        write(f"{project}/own.py", f"train = lambda p, trial: {body}")
+        write(f"{project}/own.yaml", f"objective: own.py:train\nparams: {{{name}: [a.txt, b.txt]}}\n{listing}")
+        write(f"{project}/a.txt", "a")
+        write(f"{project}/b.txt", content)
+        answer = launch(f"ablation={project}/own.yaml", "seeds=1")
+        scores = answer.json["cells"][0]["metrics"]
+        assert (scores["score"]["mean"], scores["count"]["mean"], answer.counts) == (1 + len(content), 1, counts)

@@ -1,6 +1,7 @@
 """Different code never shares a key, and the same code always does."""
 
 import collections
+import dataclasses
 import functools
 import importlib
 import shutil
@@ -223,3 +224,15 @@ def test_a_notebooks_function_is_keyed_by_what_is_in_memory(launch, monkeypatch,
     Settings._rate = 200
     assert score() == 213
     assert "given to sweeper.run" in launch(f"ablation={sweeper.load().dir}", expect=2).text
+
+
+def test_a_dataclasss_attribute_counts_though_it_is_no_field():
+    @dataclasses.dataclass
+    class Settings:
+        rate: float = 0.1
+        scale = 1.0
+
+    settings = Settings()
+    before = key_of(using(settings))
+    settings.scale = 100.0
+    assert key_of(using(settings)) != before

@@ -185,3 +185,16 @@ def test_a_parameter_is_unset_in_the_cells_that_match_its_rule():
     ]
     cells = plan_sweep(["ablation=s.yaml", "dropout=interval(0,1)"]).cells
     assert [list(cell.space.dimensions) for cell in cells] == [["dropout"], []]
+
+
+def test_a_typed_mapping_replaces_the_axes_that_it_sets():
+    write("o.py", "train = lambda params, trial: {'score': 1}")
+    write("s.yaml", "objective: o.py:train\ngrid: {opt.lr: [0.1, 0.2], opt.kind: [a, b]}")
+    cells = plan_sweep(["ablation=s.yaml", "opt={lr:0.5}"]).cells
+    assert [cell.base.params for cell in cells] == [{"opt.lr": 0.5, "opt.kind": kind} for kind in "ab"]
+
+
+def test_excluding_a_value_in_the_wrong_case_is_refused(launch):
+    write("o.py", "train = lambda params, trial: {'score': 1}")
+    write("s.yaml", "objective: o.py:train\ngrid: {opt: [sgd, adam]}\nexclude: [{opt: SGD}]")
+    assert "Did you mean sgd?" in launch("ablation=s.yaml", expect=2).text

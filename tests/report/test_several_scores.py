@@ -1,12 +1,14 @@
 """Sweeps that compare several scores, and intervals on scores that have a range."""
 
 import csv
+import random
 
 import pytest
 from scipy import stats
 
 import sweeper
 from sweeper import Objective, Score
+from sweeper.report import answers
 from tests.conftest import write
 
 pytestmark = pytest.mark.usefixtures("trials_in_this_process")
@@ -80,3 +82,20 @@ def test_class_scores_mix_no_two_scores_and_leave_out_what_is_no_number():
 
     results = sweeper.run(Objective(train, metric="score"), seeds=2, **INLINE_WITHOUT_MLFLOW)
     assert results.classes.score.tolist() == [0.5]
+
+
+def test_the_answer_says_when_it_passes_over_a_cell_that_lost_seeds(sweep):
+    def train(params, trial):
+        has_diverged = params["x"] == 1 and trial.seed > 1
+        return {"score": float("nan") if has_diverged else params["x"] + 0.01 * trial.seed}
+
+    text = " ".join(answers.answer(sweep(train, grid={"x": [0, 1]}, seeds=4)))
+    assert "The best mean of the cells that lost no seed is 0.015" in text
+
+
+def test_the_answer_over_conditions_counts_leads_over_the_baseline(sweep):
+    def train(params, trial):
+        return {"score": (params["kind"] == "b") + random.Random(f"{params}{trial.seed}").gauss(0, 0.01)}
+
+    summary = sweep(train, grid={"kind": ["a", "b"], "size": [1, 2]}, conditions=["size"], baseline="a", seeds=5)
+    assert "in 2 of 2 conditions, and shown to be better than the baseline in 2." in " ".join(answers.answer(summary))

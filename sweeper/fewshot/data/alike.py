@@ -17,6 +17,7 @@ def groups(labels: Iterable[str]) -> list[list[str]]:
     spellings = defaultdict(list)
     for label in sorted(set(labels)):
         folded = unicodedata.normalize("NFKC", label).casefold().rstrip(".,;:")
+        folded = re.sub(r"^(\d+)\.0$", r"\1", folded)  # pandas writes whole numbers so, in a column with gaps
         spellings[re.sub(r"(?<=[^\W_])[ _-]+(?=[^\W_])", " ", folded)].append(label)
     return [group for group in spellings.values() if len(group) > 1]
 

@@ -1,11 +1,12 @@
 """The examples and texts that a user gives to `predict`: files, DataFrames or plain Python collections."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sweeper.errors import Refusal
+from sweeper.errors import Refusal, printable
 from sweeper.fewshot.config import DataConfig
 from sweeper.fewshot.data import alike, user_data
 from sweeper.fewshot.data.columns import clean, label_column, labels_of, text_column, texts_of
@@ -90,6 +91,12 @@ def read_queries(given: Any, config: DataConfig, support_label: str | None) -> Q
         columns = user_data.read_columns(path, config)
         text = text_column(columns, config.text, path)
         texts = texts_of(columns[text], path)
+        if user_data.header_is_doubtful(path, list(columns), config):
+            note = (
+                f'The first row of {path.name} ("{as_written(text)}") is taken for the header, and gets no label. '
+                f"If it is a text, give its column by number, as in data.text={list(columns).index(text) + 1}."
+            )
+            print(printable(note), file=sys.stderr)
     elif _is_frame(given):
         path = _FRAME
         columns = _columns_of(given)

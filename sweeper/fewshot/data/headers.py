@@ -67,7 +67,9 @@ def _find_header(rows: Rows, path: Path, named_columns: set[str]) -> tuple[list[
     named = find_named(rows, named_columns)
     if named is not None:
         names_both = _roles_named(rows[named], named_columns) == 2
-        if names_both or (named in full_rows[:2] and not _recurs_below(rows, named)):
+        # A title may stand above the header, but in a single column it could not be told from a text.
+        possible_headers = full_rows[:2] if usual_width > 1 else full_rows[:1]
+        if names_both or (named in possible_headers and not _recurs_below(rows, named)):
             return rows[named], named + 1
 
     first = full_rows[0]

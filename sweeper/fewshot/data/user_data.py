@@ -10,7 +10,7 @@ from sweeper.fewshot.data import alike, files, folders, layouts, plausible, tabl
 from sweeper.fewshot.data.columns import clean, label_column, labels_of, text_column, texts_of
 from sweeper.fewshot.data.corpus import Labelled, Row
 from sweeper.fewshot.data.folders import Table
-from sweeper.fewshot.data.names import LABEL_NAMES, TEXT_NAMES, Columns, canonical, split_called
+from sweeper.fewshot.data.names import LABEL_NAMES, TEXT_NAMES, Columns, canonical, split_mentioned
 
 
 @dataclass
@@ -117,7 +117,7 @@ def _add_table(reading: Reading, table: Table, config: DataConfig) -> None:
     text, label = _text_and_label_columns(table, config)
     if text == label:
         raise Refusal(f'{table.path}: data.text and data.label both name the column "{text}".')
-    if _header_is_doubtful(table.path, text, label, config):
+    if header_is_doubtful(table.path, [text, label], config):
         reading.remarks.append(
             f'The first row ("{text}", "{label}") is taken for the header. If it is data, give the columns by '
             "number, as in data.text=1 data.label=2."
@@ -140,18 +140,23 @@ def _add_table(reading: Reading, table: Table, config: DataConfig) -> None:
             reading.dropped["empty"] += 1
 
 
-def _header_is_doubtful(path: Path, text: str, label: str, config: DataConfig) -> bool:
-    """Return whether the first row was taken for a header, though neither the user nor its words said so."""
-    if config.text or config.label or text in TEXT_NAMES or label in LABEL_NAMES:
+def header_is_doubtful(path: Path, names: list[str], config: DataConfig) -> bool:
+    """Return whether the first row gave these names of columns, though neither the user nor its words said so."""
+    if config.text or config.label or not (TEXT_NAMES | LABEL_NAMES).isdisjoint(names):
         return False
-    return not text.isdigit() and tables.has_header_row(path)
+    return not names[0].isdigit() and tables.has_header_row(path)
 
 
 def _splits_of(table: Table, rows: int) -> list[str | None]:
     """Return each row's split, from the file's name or else from a column `split`."""
-    if table.split is None and "split" in table.columns:
-        return [split_called(clean(value)) for value in table.columns["split"]]
-    return [table.split] * rows
+    if table.split is not None or "split" not in table.columns:
+        return [table.split] * rows
+    names = [clean(value) for value in table.columns["split"]]
+    split_of = {name: split_mentioned(name) for name in set(names)}
+    unknown = sorted(name for name, split in split_of.items() if name and split is None)
+    if unknown and any(split_of.values()):  # Held-out rows must not pass for training rows.
+        raise Refusal(f'{table.path}: the column split has "{unknown[0]}". Call each split train, val or test.')
+    return [split_of[name] for name in names]
 
 
 def _lists_phrases_by_class(texts: list[object], labels: list[object]) -> bool:

@@ -93,12 +93,15 @@ def held_out_by_fold(labels: Ints, folds: int) -> Ints:
     """Return the places `[folds, n]` of the examples that each fold holds out. `labels` must be in rising order.
 
     The examples are dealt out in turn, so no fold takes a whole class. A class's only example is never held out, nor
-    are the last few that would make the folds unequal.
+    are the few that would make the folds unequal, which are taken from the largest classes.
     """
     sizes = np.bincount(labels)
-    places = np.flatnonzero(sizes[labels] > 1)
     folds = min(folds, int(sizes.max()))
-    return places[: len(places) - len(places) % folds].reshape(-1, folds).T
+    held_out = np.where(sizes > 1, sizes, 0)
+    for _ in range(held_out.sum() % folds):
+        held_out[held_out.argmax()] -= 1
+    position_in_class = np.arange(len(labels)) - np.searchsorted(labels, labels)
+    return np.flatnonzero(position_in_class < held_out[labels]).reshape(-1, folds).T
 
 
 def _end_to_end(texts_by_class: Sequence[Ints]) -> Examples:
