@@ -16,15 +16,18 @@ from sweeper import catalog
 STUDY = "study_cheaper_training"
 TARGET_ACCURACY = 0.60
 """This lies just above the 58.6% that the paper's draw gives away without reading a word."""
-TIMED_STEPS = 4
+WARM_UP_STEPS = 6
+"""In bf16 the first steps compile a kernel for each shape."""
+TIMED_STEPS = 6
 
 
 def _step_cost(settings: dict[str, Any], device: str) -> tuple[float, float]:
     """Return the seconds of a meta-step, and the peak memory of training and validating."""
     torch.set_num_threads(1)
-    trainer, batches = trainers.build(settings, device, 1 + TIMED_STEPS)
-    trainer.step(batches[0])
-    seconds = trainers.seconds_per_batch(trainer.step, batches[1:], device)
+    trainer, batches = trainers.build(settings, device, WARM_UP_STEPS + TIMED_STEPS)
+    for batch in batches[:WARM_UP_STEPS]:
+        trainer.step(batch)
+    seconds = trainers.seconds_per_batch(trainer.step, batches[WARM_UP_STEPS:], device)
     trainer.scores(batches[0][:1], trainer.config.select)
     return seconds, trainers.peak_memory_gb(device)
 

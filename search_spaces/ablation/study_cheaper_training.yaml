@@ -7,9 +7,9 @@ params:
   model.layers: 2
   train.lr: 1e-4
   train.batches: 150
-  train.epochs: 14
+  train.epochs: 5
   select.batches: 20
-  eval.batches: 100
+  eval.batches: 60
   precision: bf16
 rows:
   full: {}
