@@ -31,7 +31,7 @@ class _Pool:
     addable: list[Node]
     gpu_gb: float = 0.0
     least_fraction: float = 0.0
-    """With a smaller fraction, trials would run out of cores or be too few before the GPUs were full."""
+    """This is the smallest useful share of a GPU. Below it, cores or trials run out before the GPUs are full."""
     slots: dict[tuple[ResourceRequest, bool], int] = field(default_factory=dict)
     """This caches `Packing._slots`."""
 

@@ -87,7 +87,9 @@ def this_machine() -> Node:
     memory = min([psutil.virtual_memory().total, *_container_limit("memory.max")])
     visible = gpus.visible()
     chosen = gpus.available(visible)
-    needs_naming = chosen != visible or any(gpu.id.startswith("MIG") for gpu in chosen)
+    gpu_ids: tuple[str, ...] = ()
+    if chosen != visible or any(gpu.id.startswith("MIG") for gpu in chosen):
+        gpu_ids = tuple(gpu.id for gpu in chosen)
     return Node(
         cpus=cpus,
         gpus=len(chosen),
@@ -96,7 +98,7 @@ def this_machine() -> Node:
         gpu_gb=gpus.least_free_gb(chosen),
         gpus_are_exclusive=any(gpu.is_exclusive for gpu in chosen),
         is_here=True,
-        gpu_ids=tuple(gpu.id for gpu in chosen) if needs_naming else (),
+        gpu_ids=gpu_ids,
     )
 
 

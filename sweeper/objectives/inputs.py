@@ -41,7 +41,7 @@ class Inputs:
         """This maps each input that has been edited to the copy that trials now get."""
         self._copies: dict[Path, Path] = {}
         self._stamps: dict[Path, Stamps] = {}
-        """For each input and each copy, this says how its files looked at first."""
+        """This maps each input and each copy to the stamps that its files had at first."""
 
     def watch(self, path: Path) -> None:
         """Start watching an input, before it is read. Files in the cache never change, and are not watched."""

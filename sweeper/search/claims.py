@@ -17,8 +17,8 @@ Outcome = Literal["better", "worse", "equivalent", "tuning", "open"]
 """A side is really better or worse, within the margin, apart perhaps only through the tuning, or none of these."""
 
 Doubt = Literal["identical", "items", "other_items", "waiting", "luck", "edge"]
-"""What the seeds show is not claimed, because the runs were identical, the test items are too few, the searches have
-not been repeated yet, it did not hold when they were, or a search ended at the edge of its range."""
+"""What the seeds show is not claimed, because the runs were identical, the test items are too few or differ between
+the cells, the searches have yet to be repeated or did not bear it out, or a search ended at the edge of its range."""
 
 
 @dataclass(frozen=True)

@@ -86,9 +86,8 @@ class Evidence:
         shared = set.intersection(*(set(by_item) for by_item in means.values()))
         if 2 * len(shared) <= min(map(len, means.values())):
             return None
-        return math.fsum(weight * means[cell][item] for cell, weight in weights.items() for item in shared) / len(
-            shared
-        )
+        total = math.fsum(weight * means[cell][item] for cell, weight in weights.items() for item in shared)
+        return total / len(shared)
 
     def tuned_apart(self, cells: Iterable[int]) -> bool:
         """Return whether these cells' settings come from different searches, or only some from a search at all."""

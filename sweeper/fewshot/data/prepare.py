@@ -35,9 +35,9 @@ class Prepared:
     path: Path
     notes: list[str]
     shots: int = 0
-    """For `episode.kind=classify`, this many examples of each class are drawn."""
+    """This many examples of each class are drawn, where `episode.kind` is `classify`."""
     cross_validates: bool = False
-    """For `episode.kind=classify`, validation is by folds of those examples."""
+    """This is true if validation is by folds of those examples."""
     needs_names: str | None = None
     """Every class must have a name that says something, for this reason."""
 

@@ -74,7 +74,7 @@ class LowRankTransformer(Transformer):
 
 
 class TransformerHead(Family):
-    """With `model.train_layers=0` the transformer is frozen, and only a head on its cached features trains."""
+    """The transformer is frozen, and only a head on its cached features trains. This is `model.train_layers=0`."""
 
     only_kind = "one_class"
     reads = (LAYERS, TRAINED_PART, HUB_ENCODER)

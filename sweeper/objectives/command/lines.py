@@ -62,7 +62,7 @@ class Record:
     scores: dict[str, float] = field(default_factory=dict)
     """This includes the counters in `STEPS`."""
     unreadable: dict[str, str] = field(default_factory=dict)
-    """For each name whose value is no single number, this says what it is."""
+    """This maps each name whose value is no single number to a description of that value."""
     source: str = ""
     """This is the line or the file that it was read from."""
 
