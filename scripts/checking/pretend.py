@@ -7,6 +7,7 @@ operation that CUDA would refuse raises. This says nothing of kernels, speed or 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 GPU = torch.device("cuda", 0)
 CPU = torch.device("cpu")
+MEMORY = 80e9
 
 _TAKE_HOST_INDICES = ("index", "index_put", "index_put_", "_index_put_impl_")
 _TAKE_ANY_DEVICE = ("copy_", "set_", "_pack_padded_sequence")
@@ -28,7 +30,8 @@ class WrongDevice(RuntimeError):
 @contextmanager
 def pretend_gpu() -> Iterator[None]:
     """Let the code in the block use the device `cuda`."""
-    with _Moves(), _Operations():
+    properties = mock.patch.object(torch.cuda, "get_device_properties", return_value=mock.Mock(total_memory=MEMORY))
+    with properties, _Moves(), _Operations():
         yield
 
 

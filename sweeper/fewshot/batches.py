@@ -24,12 +24,12 @@ class Step(NamedTuple):
 def grouped(
     model: Adaptable, episodes: Episodes, own_weights: bool, pooled_support: bool = False, testing: bool = False
 ) -> Iterator[Tasks]:
-    """Yield a batch as one group of tasks, or one task at a time where the model cannot take more.
+    """Yield a batch in groups of as many tasks as the model takes at once.
 
     With `own_weights`, each task adapts a copy of the weights. With `pooled_support`, one copy adapts to all tasks.
     """
-    one_by_one = not model.batches_tasks and not pooled_support and (own_weights or model.reads_pairs)
-    for group in episodes.batches(1 if one_by_one else len(episodes)):
+    size = len(episodes) if pooled_support else model.tasks_at_once(len(episodes), own_weights)
+    for group in episodes.batches(size):
         yield Tasks(model, group, copies=len(group) if own_weights else 1, testing=testing)
 
 

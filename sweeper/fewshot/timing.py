@@ -79,8 +79,9 @@ def _batch_seconds(
     work: Callable[[Episodes], object], trainer: Trainer, corpus: Corpus, split: str, tasks: int, repeated: bool = False
 ) -> float:
     """Return the seconds that `work` takes on a batch of this many tasks: new ones, or `repeated` ones."""
-    # A cross-encoder takes its tasks one by one, and one of them may take seconds.
-    timed_tasks = 1 if isinstance(trainer.model, CrossEncoder) else tasks
+    timed_tasks = tasks
+    if isinstance(trainer.model, CrossEncoder):  # on a CPU, each of its tasks may take seconds
+        timed_tasks = trainer.model.tasks_at_once(tasks, own_weights=trainer.learner.adapts)
     seed = secrets.randbits(32)  # no cache has seen these tasks
     episodes = draw(corpus, trainer.config.episode, split, MOST_TIMED_BATCHES * timed_tasks, seed)
     first, *others = episodes.batches(timed_tasks)

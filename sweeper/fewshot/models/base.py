@@ -100,7 +100,7 @@ class Adaptable(Model):
     last_layer: tuple[str, ...] = ("head.",)
     """ANIL adapts the weights whose names start with one of these."""
     batches_tasks = False
-    """Its `score` takes weights with a leading axis, one copy a task. If not, tasks adapt one by one."""
+    """Its `score` takes weights with a leading axis, one copy a task, however many tasks there are."""
     head_gain = 1.0
     """This multiplies a task's own head, which then learns that much faster than the layers below it."""
     width: int
@@ -110,6 +110,12 @@ class Adaptable(Model):
     def trains_words(self) -> bool:
         """Return whether the word table trains."""
         return False
+
+    def tasks_at_once(self, tasks: int, own_weights: bool) -> int:
+        """Return how many of a batch's tasks it takes together, where each has `own_weights` or all share them."""
+        if self.batches_tasks or not (own_weights or self.reads_pairs):
+            return tasks
+        return 1
 
     def read(self, reference: Ints, *sets: Ints) -> tuple[Ints, list[Any]]:
         """Return the rows of the word table that these texts use, and each `[T, N]` set as `score` takes it."""

@@ -16,11 +16,11 @@ from sweeper.fewshot.config import Config
 from sweeper.fewshot.data import hub
 from sweeper.fewshot.data.corpus import Ints
 from sweeper.fewshot.data.words import Texts, Tokens
-from sweeper.fewshot.models import depths, halves, lora, packed, pretrained
+from sweeper.fewshot.models import depths, gpu_room, halves, lora, packed, per_task, pretrained
 from sweeper.fewshot.models.base import WORDS, PairModel, Pairs, Scored, Weights, renumber
 from sweeper.fewshot.models.packed import PackedBatch, PackedEncoder
 
-CACHE_VERSION = 3
+CACHE_VERSION = 4
 SPECIAL_TOKENS = 4
 MOST_KEPT_TOKENS = 400_000
 """The frozen layers' output is kept in memory for this many tokens of shared tasks: 1.2 GB at a width of 768."""
@@ -87,6 +87,34 @@ class CrossEncoder(PairModel):
         weight: Tensor = self.network.get_input_embeddings().weight
         return weight
 
+    def tasks_at_once(self, tasks: int, own_weights: bool) -> int:
+        """Take one task on a CPU, and as many as fit on a GPU, where one leaves it waiting for the host."""
+        if not self.packs or self.as_pretrained:  # the cache of the pretrained layers' output goes by single tasks
+            return 1
+        return gpu_room.group_size(self._needs, self.config, self.device, tasks, own_weights)
+
+    @functools.cached_property
+    def _needs(self) -> gpu_room.Needs:
+        """Return the sizes from which a task's memory is estimated."""
+        trained_layers = self.shape.num_hidden_layers - (self.frozen_layers or 0)
+        pair_tokens = 2 * float(np.diff(self.tokens.starts).mean()) + SPECIAL_TOKENS
+        return gpu_room.Needs(
+            weights=self.size(),
+            trained_weights=sum(weight.numel() for weight in self.changing().values()),
+            adapted_weights=sum(weight.numel() for weight in self.dense_weights().values() if weight.requires_grad),
+            states_per_pair=pair_tokens * trained_layers * self.shape.hidden_size,
+        )
+
+    def weights(self, rows: Ints, copies: int = 1) -> Weights:
+        """Return the weights, with a leading axis on those that train if several tasks each adapt their own."""
+        weights = super().weights(rows)
+        if copies == 1:
+            return weights
+        trained = [name for name, weight in self.dense_weights().items() if weight.requires_grad]
+        if self.trains_words:
+            trained.append(WORDS)
+        return weights | {name: weights[name].expand(copies, *weights[name].shape) for name in trained}
+
     def read(self, reference: Ints, *sets: Ints) -> tuple[Ints, list[Pairs]]:
         openings = [[self.tokenizer.cls_token_id, *self.tokens[text], *self.between] for text in reference]
         padded = [self._joined(openings, candidates) for candidates in sets]
@@ -110,9 +138,10 @@ class CrossEncoder(PairModel):
         features = self.encode(weights, pairs)
         pooler = f"{self.prefix}pooler.dense"
         if f"{pooler}.weight" in weights:
-            features = torch.tanh(F.linear(features, weights[f"{pooler}.weight"], weights[f"{pooler}.bias"]))
-        features = kernels.dropout(features, self.config.model.dropout, self.training).unflatten(0, pairs.ids.shape[:2])
-        return Scored(F.linear(features, weights["last.weight"], weights["last.bias"]), features)
+            features = torch.tanh(per_task.linear(features, weights[f"{pooler}.weight"], weights[f"{pooler}.bias"]))
+        features = kernels.dropout(features, self.config.model.dropout, self.training)
+        logits = per_task.linear(features, weights["last.weight"], weights["last.bias"])
+        return Scored(logits.unflatten(0, pairs.ids.shape[:2]), features.unflatten(0, pairs.ids.shape[:2]))
 
     def encode(self, weights: Weights, pairs: Pairs) -> Tensor:
         """Return the last layer's output for the token of each pair that is read, `[T × N, width]`."""
@@ -128,7 +157,7 @@ class CrossEncoder(PairModel):
         if "packed" not in pairs.cache:
             multiple = BF16_TOKEN_MULTIPLE if self.config.precision == "bf16" else 1
             read = self.position(opening)
-            pairs.cache["packed"] = PackedBatch.from_padded(ids, mask, segments, read, self.send, multiple)
+            pairs.cache["packed"] = PackedBatch.from_padded(pairs.ids, pairs.mask, segments, read, self.send, multiple)
         dropout = self.config.model.dropout if self.training else 0.0
         encoder = PackedEncoder(weights, self.prefix, self.shape, pairs.cache["packed"], dropout)
         depth = self.shape.num_hidden_layers
@@ -155,7 +184,8 @@ class CrossEncoder(PairModel):
         for index in range(self.frozen_layers or 0):
             states = encoder.layer(states, index)
         pairs.cache["frozen"] = states
-        if self.config.train.shared_tasks and self._kept_tokens < MOST_KEPT_TOKENS:
+        may_come_again = self.config.train.shared_tasks and len(pairs.ids) == 1  # larger groups are drawn anew
+        if may_come_again and self._kept_tokens < MOST_KEPT_TOKENS:
             self._frozen_outputs[key] = states
             self._kept_tokens += len(states)
         return states

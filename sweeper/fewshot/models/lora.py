@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sweeper.fewshot.models import per_task
 from sweeper.fewshot.models.base import Weights
 
 
@@ -39,14 +40,14 @@ def add_updates(layers: nn.Module, rank: int) -> None:
 
 def linear(x: Tensor, weights: Weights, name: str) -> Tensor:
     """Apply the linear layer of this name, with its low-rank update if it has one."""
-    output = F.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+    output = per_task.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
     if f"{name}.up" not in weights:
         return output
-    return torch.addmm(output, F.linear(x, weights[f"{name}.down"]), weights[f"{name}.up"].T)
+    return output + per_task.linear(per_task.linear(x, weights[f"{name}.down"]), weights[f"{name}.up"])
 
 
 def merged_weight(weights: Weights, name: str) -> Tensor:
     """Return the weight of the linear layer of this name, plus its low-rank update if it has one."""
     if f"{name}.up" not in weights:
         return weights[f"{name}.weight"]
-    return torch.addmm(weights[f"{name}.weight"], weights[f"{name}.up"], weights[f"{name}.down"])
+    return weights[f"{name}.weight"] + weights[f"{name}.up"] @ weights[f"{name}.down"]

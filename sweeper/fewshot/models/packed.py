@@ -1,9 +1,12 @@
 """A BERT-like encoder's forward pass on packed tokens, as a function of explicit weights.
 
 Padding never reaches a linear layer, and the last layer computes only the one token of each text that is read.
-Shapes are written with B texts, L tokens in the longest, P tokens in all, H heads and a width of D.
+A weight may have one copy for each task, as `per_task` describes.
+Shapes are written with T tasks of N texts, B = T × N texts in all, L tokens in the longest text, P tokens in all,
+H heads and a width of D.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,7 +18,7 @@ from torch.nn import functional as F
 
 from sweeper.fewshot import kernels
 from sweeper.fewshot.data.corpus import Ints
-from sweeper.fewshot.models import lora
+from sweeper.fewshot.models import lora, per_task
 from sweeper.fewshot.models.base import WORDS, Weights
 
 
@@ -79,13 +82,19 @@ class PackedBatch:
         send: Callable[[np.ndarray], Tensor],
         token_multiple: int,
     ) -> "PackedBatch":
-        """Pack `[B, L]` arrays. `read` is each text's wanted position, and `send` moves an array to the device.
+        """Pack `[T, N, L]` arrays. `read` is each text's wanted position, and `send` moves an array to the device.
 
-        The last token is repeated until P is a multiple of `token_multiple`. Nothing reads the repeats.
+        Each task's last token is repeated until all tasks have the same multiple of `token_multiple` tokens. Nothing
+        reads the repeats.
         """
-        present = np.flatnonzero(mask)
-        present = np.pad(present, (0, -len(present) % token_multiple), mode="edge")
-        to_padded = mask.cumsum().reshape(mask.shape) - 1
+        by_task = mask.reshape(len(mask), -1)
+        tokens_per_task = token_multiple * math.ceil(by_task.sum(1).max() / token_multiple)
+        starts = np.arange(len(mask))[:, None]
+        places = [np.flatnonzero(task) for task in by_task]
+        repeated = np.stack([np.pad(task, (0, tokens_per_task - len(task)), mode="edge") for task in places])
+        present = (repeated + starts * by_task.shape[1]).ravel()
+        mask = mask.reshape(-1, mask.shape[-1])
+        to_padded = (by_task.cumsum(1) - 1 + starts * tokens_per_task).reshape(mask.shape)
         return cls(
             ids=send(ids.flat[present]),
             positions=send(present % mask.shape[1]),
@@ -129,10 +138,11 @@ class PackedEncoder:
         """Return what enters the first layer, `[P, D]`."""
         batch, name = self.batch, f"{self.prefix}embeddings"
         first_position = self.config.pad_token_id + 1 if "roberta" in self.config.model_type else 0
-        x = F.embedding(batch.ids, self.weights[WORDS])
-        x = x + F.embedding(batch.positions + first_position, self.weights[f"{name}.position_embeddings.weight"])
+        x = per_task.embedding(batch.ids, self.weights[WORDS])
+        positions = batch.positions + first_position
+        x = x + per_task.embedding(positions, self.weights[f"{name}.position_embeddings.weight"])
         if not self._is_distilbert:
-            x = x + F.embedding(batch.segments, self.weights[f"{name}.token_type_embeddings.weight"])
+            x = x + per_task.embedding(batch.segments, self.weights[f"{name}.token_type_embeddings.weight"])
         return self._drop(self._norm(x, f"{name}.LayerNorm"))
 
     def layer(self, x: Tensor, index: int) -> Tensor:
@@ -165,20 +175,22 @@ class PackedEncoder:
         So the two projections cost one row a text, not one a token. The key's bias cancels in the softmax.
         """
         names, by_head = self._names, (self.config.num_attention_heads, -1)
-        key_weight = lora.merged_weight(self.weights, layer + names.key).unflatten(0, by_head)  # [H, D/H, D]
-        value_weight = lora.merged_weight(self.weights, layer + names.value).unflatten(0, by_head)
-        value_bias = self.weights[f"{layer}{names.value}.bias"].unflatten(0, by_head)
+        key_weight = lora.merged_weight(self.weights, layer + names.key).unflatten(-2, by_head)  # [T, H, D/H, D]
+        value_weight = lora.merged_weight(self.weights, layer + names.value).unflatten(-2, by_head)
+        value_bias = self.weights[f"{layer}{names.value}.bias"].unflatten(-1, by_head).unsqueeze(-3)
+        by_task = (*key_weight.shape[:-3], -1)  # there is no axis T where the tasks share the weights
         tokens = self._pad(x)
 
-        queries = self._linear(read, layer + names.query).unflatten(1, by_head).transpose(0, 1)  # [H, B, D/H]
-        projected = (queries @ key_weight).transpose(0, 1)  # [B, H, D]
+        queries = self._linear(read, layer + names.query).unflatten(1, by_head).unflatten(0, by_task)  # [T, N, H, D/H]
+        projected = (queries.transpose(-3, -2) @ key_weight).transpose(-3, -2).flatten(0, -3)  # [B, H, D]
         scores = projected @ tokens.mT * queries.shape[-1] ** -0.5  # [B, H, L]
         attention = self._drop(torch.softmax(scores + self.batch.padding_bias[:, 0], -1))
 
-        pooled = (attention @ tokens).transpose(0, 1)  # [H, B, D]
-        values = (value_weight @ pooled.mT).permute(2, 0, 1)  # [B, H, D/H]
+        pooled = (attention @ tokens).unflatten(0, by_task).transpose(-3, -2)  # [T, H, N, D]
+        values = (value_weight @ pooled.mT).movedim(-1, -3)  # [T, N, H, D/H]
         # After dropout the attention no longer sums to one.
-        return torch.flatten(values + attention.sum(-1, keepdim=True) * value_bias, 1)
+        total_attention = attention.sum(-1, keepdim=True).unflatten(0, by_task)
+        return torch.reshape(values + total_attention * value_bias, read.shape)
 
     def _after_attention(self, x: Tensor, attended: Tensor, layer: str) -> Tensor:
         """Apply the rest of a layer: the output projection and the feed-forward block, each with its residual."""
@@ -207,7 +219,7 @@ class PackedEncoder:
     def _norm(self, x: Tensor, name: str) -> Tensor:
         """Apply the layer normalisation of this name."""
         epsilon = getattr(self.config, "layer_norm_eps", 1e-12)
-        return F.layer_norm(x, x.shape[-1:], self.weights[f"{name}.weight"], self.weights[f"{name}.bias"], epsilon)
+        return per_task.layer_norm(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"], epsilon)
 
     def _drop(self, x: Tensor) -> Tensor:
         """Apply dropout, unless its rate is zero."""

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from sweeper.errors import Refusal
 from sweeper.fewshot.data.corpus import Ints
+from sweeper.fewshot.models import per_task
 from sweeper.fewshot.models.base import WORDS, Pairs, Scored, Weights
 from sweeper.fewshot.models.cross_encoder import CrossEncoder
 
@@ -38,8 +39,10 @@ class Prompt(CrossEncoder):
     def score(self, weights: Weights, pairs: Pairs) -> Scored:
         dense, norm = self.transform, self.norm
         # ModernBERT's layers have no biases.
-        x = F.gelu(F.linear(self.encode(weights, pairs), weights[f"{dense}.weight"], weights.get(f"{dense}.bias")))
-        x = F.layer_norm(x, x.shape[-1:], weights[f"{norm}.weight"], weights.get(f"{norm}.bias"), self.epsilon)
+        x = per_task.linear(self.encode(weights, pairs), weights[f"{dense}.weight"], weights.get(f"{dense}.bias"))
+        x = per_task.layer_norm(F.gelu(x), weights[f"{norm}.weight"], weights.get(f"{norm}.bias"), self.epsilon)
+        answers = weights[WORDS].index_select(-2, self.send(pairs.cache["extra"]))
+        bias = weights[self.word_bias].index_select(-1, self.send(self.extra_rows))
+        # The answers are rows of the word table, which the tasks may share while each has a bias of its own.
         features = x.unflatten(0, pairs.ids.shape[:2])
-        answers = weights[WORDS][self.send(pairs.cache["extra"])]
-        return Scored(F.linear(features, answers, weights[self.word_bias][self.send(self.extra_rows)]), features)
+        return Scored(features @ answers.mT + bias.unsqueeze(-2), features)
