@@ -15,7 +15,7 @@ from sweeper.execution.inline import inline_runner, wait_for_result
 from sweeper.execution.interrupts import Interrupts
 from sweeper.execution.process import limited_threads
 from sweeper.execution.running import RunningTrial, send_nowhere
-from sweeper.objectives.command.project import EXPORT_MARKER
+from sweeper.objectives.command.relevance import EXPORT_MARKER
 from sweeper.objectives.command.working_folder import DIR, FILES, MASKED, WRITTEN
 from sweeper.objectives.snapshot import Snapshot
 from sweeper.objectives.source import Source

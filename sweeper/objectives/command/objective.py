@@ -17,8 +17,9 @@ from sweeper.objectives.command.config_file import ConfigFile
 from sweeper.objectives.command.hydra_app import HydraApp, uses_hydra
 from sweeper.objectives.command.listing import is_below
 from sweeper.objectives.command.options import Options
+from sweeper.objectives.command.paths import absolute
 from sweeper.objectives.command.program import Program
-from sweeper.objectives.command.project import Project, Surroundings, absolute
+from sweeper.objectives.command.project import Project, Surroundings
 from sweeper.objectives.command.running import run_trial
 from sweeper.objectives.command.scripts import editable_installs, scripts_of
 from sweeper.objectives.command.template import Template, placeholders

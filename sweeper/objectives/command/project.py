@@ -1,13 +1,9 @@
-"""The files that a command's results depend on: its project, and every other path that it names."""
+"""Snapshots and hashes of the files that a command depends on: its project, and every other path that it names."""
 
 import copy
-import functools
-import glob
-import json
 import os
 import re
 import shutil
-import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -19,9 +15,10 @@ import psutil
 
 from sweeper import credentials, storage
 from sweeper.errors import Refusal
-from sweeper.objectives import imports
-from sweeper.objectives.command import content, scratch
+from sweeper.objectives.command import content, paths, scratch
 from sweeper.objectives.command.listing import MAX_FILES, TooManyFiles, is_below
+from sweeper.objectives.command.paths import absolute
+from sweeper.objectives.command.relevance import Relevance, counts_when_named
 from sweeper.objectives.command.tree import Tree
 
 Digests = dict[str, str]
@@ -33,42 +30,7 @@ ABSENT = ""  # This is the hash of a file that is not there.
 ARCHIVE = "<archive> "
 LINKED = "<linked> "
 """Among a trial's parameters, a tree's archive and its large parts go by names that start with these."""
-EXPORT_MARKER = "trial.json"
-MAX_MATCHES = 20
-"""If a pattern matches more files than this, their common folder is keyed instead."""
-
-_OF_THE_SYSTEM = re.compile(
-    r"/(dev(?!/shm/.)|proc|sys|run|etc|s?bin|lib\w*|usr(/local)?/(s?bin|lib\w*|cuda[^/]*))(/|$)"
-)
-_SPELT_PATH = re.compile(r"""(?<![\w:/.})\]*<-])(?:\.\./|~/|/)[\w.@+-][\w.@+/-]*+""")
 _CONFIG_FOLDER = re.compile(r"(?i)(^|/)(conf\w*|cfgs?|settings)/")
-_SAVING_A_PLOT = re.compile(
-    r"(?:savefig|imsave|imwrite|save_image|write_image|write_html|ggsave)\("
-    r"(?:(?:join|Path|format|str)\([^()\n]*\)|[^()\n])*+"
-)
-"""This matches a call that saves a plot, up to its end or to the first inner call that does more than build a path."""
-_ORDINARY_VARIABLES = ("PWD", "OLDPWD", "HOME", "PATH", "PYTHONPATH", "TMPDIR", "VIRTUAL_ENV", "_")
-
-
-def absolute(folder: Path, word: str) -> str:
-    """Return the path that a word would name as seen from a folder."""
-    return os.path.normpath(folder / storage.expanded(word))
-
-
-def is_too_wide(path: str) -> bool:
-    """Return whether a folder is the home or the temporary folder, or lies above one."""
-    return any(is_below(os.path.realpath(wide), path) for wide in (Path.home(), tempfile.gettempdir(), "/tmp"))
-
-
-def belongs_to_machine(path: str) -> bool:
-    """Return whether a path is the system's, an environment's or a download cache's, which all trials share."""
-    file = Path(path)
-    is_program = file.parent.name == "bin" and file.suffix not in content.SCRIPTS and os.access(file, os.X_OK)
-    is_cached = is_below(path, os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"))
-    is_downloaded = is_cached and bool({"huggingface", "torch"} & set(file.parts))
-    return (
-        is_program or is_downloaded or bool(_OF_THE_SYSTEM.match(path)) or imports.installed(file) or is_too_wide(path)
-    )
 
 
 @dataclass(frozen=True)
@@ -105,23 +67,16 @@ class Project:
         """This temporary folder holds the archives, and the workers' copies between trials."""
         weakref.finalize(self, _remove, self.scratch, scratch.create(self.scratch), os.getpid())
 
-        trees = [self._take(root) for root in _roots(self.folder, scripts)]
-        code = {path: text for tree in trees for path, text in tree.code.items()}
-        specs = {path for path in code if path.endswith((".yaml", ".yml")) and surroundings.is_sweep(Path(path))}
-        reports = {path for tree in trees for path in tree.reports}
-        users_code = _users_code(code, leaving_out=specs | reports)
-        self._is_in_code = functools.cache(users_code.__contains__)
-        self._sweep_files = reports | _unread_specs(specs, scripts, code) | self._unread_exports(code, users_code)
-        """These files describe sweeps, or came out of them."""
-
-        self.common = [self._add_part(tree.layout.root, tree, self._may_matter) for tree in trees]
+        trees = [self._take(root) for root in paths.project_roots(self.folder, scripts)]
+        self._relevance = Relevance(self.folder, trees, scripts, surroundings.is_sweep)
+        self.common = [self._add_part(tree.layout.root, tree, self._relevance.may_matter) for tree in trees]
         for script in scripts:
             if not any(tree.holds(str(script)) for tree in trees):
-                self.common += self.parts_named_by(str(_package_of(script)))
+                self.common += self.parts_named_by(str(paths.package_of(script)))
         inline_code = [word for word in words if " " in word and not word.startswith(("/", "-"))]  # as after `sh -c`
         code_with_paths = "\n".join([*self._add_spelt_paths(scripts), *inline_code])
         for tree in trees:
-            tree.layout.is_reached_directly = _leads_to(tree.layout.root, code_with_paths)
+            tree.layout.is_reached_directly = paths.leads_to(tree.layout.root, code_with_paths)
             tree.seal()
 
     @property
@@ -132,8 +87,8 @@ class Project:
     def parts_named_by(self, word: str) -> list[str]:
         """Return the parts for the files that a word names, as a path, a pattern, or the stem of several files."""
         if word not in self._parts_of_words:
-            paths = _paths_named_by(self.folder, word)
-            self._parts_of_words[word] = [part for path in paths if (part := self._part_at(path))]
+            named = paths.named_by(self.folder, word)
+            self._parts_of_words[word] = [part for path in named if (part := self._part_at(path))]
         return self._parts_of_words[word]
 
     def digest(self, part: str) -> str:
@@ -157,8 +112,8 @@ class Project:
 
     def changes_since(self, earlier: Mapping[str, Digests]) -> list[str]:
         """Return the files that differ from an earlier state, in the parts that both have, as named from the folder."""
-        paths = [absolute(self.folder, f"{part}/{name}") for part, name in self._differing(earlier)]
-        return [os.path.relpath(path, self.folder) if self.trees[0].holds(path) else path for path in paths]
+        changed = [absolute(self.folder, f"{part}/{name}") for part, name in self._differing(earlier)]
+        return [os.path.relpath(path, self.folder) if self.trees[0].holds(path) else path for path in changed]
 
     def accepting(self, earlier: Mapping[str, Digests]) -> Accepted:
         """Return the accepted changes under which the project counts as it was in an earlier state."""
@@ -198,8 +153,8 @@ class Project:
 
     def paths_in(self, parts: Iterable[str]) -> list[Path]:
         """Return the files and linked folders of some parts."""
-        paths = (Path(absolute(self.folder, part), name) for part in parts for name in self.parts[part])
-        return list(dict.fromkeys(paths))
+        found = (Path(absolute(self.folder, part), name) for part in parts for name in self.parts[part])
+        return list(dict.fromkeys(found))
 
     def file_digests(self) -> dict[Path, str]:
         """Return the hash of each keyed file and linked folder, as it is now."""
@@ -217,7 +172,7 @@ class Project:
     def _take(self, root: str, copies: bool = True) -> Tree:
         """Take the snapshot of a file or folder, without the trees that lie in it."""
         excluded = [*self._excluded, str(self.scratch.parent), *(tree.layout.root for tree in self.trees)]
-        if is_too_wide(root):  # The hidden files of a home folder are other programs'.
+        if paths.is_too_wide(root):  # The hidden files of a home folder are other programs'.
             excluded += map(str, Path(root).glob(".*"))
         try:
             tree = Tree(root, self.scratch / f"{len(self.trees)}.zip", excluded, copies)
@@ -229,34 +184,6 @@ class Project:
         self.trees.append(tree)
         credentials.remember(tree.secrets)
         return tree
-
-    def _unread_exports(self, code: Mapping[str, str], users_code: str) -> set[str]:
-        """Return the files of the folders that `sweeper export` has written, unless the user's code names those.
-
-        An export's description never counts, since it names its sweep and so would differ after each launch.
-        """
-        files: set[str] = set()
-        for path, text in code.items():
-            export = Path(path).parent
-            if not _marks_an_export(path, text) or is_below(str(self.folder), str(export)):
-                continue
-            files.add(path)
-            if not re.search(_as_a_path(export.name), users_code):
-                files.update(file for tree in self.trees for file in tree.digests if is_below(file, str(export)))
-        return files
-
-    def _may_matter(self, path: str, root: str) -> bool:
-        """Return whether a file of the project may change a result, though nothing on the command line names it."""
-        name = os.path.split(path)[1]
-        if content.is_readme(name) or name in (".gitignore", ".gitattributes"):
-            return False
-        if credentials.is_credential_file(name) and not name.startswith(".env"):  # That may hold settings too.
-            return False
-        if path in self._sweep_files:  # If these were keyed, raising `seeds` in a spec would rerun every trial.
-            return False
-        start = str(self.folder) if is_below(path, str(self.folder)) else root
-        relative = path[len(start) :].lstrip("/")
-        return not content.may_be_for_readers(relative) or content.is_mentioned(relative, self._is_in_code)
 
     def _add_part(self, path: str, tree: Tree, counts: Callable[[str, str], bool]) -> str:
         """Make a part of those files at or below a path that count, and return its name."""
@@ -279,12 +206,12 @@ class Project:
         for tree in self.trees:
             if tree.holds(path):
                 return self._add_named_part(path, tree)
-        if belongs_to_machine(path):
+        if paths.belongs_to_machine(path):
             return None
         tree = self._take(path, copies)
         tree.layout.is_reached_directly = not copies
         tree.seal()
-        return self._add_part(path, tree, _counts_when_named)
+        return self._add_part(path, tree, counts_when_named)
 
     def _add_named_part(self, path: str, tree: Tree) -> str:
         """Return the part for a named path in a tree. It has only the files that the tree's own part leaves out."""
@@ -294,7 +221,7 @@ class Project:
         keyed = self.parts[whole]
         start = len(tree.layout.root) + 1
         below = [file for file in tree.digests if is_below(file, path) and file[start:] not in keyed]
-        left_out = {file for file in below if _counts_when_named(file, path)}
+        left_out = {file for file in below if counts_when_named(file, path)}
         if not left_out or path == str(self.folder):
             return whole
         return self._add_part(path, tree, lambda file, _: file in left_out)
@@ -307,99 +234,16 @@ class Project:
                 relative = os.path.relpath(path, self.folder)
                 is_near = "/" not in relative or bool(_CONFIG_FOLDER.search(relative))
                 if Path(path) in scripts or (
-                    path.endswith(content.CONFIGS) and is_near and self._may_matter(path, "/")
+                    path.endswith(content.CONFIGS) and is_near and self._relevance.may_matter(path, "/")
                 ):
                     texts[path] = code
         for file, code in texts.items():
-            for word in dict.fromkeys(_SPELT_PATH.findall(code)):
-                path = absolute(self.folder, word)
-                is_relative = word.startswith(".")
-                is_temporary = not is_relative and file.endswith(content.SCRIPTS) and is_below(path, "/tmp")
-                is_outside = not any(tree.holds(path) for tree in self.trees) and not is_below(str(self.folder), path)
-                is_specific = is_relative or path.count("/") > 1  # A lone `/data` is mostly the end of a longer path.
-                if not is_outside or not is_specific or is_temporary or not os.path.exists(path):  # noqa: PTH110
+            for path, is_relative in paths.spelt_in(file, code, self.folder):
+                if any(tree.holds(path) for tree in self.trees):
                     continue
                 if part := self._part_at(path, copies=is_relative):
                     self.common.append(part)
         return list(texts.values())
-
-
-def _counts_when_named(file: str, named: str) -> bool:
-    """Return whether a file at or below a named path is keyed. Credentials never are, and a README only by name."""
-    name = os.path.split(file)[1]
-    return not credentials.is_credential_file(name) and (file == named or not content.is_readme(name))
-
-
-def _roots(folder: Path, scripts: Sequence[Path]) -> list[str]:
-    """Return the project's folders: the command's, or the git repository around it, and those of scripts elsewhere."""
-    starts = [folder]
-    if scripts and not is_too_wide(str(scripts[0].parent)):
-        starts.append(scripts[0].parent)
-    roots = []
-    for start in starts:
-        above = [parent for parent in (start, *start.parents) if not is_too_wide(str(parent))]
-        roots.append(str(next((parent for parent in above if (parent / ".git").exists()), start)))
-    return [root for root in dict.fromkeys(roots) if not any(is_below(root, other) for other in set(roots) - {root})]
-
-
-def _users_code(code: Mapping[str, str], leaving_out: set[str]) -> str:
-    """Return the code and configuration in which a file's name may mean that a trial reads that file."""
-    texts = [text for path, text in code.items() if path not in leaving_out and Path(path).name != EXPORT_MARKER]
-    return _SAVING_A_PLOT.sub("", "\n".join(texts))
-
-
-def _unread_specs(specs: set[str], scripts: Sequence[Path], code: Mapping[str, str]) -> set[str]:
-    """Return those of the files that describe sweeps whose names the command's scripts do not hold."""
-    code_of_scripts = "\n".join(code.get(str(script), "") for script in scripts)
-    return {path for path in specs if Path(path).name not in code_of_scripts}
-
-
-def _as_a_path(name: str) -> str:
-    """Return a pattern for a folder's name where code or configuration uses it as a path."""
-    name = re.escape(name)
-    return rf"""{name}/|["'/]{name}["']"""
-
-
-def _marks_an_export(path: str, text: str) -> bool:
-    """Return whether a file is the description that `sweeper export` puts into its folder."""
-    if Path(path).name != EXPORT_MARKER:
-        return False
-    try:
-        description = json.loads(text)
-    except ValueError:
-        return False
-    return isinstance(description, dict) and {"format", "sweep", "seed"} <= description.keys()
-
-
-def _package_of(script: Path) -> Path:
-    """Return the outermost Python package that a file lies in, or else the file."""
-    while (script.parent / "__init__.py").is_file() and script.parent != script:
-        script = script.parent
-    return script
-
-
-def _paths_named_by(folder: Path, word: str) -> list[str]:
-    """Return the existing paths that a word names. `data/corpus` names `data/corpus.en` if there is nothing else."""
-    if not word or "\0" in word or len(word) > 4096:
-        return []
-    path = absolute(folder, word)
-    if os.path.exists(path):  # noqa: PTH110
-        return [path]
-    if "/" not in word and not glob.has_magic(word):
-        return []
-    pattern = absolute(Path(glob.escape(str(folder))), word)
-    matches = sorted(glob.glob(pattern if glob.has_magic(word) else f"{pattern}.*", recursive=True))  # noqa: PTH207
-    return [os.path.commonpath(matches)] if len(matches) > MAX_MATCHES else matches
-
-
-def _leads_to(root: str, code: str) -> bool:
-    """Return whether code spells out a folder's path, or the name of a variable that holds a path in it."""
-    home = str(Path.home())
-    spellings = [root, f"~{root.removeprefix(home)}"] if is_below(root, home) else [root]
-    for name, value in os.environ.items():
-        if name not in _ORDINARY_VARIABLES and is_below(value, root):
-            spellings.append(name)
-    return any(re.search(rf"{re.escape(spelling)}(?![\w-])", code) for spelling in spellings)
 
 
 def _outputs_of_this_launch() -> list[str]:

@@ -17,9 +17,10 @@ from sweeper.objectives import own_mlflow
 from sweeper.objectives.command import process, score_files, sharing, wandb_log
 from sweeper.objectives.command.lines import is_named_like_a_score
 from sweeper.objectives.command.listing import is_below
+from sweeper.objectives.command.paths import belongs_to_machine
 from sweeper.objectives.command.program import Program
 from sweeper.objectives.command.progress import CannotResume, Progress
-from sweeper.objectives.command.project import ARCHIVE, LINKED, belongs_to_machine
+from sweeper.objectives.command.project import ARCHIVE, LINKED
 from sweeper.objectives.command.reading import Reading, written_at
 from sweeper.objectives.command.template import filled, with_trial_values
 from sweeper.objectives.command.working_folder import WorkingFolder
