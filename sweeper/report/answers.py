@@ -156,21 +156,20 @@ def _about_the_best(summary: Summary, group: Group) -> list[str]:
     score = mean_text(summary, group)
     if len(group.cells) == 1:
         return [f"{names.key(summary.metric)} is {score}."]
-    superlative = "highest" if summary.mode is Direction.NONE else "best"
-    best_mean = f"{superlative} mean{among_complete_cells(summary, group)}"
-    sentences = [f"The {best_mean} is {score}, with {names.cell(group.top.info.axes)}."]
+    sentences = [f"The {best_mean(summary, group)} is {score}, with {names.cell(group.top.info.axes)}."]
     if text := cheapest_text(summary, group):
         sentences[0] += f" {text}"
     return sentences
 
 
-def among_complete_cells(summary: Summary, group: Group) -> str:
-    """Return the words that qualify "the best mean" where a cell that lost seeds has a better one, or else ""."""
-    sign = summary.compared[group.metric].sign
+def best_mean(summary: Summary, group: Group, noun: str = "mean") -> str:
+    """Return what the top cell's mean is called. It is qualified where a cell that lost seeds has a better one."""
+    direction = summary.compared[group.metric]
+    words = f"highest {noun}" if direction is Direction.NONE else f"best {noun}"
     top_mean = group.top.metrics[group.metric].mean
-    if any(sign * (cell.metrics[group.metric].mean - top_mean) > 0 for cell in group.cells):
-        return " of the cells that lost no seed"
-    return ""
+    if any(direction.sign * (cell.metrics[group.metric].mean - top_mean) > 0 for cell in group.cells):
+        return f"{words} of the cells that lost no seed"
+    return words
 
 
 def cheapest_text(summary: Summary, group: Group) -> str:

@@ -221,8 +221,7 @@ def _describe_top(summary: Summary, group: Group) -> str:
     if len(group.cells) == 1:
         sentence = f"{metric} is {score}."
     else:
-        superlative = "highest" if summary.compared[group.metric] is Direction.NONE else "best"
-        best_mean = f"{superlative} mean {metric}{answers.among_complete_cells(summary, group)}"
+        best_mean = answers.best_mean(summary, group, noun=f"mean {metric}")
         sentence = f"The cell with {summary.choice_name(group.top)} has the {best_mean}, {score}."
     if group.condition:
         return f"With {summary.names.cell(group.condition)}: {sentence}"

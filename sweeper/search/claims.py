@@ -80,7 +80,26 @@ class Contrasts:
             return "equivalent"
         return "open"
 
-    def on_shared_items(self, claim: Claim, weights: Weights, margin: float | None) -> Claim:
+    def checked(
+        self, claim: Claim, weights: Weights, seeds: int, family: ComparisonFamily, margin: float | None
+    ) -> Claim:
+        """Return what is left of a claim once identical runs, unshared items and the luck of tuning are ruled out.
+
+        The test over repeated searches is made once, so `family` gives it the whole error rate of its comparisons.
+        """
+        may_be_identical = claim.outcome == "equivalent" or claim.difference.diff == 0
+        if may_be_identical and self._ran_identically(weights):
+            return replace(claim, outcome="open", doubt="identical")
+        claim = self._on_shared_items(claim, weights, margin)
+        return self._after_tuning(claim, weights, seeds, family, margin)
+
+    def _ran_identically(self, weights: Weights) -> bool:
+        """Return whether the cells on one side of a difference ran just as their partners on the other side did."""
+        plus = [cell for cell, weight in weights.items() if weight > 0]
+        less = [cell for cell, weight in weights.items() if weight < 0]
+        return all(self.evidence.ran_identically(one, other, self.name) for one, other in zip(plus, less))
+
+    def _on_shared_items(self, claim: Claim, weights: Weights, margin: float | None) -> Claim:
         """Withhold a claim that rests on items which only some of its cells have scored, as when one skips long inputs.
 
         On the items that all have, a lead must keep half its size, and an equivalence must stay within the margin.
@@ -96,13 +115,10 @@ class Contrasts:
             return claim
         return _withheld(claim, "open", "other_items")
 
-    def after_tuning(
+    def _after_tuning(
         self, claim: Claim, weights: Weights, seeds: int, family: ComparisonFamily, margin: float | None
     ) -> Claim:
-        """Return what is left of a claim from the first searches, once the luck and the ranges of the searches count.
-
-        The test over repeated searches is made once, so `family` gives it the whole error rate of its comparisons.
-        """
+        """Return what is left of a claim from the first searches, once their luck and their ranges count."""
         evidence = self.evidence
         if claim.outcome == "open" or not evidence.tuned_apart(weights):
             return claim

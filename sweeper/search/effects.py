@@ -139,19 +139,10 @@ class ConditionEffects:
         analyses = replace(self._analyses, families=self._analyses.families * tests)
         claim = contrasts.test(weights, seeds, analyses.family(seeds, count, all_pairs=True))
         claim = replace(claim, outcome=contrasts.outcome(claim.difference, self._margin))
-        if claim.outcome == "equivalent" and self._is_identical(weights):
-            return replace(claim, outcome="open", doubt="identical")
-        claim = contrasts.on_shared_items(claim, weights, self._margin)
         whole = ComparisonFamily(count, all_pairs=True, divisor=analyses.families)
-        claim = contrasts.after_tuning(claim, weights, seeds, whole, self._margin)
+        claim = contrasts.checked(claim, weights, seeds, whole, self._margin)
         self.to_repeat |= contrasts.to_repeat
         return claim
-
-    def _is_identical(self, weights: Weights) -> bool:
-        """Return whether the cells on one side of a difference ran just as their partners on the other side did."""
-        plus = [cell for cell, weight in weights.items() if weight > 0]
-        less = [cell for cell, weight in weights.items() if weight < 0]
-        return all(self._evidence.ran_identically(one, other, self._name) for one, other in zip(plus, less))
 
     def _effect(self, axis: str) -> Effect | None:
         """Return an axis's effect, or None if the grid cannot tell it from that of the other axes."""
@@ -163,8 +154,6 @@ class ConditionEffects:
         best, worst = ranked[0], ranked[-1]
         weights = minus(best.weights, worst.weights)
         claim = self._claim([level.weights for level in levels], weights, len(levels))
-        if claim.outcome == "open" and claim.difference.diff == 0 and self._is_identical(weights):
-            claim = replace(claim, doubt="identical")
         if claim.outcome == "worse":  # The two have different seeds, and the order turns on those that they share.
             claim = replace(claim, difference=replace(claim.difference, resolved=False), outcome="open")
         trend = self._trend(levels) if claim.difference.resolved else 0

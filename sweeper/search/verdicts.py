@@ -303,12 +303,8 @@ class Verdicts:
                 with_items = replace(with_items, difference=advised)
             claim = replace(with_items, outcome=outcome, doubt="items" if lacks_items else None)
 
-        may_be_identical = claim.outcome == "equivalent" or over_seeds.diff == 0
-        if may_be_identical and self.evidence.ran_identically(cell, reference, result.metric):
-            claim = replace(claim, outcome="open", doubt="identical")
-        claim = contrasts.on_shared_items(claim, weights, result.margin)
         whole = ComparisonFamily(count, all_pairs, divisor=self._analyses.families)
-        claim = contrasts.after_tuning(claim, weights, seeds, whole, result.margin)
+        claim = contrasts.checked(claim, weights, seeds, whole, result.margin)
         least, most = self.manifest.score(result.metric).bounds
         return replace(claim, difference=claim.difference.clipped_to(most - least))
 
