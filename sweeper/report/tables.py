@@ -231,7 +231,7 @@ def duration(seconds: float) -> str:
     hours = seconds / 3600
     if hours <= 72:
         return f"{hours:.1f} h"
-    return f"{hours / 24:.0f} days"
+    return f"{hours / 24:,.0f} days"
 
 
 def marked_rows(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:

@@ -175,10 +175,33 @@ def test_a_score_that_turns_blank_for_good_has_diverged_unless_it_is_only_comput
     assert curves.last["val_loss"] == pytest.approx(last, nan_ok=True)
 
 
-@pytest.mark.parametrize(("error", "said"), [("python -c 'raise MemoryError'", True), ("echo careful >&2", False)])
-def test_a_crash_that_a_wrapper_hides_is_named(launch, error, said):
-    write("run.sh", f"echo val_acc=0.5; {error.replace('python', sys.executable)}; echo done")
-    assert ("status 0 after a traceback (MemoryError)" in launch("command=sh run.sh", "seeds=1").text) == said
+CRASH = "python -c 'raise MemoryError'"
+
+
+@pytest.mark.parametrize("step", [CRASH, f"{CRASH} | tee log.txt"])
+def test_a_crash_that_a_shell_script_hides_fails_the_trial(launch, step):
+    write("run.sh", f"echo val_acc=0.5; {step.replace('python', sys.executable)}; echo done")
+    answer = launch("command=sh run.sh", "seeds=1", expect=1)
+    assert "crashed (MemoryError)" in answer.text
+    assert answer.json["trials"]["failed"] == 1
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "echo careful >&2",
+        f"{CRASH} || echo skipped >&2",
+        "python -c 'import atexit; atexit.register(lambda: 1 / 0)'",
+    ],
+)
+def test_an_error_that_a_shell_script_or_python_passes_over_is_no_crash(launch, step):
+    write("run.sh", f"echo val_acc=0.5; {step.replace('python', sys.executable)}")
+    assert launch("command=sh run.sh", "seeds=1").json["cells"][0]["metrics"]["val_acc"]["mean"] == 0.5
+
+
+def test_a_traceback_that_the_script_itself_has_handled_is_only_named(launch):
+    write("train.py", "import traceback\nprint('val_acc=0.5')\ntry: {}['plot']\nexcept KeyError: traceback.print_exc()")
+    assert "status 0 after a traceback (KeyError: 'plot')" in launch("command=python train.py", "seeds=1").text
 
 
 def test_steps_rise_and_a_summary_is_no_point():

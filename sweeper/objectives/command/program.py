@@ -1,5 +1,6 @@
 """All that a worker knows of a command: how to call it, and where it leaves its scores."""
 
+import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -12,6 +13,9 @@ from sweeper.objectives.command.config_file import ConfigFile
 from sweeper.objectives.command.hydra_app import HydraApp
 from sweeper.objectives.command.options import Options
 from sweeper.objectives.command.template import TRIAL_PLACEHOLDERS, Template, hydra_text, with_trial_values
+
+_SHELL = re.compile(r"(^|[/.])(ba|da|k|z)?sh$")
+"""This matches a shell such as `/bin/bash`, and a script such as `run.sh`."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,11 @@ class Program:
     """The project's files hold these credentials."""
     scratch: Path
     """The driver has the project's archives in this folder."""
+
+    @property
+    def runs_in_shell(self) -> bool:
+        """Return whether the command starts a shell, which may go on after one of its steps has crashed."""
+        return any(_SHELL.search(word) for word in self.template.words)
 
     def find(self, name: str, folder: Path) -> str | None:
         """Return a program's path. Where there is no `python` on the PATH, that is the one running sweeper."""

@@ -57,6 +57,7 @@ class Reading:
         self.uncaught_error = ""
         """This is the last line of the standard error, if that ends with a Python traceback."""
         self._is_in_traceback = False
+        self._last_error_line = ""
         self._program = program
         self._progress = progress
         self._receiver = receiver
@@ -79,10 +80,12 @@ class Reading:
         """Read a line of the standard error. A traceback's first line without indentation names its error."""
         self.uncaught_error = ""
         if line.startswith("Traceback (most recent call last)"):
-            self._is_in_traceback = True
+            # Python reports an error in a destructor or at exit like this, and goes on.
+            self._is_in_traceback = not self._last_error_line.startswith("Exception ignored")
         elif self._is_in_traceback and not line.startswith(" "):
             self._is_in_traceback = False
             self.uncaught_error = line.strip()[:200]
+        self._last_error_line = line
 
     def poll(self) -> None:
         """Read what the program has logged to MLflow or W&B since the last call."""

@@ -181,11 +181,14 @@ class _Call:
         if status:
             how = f"exited with status {status}" if status > 0 else f"was ended ({signal.strsignal(-status)})"
             raise RuntimeError(f"The program {how}: {credentials.hidden(reading.last_line[:5000])[:500]}")
-        if reading.uncaught_error:
-            self.trial.warn(
-                f"The program exited with status 0 after a traceback ({credentials.hidden(reading.uncaught_error)}), "
-                "so its scores count. If a shell script hides a crash, put `set -e` at its top."
+        error = credentials.hidden(reading.uncaught_error)
+        if error and program.runs_in_shell:  # A shell's status is only that of its last command.
+            raise RuntimeError(
+                f"A step of the shell script crashed ({error}), so its scores may be those of an unfinished training. "
+                "If that step may fail, follow it with `|| echo skipped >&2`."
             )
+        if error:
+            self.trial.warn(f"The program exited with status 0 after a traceback ({error}), so its scores count.")
         needed = program.wanted[:1] if self.trial.role == "search" else program.wanted
         if program.scores:
             reading.read_files(self._written("command.scores", program.scores))
