@@ -31,6 +31,14 @@ class _TrialItems(NamedTuple):
     groups: np.ndarray
 
 
+def _is_in_percent(score: float, mean_of_items: float) -> bool:
+    """Return whether a score is in percent while its items are not, judging by the order of magnitude alone.
+
+    The two need not agree closely: under `metric.epoch=best`, the items may be those of another epoch.
+    """
+    return mean_of_items != 0 and 10 < score / mean_of_items < 1000
+
+
 class ItemScores:
     """Reads what trials passed to `trial.items`. Groups are numbered alike in all trials, so that they pair up."""
 
@@ -92,7 +100,7 @@ class ItemScores:
         if not attached:
             return None
         scores = attached["scores"]
-        if math.isclose(100 * scores.mean(), row.metrics[name], rel_tol=0.02):  # The score is given in percent.
+        if _is_in_percent(row.metrics[name], float(scores.mean())):
             scores = 100 * scores
         return _TrialItems(attached["ids"], scores, self._numbered(attached["groups"] or attached["ids"]))
 

@@ -63,6 +63,26 @@ def test_deterministic_systems_get_the_paired_t_test_over_items(launch, seeds, s
     assert all(a[item] != b[item] for item in listed)
 
 
+def test_a_score_in_percent_at_its_best_epoch_keeps_the_width_that_the_last_epochs_items_give(launch):
+    scores = two_systems(200, lead=0.02)
+    write(
+        "o.py",
+        f"""
+        def train(params, trial):
+            own = {scores!r}[params["system"]]
+            last = 100 * sum(own) / len(own)
+            trial.report(1, {{"val_acc": 70, "acc": last + 5}})
+            trial.report(2, {{"val_acc": 60, "acc": last}})
+            trial.items("acc", dict(enumerate(own)))
+            return {{"val_acc": 60, "acc": last}}
+        """,
+    )
+    words = "objective=o.py:train system=a,b baseline=b seeds=1 metric=val_acc metric.compare=[acc] metric.epoch=best"
+    (comparison,) = launch(*words.split()).json["comparisons"]
+    a, b = (100 * np.array(scores[name], dtype=float) for name in "ab")
+    assert (comparison["low"], comparison["high"]) == pytest.approx(stats.ttest_rel(a, b).confidence_interval())
+
+
 def test_items_of_one_group_count_as_one(launch):
     scores = two_systems(60, lead=0.2)
     (comparison,) = launch(*write_objective(scores, group_size=5), "seeds=1").json["comparisons"]
