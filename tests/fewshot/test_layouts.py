@@ -37,6 +37,9 @@ LAYOUTS = {
     "fasttext.txt": lines("__label__{label} {text}"),
     "fasttext.train": lines("{text} __label__{label}"),
     "sms.txt": lines("{label}\t{text}"),
+    "emotion.txt": lines("{text};{label}"),
+    "label_first.txt": lines('{label};"{text}"'),
+    "bars.txt": lines('"{text}"|{label}'),
     "export.txt": "Text\tLabel\r\n" + lines('"{text}"\t{label}'),
 }
 

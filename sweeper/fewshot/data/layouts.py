@@ -12,6 +12,8 @@ from sweeper.fewshot.data.names import LABEL_NAMES, TEXT_NAMES, Columns, canonic
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+?),?(?!\S)(?: ,(?!\S))?")
 _TREC_LINE = re.compile(r"([A-Z]+:[a-z]+)\s+(\S.*)")
+_LABEL_AT_AN_END = re.compile(r"^[\w-]+[;|]|[;|] ?[\w-]+$")
+"""A comma tells nothing here, since every line of a file may well start with a greeting."""
 _SAMPLE_CHARACTERS = 100_000
 
 
@@ -79,7 +81,8 @@ def _holds_labels(path: Path, encoding: str | None, _content_digest: str) -> boo
     text = files.read_text(path, encoding)[:_SAMPLE_CHARACTERS]
     lines = _first_lines(text)
     has_header = any(_names_text_and_label(line) for line in lines[:HEADER_ROWS])
-    return has_header or _mostly(["\t" in line for line in lines]) or labelled_lines(text) is not None
+    has_columns = _mostly(["\t" in line or bool(_LABEL_AT_AN_END.search(line)) for line in lines])
+    return has_header or has_columns or labelled_lines(text) is not None
 
 
 def _names_text_and_label(line: str) -> bool:
