@@ -3,6 +3,8 @@
 The `peft` library does not serve here, since the learners call a model as a function of explicit weights.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,19 +16,28 @@ from sweeper.fewshot.models.base import Weights
 class LowRankLinear(nn.Module):
     """A frozen linear layer to which the product of two thin, trained matrices is added.
 
-    `up` starts at zero, so the layer starts as it was. `down` has entries of variance 1 / rank, so that a gradient step
-    on `up` equals, on average, the same step on the whole weight. The usual inner rate then suits it.
+    `up` starts at zero, so the layer starts as it was. `down` starts like any linear layer, with entries of variance
+    1 / inputs, which are small enough for Adam to move. Their product is multiplied by `_gain`.
     """
 
     def __init__(self, frozen: nn.Linear, rank: int) -> None:
         super().__init__()
         self.weight = frozen.weight
         self.bias = frozen.bias
-        self.down = nn.Parameter(torch.randn(rank, frozen.in_features) * rank**-0.5)
+        self.down = nn.Parameter(torch.randn(rank, frozen.in_features) * frozen.in_features**-0.5)
         self.up = nn.Parameter(torch.zeros(frozen.out_features, rank))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight, self.bias) + F.linear(F.linear(x, self.down), self.up)
+        return F.linear(x, self.weight, self.bias) + F.linear(_gain(self.down) * F.linear(x, self.down), self.up)
+
+
+def _gain(down: Tensor) -> float:
+    """Return √(inputs / rank), at which a gradient step on `up` equals, on average, the same step on the whole weight.
+
+    The inner loop's rate then suits a layer with or without a low-rank update.
+    """
+    rank, inputs = down.shape[-2:]
+    return math.sqrt(inputs / rank)
 
 
 def add_updates(layers: nn.Module, rank: int) -> None:
@@ -43,11 +54,13 @@ def linear(x: Tensor, weights: Weights, name: str) -> Tensor:
     output = per_task.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
     if f"{name}.up" not in weights:
         return output
-    return output + per_task.linear(per_task.linear(x, weights[f"{name}.down"]), weights[f"{name}.up"])
+    down, up = weights[f"{name}.down"], weights[f"{name}.up"]
+    return output + per_task.linear(_gain(down) * per_task.linear(x, down), up)
 
 
 def merged_weight(weights: Weights, name: str) -> Tensor:
     """Return the weight of the linear layer of this name, plus its low-rank update if it has one."""
     if f"{name}.up" not in weights:
         return weights[f"{name}.weight"]
-    return weights[f"{name}.weight"] + weights[f"{name}.up"] @ weights[f"{name}.down"]
+    down, up = weights[f"{name}.down"], weights[f"{name}.up"]
+    return weights[f"{name}.weight"] + up @ (_gain(down) * down)
