@@ -8,7 +8,8 @@ from sweeper.fewshot import stages
 from sweeper.fewshot.data import corpus as corpora
 from sweeper.fewshot.models import depths, feature_head, lora
 from sweeper.fewshot.models.packed import PackedEncoder
-from tests.fewshot.conftest import gradients
+from sweeper.planning import plan_sweep
+from tests.fewshot.conftest import gradients, tiny_params
 
 WIDTH, FEED_FORWARD = 16, 24
 HEAD = 2 * WIDTH + 2
@@ -207,6 +208,17 @@ def test_the_table_says_what_was_trained_and_the_export_repeats_its_score(train,
 )
 def test_a_part_that_does_not_exist_is_refused(train, words, message):
     assert message in train("distilbert", *words.split(), expect=2).text
+
+
+@pytest.mark.parametrize(("rank", "rate", "searched"), [("null", 2e-5, (5e-6, 2e-4)), (2, 2e-4, (2e-5, 5e-4))])
+def test_low_rank_updates_get_ten_times_the_rates_of_adam_unless_one_is_typed(tiny, rank, rate, searched):
+    words = [f"{key}={value}" for key, value in tiny_params(tiny, "distilbert").items()]
+    words += ["preset=full", "learner=maml", f"model.lora_rank={rank}"]
+    params = plan_sweep(words).cells[0].base.params
+    assert (params["train.lr"], params["eval.lr"], params["train.inner_lr"]) == (rate, rate, 2e-3)
+    assert plan_sweep([*words, "train.lr=3e-5"]).cells[0].base.params["train.lr"] == 3e-5
+    ends = plan_sweep([*words, "search=lr_steps"]).manifest.cells[0].space["train.lr"]
+    assert (ends["low"], ends["high"]) == searched
 
 
 def test_a_gradient_step_on_a_low_rank_update_is_on_average_that_on_the_whole_weight():

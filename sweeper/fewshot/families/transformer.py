@@ -1,6 +1,7 @@
 """Transformers that read the reference and a candidate as one text: DistilBERT, BERT and their like."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from sweeper.fewshot.config import Config
@@ -34,6 +35,8 @@ class Transformer(Family):
     def of(cls, config: Config) -> Family:
         if config.model.train_layers == 0:
             return TransformerHead(config)
+        if config.model.lora_rank:
+            return LowRankTransformer(config)
         return cls(config)
 
     def trained_part(self) -> str | None:
@@ -57,6 +60,18 @@ class Transformer(Family):
 
     def shares_features_across_depths(self, adapts: bool) -> bool:
         return not (self.config.train.epochs or adapts or self.model.source)
+
+
+class LowRankTransformer(Transformer):
+    """Low-rank updates train in place of the layers, at ten times Adam's rates.
+
+    An Adam step on an update of rank r lowers the loss about √(r / width) times as much as one on the whole weight,
+    which is a tenth at rank 8. The inner loop's SGD step needs no such factor; see `lora._gain`. The search stops at
+    5e-4, since at 1e-3 the loss stays at chance.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {**Transformer.defaults, "train.lr": 2e-4, "eval.lr": 2e-4}
+    ranges = replace(Transformer.ranges, lr=(2e-5, 5e-4), finetune_lr=(5e-5, 2e-3))
 
 
 class TransformerHead(Family):
