@@ -221,6 +221,15 @@ def test_low_rank_updates_get_ten_times_the_rates_of_adam_unless_one_is_typed(ti
     assert (ends["low"], ends["high"]) == searched
 
 
+@pytest.mark.parametrize(("trained_layers", "rate"), [("null", 2e-5), (1, 2e-4)])
+def test_maml_gets_the_test_time_rate_and_range_that_fine_tuning_gets(tiny, trained_layers, rate):
+    words = [f"{key}={value}" for key, value in tiny_params(tiny, "distilbert").items()]
+    words += ["preset=full", "learner=finetune,maml", f"model.train_layers={trained_layers}", "search=lr_steps"]
+    finetune, maml = (cell.space for cell in plan_sweep(words).cells)
+    assert finetune.configured["eval.lr"] == maml.configured["eval.lr"] == rate
+    assert finetune.dimensions["eval.lr"] == maml.dimensions["eval.lr"]
+
+
 def test_a_gradient_step_on_a_low_rank_update_is_on_average_that_on_the_whole_weight():
     whole, inputs, target = torch.nn.Linear(48, 3), torch.randn(5, 48), torch.randn(5, 3)
 

@@ -28,7 +28,7 @@ class Transformer(Family):
         "model.max_tokens": 128,
     }
     supervised_defaults: ClassVar[Mapping[str, Any]] = {"train.epochs": 5}
-    ranges = SearchRanges(lr=(5e-6, 2e-4), inner_lr=(1e-4, 2e-2), inner_steps=(1, 3), finetune_lr=(5e-6, 2e-4))
+    ranges = SearchRanges(lr=(5e-6, 2e-4), inner_lr=(1e-4, 2e-2), inner_steps=(1, 3), finetune_lr=(5e-6, 1e-3))
     tests_with_inner_lr = False
 
     @classmethod
@@ -37,6 +37,8 @@ class Transformer(Family):
             return TransformerHead(config)
         if config.model.lora_rank:
             return LowRankTransformer(config)
+        if config.model.train_layers:
+            return TopLayers(config)
         return cls(config)
 
     def trained_part(self) -> str | None:
@@ -62,16 +64,23 @@ class Transformer(Family):
         return not (self.config.train.epochs or adapts or self.model.source)
 
 
-class LowRankTransformer(Transformer):
-    """Low-rank updates train in place of the layers, at ten times Adam's rates.
+class TopLayers(Transformer):
+    """Only the top layers train. They adapt at ten times the paper's rate, which is too low for so few weights."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {**Transformer.defaults, "eval.lr": 2e-4}
+    ranges = replace(Transformer.ranges, finetune_lr=(2e-5, 2e-3))
+
+
+class LowRankTransformer(TopLayers):
+    """Low-rank updates train in place of the layers, at ten times the paper's outer rate too.
 
     An Adam step on an update of rank r lowers the loss about √(r / width) times as much as one on the whole weight,
     which is a tenth at rank 8. The inner loop's SGD step needs no such factor; see `lora._gain`. The search stops at
     5e-4, since at 1e-3 the loss stays at chance.
     """
 
-    defaults: ClassVar[Mapping[str, Any]] = {**Transformer.defaults, "train.lr": 2e-4, "eval.lr": 2e-4}
-    ranges = replace(Transformer.ranges, lr=(2e-5, 5e-4), finetune_lr=(5e-5, 2e-3))
+    defaults: ClassVar[Mapping[str, Any]] = {**TopLayers.defaults, "train.lr": 2e-4}
+    ranges = replace(TopLayers.ranges, lr=(2e-5, 5e-4))
 
 
 class TransformerHead(Family):

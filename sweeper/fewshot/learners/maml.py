@@ -42,11 +42,15 @@ class Maml(Learner):
     def ranges(cls, config: Config) -> base.Ranges:
         if not kind_of(config.episode).has_training_classes:
             return base.adaptation_only_ranges()
-        ends = family_of(config).ranges
-        return super().ranges(config) | {
+        family = family_of(config)
+        ends = family.ranges
+        ranges = super().ranges(config) | {
             "train.inner_lr": base.log_range(*ends.inner_lr),
             "train.inner_steps": base.whole_range(*ends.inner_steps),
         }
+        if not family.tests_with_inner_lr:  # testing has a rate of its own, which fine-tuning gets to tune too
+            ranges["eval.lr"] = base.log_range(*ends.finetune_lr)
+        return ranges
 
     def loss(self, tasks: Tasks) -> Tensor:
         train = self.config.train
