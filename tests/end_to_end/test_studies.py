@@ -24,7 +24,7 @@ STUDIES = {
     "metrics_tuned": (15, 4, 15 * 22),
     "heads": (42, 4, 0),
     "heads_trained": (6, 5, 6 * 5),
-    "distilbert": (3, 2, 0),
+    "distilbert": (7, 2, 0),
     "cheaper_training": (3, 1, 0),
     "lead": (6, 4, 6 * 12),
     "encoder_nway": (2, 5, 0),

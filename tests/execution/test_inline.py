@@ -30,8 +30,8 @@ def test_breakpoint_works_on_a_terminal(start):
     keyboard, terminal = pty.openpty()
     command = start("launch", "objective=debugged.py:train", "seeds=1", *INLINE, stdin=terminal)
     wait_for(lambda: "(Pdb) " in command.err.read_text())
-    os.write(keyboard, b"p 6 * 7 + trial.seed\n")
-    wait_for(lambda: "(Pdb) 42" in command.err.read_text())
+    os.write(keyboard, b"p f'answer {6 * 7 + trial.seed}'\n")
+    wait_for(lambda: "answer 42" in command.err.read_text())  # a line of progress may follow the prompt
     os.write(keyboard, b"scores['score'] = 7\ncontinue\n")
     assert command.answer().json["cells"][0]["metrics"]["score"]["mean"] == 7
     os.close(keyboard)
