@@ -50,7 +50,7 @@ class Slot:
     role: Literal["search", "final", "check"]
     """A final trial runs the winner of a cell's first search, and a check trial that of a repeated search."""
     number: int
-    """For a search trial this is its position in its study. For any other it is the seed."""
+    """This is a search trial's position in its study, or any other trial's seed."""
     repeat: int = 0
     """This counts a cell's independent searches from 0."""
 
@@ -79,7 +79,7 @@ class TrialSpec:
     checkpoint_key: str
     """This is the key that the trial would have if it never paused. Its checkpoints are kept under it."""
     fit_key: str | None
-    """For an objective of two stages, what `fit` returns is kept under this key."""
+    """This key holds what `fit` returns. It is None unless the objective has two stages."""
     params: dict[str, Any]
     fit_params: dict[str, Any]
     """These are the parameters that `fit` receives."""

@@ -153,7 +153,7 @@ class Checked:
     params: Mapping[str, Any]
     """The trial receives these parameters: with defaults filled in, and without those that have no effect."""
     fit: Sequence[str] | Mapping[str, Any] | None = None
-    """With two stages, `fit` depends on and receives only these parameters, given by name or with values."""
+    """These are the only parameters that the `fit` stage depends on and receives, given by name or with values."""
     files: Mapping[str, Path] = field(default_factory=dict)
     """These parameters stand for a file or folder. It is keyed by content, sent to workers, and received as a path."""
     fingerprint: Mapping[str, Any] = field(default_factory=dict)

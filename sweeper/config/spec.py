@@ -170,7 +170,7 @@ class Search(Section):
     repeats: Annotated[Positive, Field(le=100)] = 3
     """Where seeds show a lead or equivalence, [search each cell this many times in all](statistics.md#tuning-luck)."""
     check: bool = True
-    """With `false`, no search is repeated, and a verdict is only about the settings that the searches chose."""
+    """Check each claim by repeating its cells' searches. If `false`, a verdict is only about the chosen settings."""
     scope: Literal["cell", "shared"] = "cell"
     """Run a study for each cell, or one for each condition."""
     sampler: Literal["gp", "tpe", "random"] = "gp"
@@ -346,7 +346,7 @@ class Spec(Section):
     runner: Literal["ray", "inline"] = "ray"
     """`inline` runs trials one by one, without Ray."""
     cluster: Literal["slurm"] | None = None
-    """With `slurm`, workers come from [a Slurm queue](clusters.md)."""
+    """This names where workers come from: `slurm` takes them from [a Slurm queue](clusters.md)."""
     slurm: Slurm = Slurm()
     time: Annotated[str | None, BeforeValidator(_require_duration)] = None
     """[End this launch](ablations.md#a-bound-on-time) within a time such as `2h`, `1h30m` or `45s`."""

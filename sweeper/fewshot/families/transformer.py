@@ -65,7 +65,7 @@ class Transformer(Family):
 
 
 class TopLayers(Transformer):
-    """Only the top layers train. They adapt at ten times the paper's rate, which is too low for so few weights."""
+    """Only the top layers train. The paper's test-time rate is too low for so few weights, so theirs is tenfold."""
 
     defaults: ClassVar[Mapping[str, Any]] = {**Transformer.defaults, "eval.lr": 2e-4}
     ranges = replace(Transformer.ranges, finetune_lr=(2e-5, 2e-3))

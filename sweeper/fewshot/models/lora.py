@@ -16,8 +16,8 @@ from sweeper.fewshot.models.base import Weights
 class LowRankLinear(nn.Module):
     """A frozen linear layer to which the product of two thin, trained matrices is added.
 
-    `up` starts at zero, so the layer starts as it was. `down` starts like any linear layer, with entries of variance
-    1 / inputs, which are small enough for Adam to move. Their product is multiplied by `_gain`.
+    `up` starts at zero, so the layer starts as it was. `down` starts with entries of variance 1 / inputs, which are
+    small enough for Adam to move. Their product is multiplied by `_gain`.
     """
 
     def __init__(self, frozen: nn.Linear, rank: int) -> None:
